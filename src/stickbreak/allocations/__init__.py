@@ -1,0 +1,1 @@
+"""How labels depend on each other."""

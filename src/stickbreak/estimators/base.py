@@ -1,0 +1,102 @@
+"""What every estimator does with its input, its seed and its file."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import narwhals as nw
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from stickbreak import archive
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
+
+
+class Estimator(BaseEstimator):
+    """A scikit-learn estimator that matches columns by name and saves itself as data."""
+
+    random_state: Any
+    n_jobs: int | None
+    n_features_in_: int
+
+    _saved: ClassVar[tuple[str, ...]]
+    """The fitted attributes that a model file holds."""
+
+    def _rng(self) -> np.random.Generator:
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**32, size=4, dtype=np.uint32)
+        try:
+            return np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"random_state must be None, a whole number from 0 up or a generator, got {seed!r}"
+            ) from None
+
+    def _pool(self) -> Pool:
+        if not (self.n_jobs is None or (isinstance(self.n_jobs, int | np.integer) and self.n_jobs)):
+            raise ValueError(f"n_jobs must be None or a whole number but 0, got {self.n_jobs!r}")
+        return Pool(self.n_jobs)
+
+    @property
+    def _names(self) -> Sequence[Any]:
+        """The names of the columns, or their numbers if they have none."""
+        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
+
+    def _matrix(self, X: Any, fitting: bool) -> Array:
+        """`X` as a numeric matrix, without a copy where it is one already."""
+        if not fitting:
+            check_is_fitted(self)
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        if isinstance(frame, nw.DataFrame):
+            if not fitting and hasattr(self, "feature_names_in_"):
+                if missing := [name for name in self._names if name not in frame.columns]:
+                    raise ValueError(f"the model was fitted on columns that are missing: {missing}")
+                frame = frame.select(self._names)
+            for name, kind in frame.schema.items():
+                if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object)):
+                    raise ValueError(f"column {name!r} holds {kind} values, not numbers")
+            X = frame.to_native()
+        if np.ma.is_masked(X):
+            X = X.astype(float).filled(np.nan)
+        values = validate_data(self, X, reset=fitting, ensure_all_finite=False)
+        return np.asarray(values, float) if values.dtype.hasobject else values
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to `path`, for `stickbreak.load`.
+
+        The file holds arrays and JSON only. A generator given as `random_state` is not kept.
+        """
+        check_is_fitted(self)
+        parameters = self.get_params(deep=False)
+        if not isinstance(self.random_state, int | np.integer):
+            parameters["random_state"] = None
+        names = (*self._saved, "n_features_in_", "feature_names_in_")
+        fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        content = {"estimator": type(self).__name__, "parameters": parameters, "fitted": fitted}
+        archive.write(path, content)
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        """Take the attributes that `save` wrote, and check that they fit together."""
+        for name in (*self._saved, "n_features_in_"):
+            setattr(self, name, fitted[name])
+        if "feature_names_in_" in fitted:
+            self.feature_names_in_ = fitted["feature_names_in_"]
+        if len(self._names) != self.n_features_in_:
+            raise ValueError("the column names do not match the columns")
+
+
+def check_weights(sample_weight: Any, n: int) -> Array | None:
+    """Row weights as doubles, or an error that says what is wrong with them."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n} rows")
+    if weights.min() < 0 or weights.max() == 0:
+        raise ValueError("sample_weight must not be negative, nor every weight zero")
+    return np.require(weights, requirements="CW")

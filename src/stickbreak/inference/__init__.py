@@ -1,0 +1,1 @@
+"""Sweeps, moves and the run loop."""

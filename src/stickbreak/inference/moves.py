@@ -1,0 +1,177 @@
+"""Split, merge and delete moves.
+
+A move replaces a few components and shares only their rows out again, so its cost does not grow
+with the number of components, and the gains of moves on different components add up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from stickbreak.data.rows import Rows, Tile
+from stickbreak.families.base import Family
+from stickbreak.inference.membership import Membership
+from stickbreak.inference.posterior import Posterior, group_stats, sweep
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.kmeans import cut
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """Components to take out, the statistics of those to put in, and the expected gain."""
+
+    old: tuple[int, ...]
+    new: Array
+    gain: float
+
+
+def apply(posterior: Posterior, moves: Sequence[Move]) -> Posterior:
+    """With the moves made, in order, skipping any whose components are already gone.
+
+    Its bound means nothing until it has been swept.
+    """
+    kept, added = np.ones(len(posterior), bool), []
+    for move in moves:
+        if kept[list(move.old)].all():
+            kept[list(move.old)] = False
+            added.append(move.new)
+    return replace(posterior, stats=np.concatenate([posterior.stats[kept], *added]))
+
+
+@dataclass(eq=False)
+class _Trial:
+    """A small mixture fitted to the rows of the components that it would replace."""
+
+    tiles: list[Tile]
+    stats: Array
+    entropy: float = 0.0
+    height: float = 0.0
+    """Evidence plus entropy."""
+
+    def rough_bound(self) -> float:
+        return self.height + float(gammaln(self.stats[:, 0] + 1).sum())
+
+
+def _stack(trials: Sequence[_Trial]) -> tuple[Array, list[slice]]:
+    ends = np.cumsum([len(trial.stats) for trial in trials]).tolist()
+    spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    return np.concatenate([trial.stats for trial in trials]), spans
+
+
+def _polish(family: Family, trials: Sequence[_Trial], passes: int) -> None:
+    """Sweep each trial over its own rows. The family's part of a pass is done for all at once."""
+    if not trials:
+        return
+    stats, spans = _stack(trials)
+    for _ in range(passes):
+        components, log_weights = family.expect(stats), digamma(stats[:, 0] + 1)
+        for trial, span in zip(trials, spans, strict=True):
+            trial.stats, trial.entropy = sweep(
+                family, components[span], log_weights[span], trial.tiles
+            )
+            stats[span] = trial.stats
+    evidence = family.log_evidence(stats)
+    for trial, span in zip(trials, spans, strict=True):
+        trial.height = float(evidence[span].sum()) + trial.entropy
+
+
+def _tiles(rows: Rows, family: Family) -> list[Tile]:
+    return list(rows.tiles(slice(0, len(rows)), family.width, 4))
+
+
+def _move(posterior: Posterior, old: tuple[int, ...], new: Array, gain: float) -> Move:
+    """Add the labels' part to a gain in evidence and entropy."""
+    counts = posterior.counts.copy()
+    total = counts[list(old)].sum()
+    counts[list(old)] = -1.0
+    counts = np.concatenate((counts[counts >= 0], new[:, 0] * (total / new[:, 0].sum())))
+    labels = posterior.label_evidence_of(counts) - posterior.label_evidence
+    return Move(old, new, gain + labels)
+
+
+def splits(posterior: Posterior, membership: Membership, rng: np.random.Generator) -> list[Move]:
+    """The best way found to cut each component in two."""
+    family = posterior.family.loosened()
+    parents, wholes, rivals = [], [], []
+    for k in range(len(posterior)):
+        index, shares = membership.members((k,))
+        if len(index) < 2:
+            continue
+        rows = membership.rows.subset(index, shares)
+        tiles = _tiles(rows, family)
+        misfit = np.where(shares > 0.5, -membership.log_likelihood[index], -np.inf)
+        sides = np.array(_cuts(family, rows, misfit, rng))
+        stats = group_stats(family, tiles, np.concatenate((sides, ~sides)))
+        starts = stats.reshape(2, len(sides), -1).swapaxes(0, 1)
+        if trials := [_Trial(tiles, start) for start in starts if start[:, 0].all()]:
+            parents.append(k)
+            wholes.append(_Trial(tiles, starts[0].sum(axis=0, keepdims=True)))
+            rivals.append(trials)
+    _polish(family, wholes, 0)
+    _polish(family, [trial for group in rivals for trial in group], 1)
+    winners = [max(group, key=_Trial.rough_bound) for group in rivals]
+    _polish(family, winners, 5)
+    return [
+        _move(posterior, (k,), winner.stats, winner.height - whole.height)
+        for k, winner, whole in zip(parents, winners, wholes, strict=True)
+        if winner.stats[:, 0].min() > 0.5 * membership.rows.lightest
+    ]
+
+
+def _cuts(family: Family, rows: Rows, misfit: Array, rng: np.random.Generator) -> list[Array]:
+    """Masks to start a split from, each of which suits another kind of hidden group."""
+    values, weights = rows.read(slice(None))
+    views, shares = family.views(values), weights / rows.count
+    halves = [cut(view, weights, 2, rng, tries=2) > 0 for view in views]
+
+    whitened = views[0] - shares @ views[0]
+    oddest = whitened[misfit.argmax()]
+    outlying = whitened @ oddest > 0.5 * oddest @ oddest
+
+    rim = misfit > np.partition(misfit, len(misfit) * 2 // 3)[len(misfit) * 2 // 3]
+
+    # Kurtosis less squared skewness is least, at 1, for a column with just two values.
+    columns = views[-1] - shares @ views[-1]
+    columns /= np.sqrt(shares @ columns**2) + 1e-100
+    cubes = columns * columns * columns
+    unimodality = shares @ (cubes * columns) - (skews := shares @ cubes) ** 2
+    column = np.where(unimodality > 0.5, unimodality, np.inf).argmin()
+    return [*halves, outlying, rim, columns[:, column] > skews[column] / 2]
+
+
+def merges(posterior: Posterior, membership: Membership) -> list[Move]:
+    """Each component joined to each of its neighbours. These need no rows."""
+    pairs, family = membership.pairs, posterior.family
+    if not len(pairs):
+        return []
+    joined = posterior.stats[pairs].sum(axis=1)
+    gains = [
+        f.log_evidence(joined) - f.log_evidence(posterior.stats)[pairs].sum(axis=1)
+        for f in (family, family.loosened())
+    ]
+    best = np.maximum(*gains) - membership.shared_entropy
+    return [
+        _move(posterior, tuple(pair), stats[None], gain)
+        for pair, stats, gain in zip(pairs.tolist(), joined, best.tolist(), strict=True)
+    ]
+
+
+def deletes(
+    posterior: Posterior, membership: Membership, groups: Sequence[tuple[int, ...]]
+) -> list[Move]:
+    """The first component of each group dissolved into the others."""
+    family, stats = posterior.family, posterior.stats
+    befores, afters = [], []
+    groups = [group for group in groups if len(membership.members(group)[0])]
+    for group in groups:
+        tiles = _tiles(membership.rows.subset(*membership.members(group)), family)
+        befores.append(_Trial(tiles, stats[list(group)]))
+        afters.append(_Trial(tiles, stats[list(group[1:])]))
+    _polish(family, befores, 1)
+    _polish(family, afters, 4)
+    return [
+        _move(posterior, group, after.stats, after.height - before.height)
+        for group, before, after in zip(groups, befores, afters, strict=True)
+    ]

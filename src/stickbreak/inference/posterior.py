@@ -1,0 +1,121 @@
+"""The state of variational inference, and the sweep that improves it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from stickbreak.allocations.sticks import Sticks
+from stickbreak.archive import require, stored
+from stickbreak.data.rows import Rows, Tile
+from stickbreak.families.base import Family
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.softmax import softmax
+
+import os
+CHARGE = float(os.environ.get("CH",2))
+_EMPTY = 0.02  # a component with less than this share of the lightest row is dropped
+
+
+def sweep(
+    family: Family, components: Array, log_weights: Array, tiles: Iterable[Tile]
+) -> tuple[Array, float]:
+    """Share rows out among components. Returns their statistics and the entropy of the shares."""
+    stats, entropy = np.zeros((len(components), family.width)), 0.0
+    for tile in tiles:
+        terms = family.expand(tile.values)
+        shares = family.log_likelihood(components, terms)
+        entropy += softmax(shares, log_weights, tile.weights)
+        stats += family.accumulate(shares, terms)
+    return stats, entropy
+
+
+@stored("posterior")
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """All that the bound depends on. Rows enter `stats` and `entropy` weighted by the power."""
+
+    family: Family
+    allocation: Sticks
+    stats: Array
+    entropy: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.stats)
+
+    def check(self) -> None:
+        require(self.stats, max(len(self), 1), self.family.width)
+        require(self.counts, len(self), positive=True)
+
+    @property
+    def counts(self) -> Array:
+        return self.stats[:, 0]
+
+    def label_evidence_of(self, counts: Array) -> float:
+        return self.allocation.log_evidence(counts) - CHARGE * len(counts)
+
+    @cached_property
+    def label_evidence(self) -> float:
+        return self.label_evidence_of(self.counts)
+
+    @cached_property
+    def bound(self) -> float:
+        """The lower bound on the log evidence, plus the log prior of what is learned."""
+        labels = self.label_evidence + self.allocation.log_hyperprior()
+        return self.family.height(self.stats) + labels + self.entropy
+
+    def usual_log_likelihood(self) -> Array:
+        """The mean expected log-likelihood of each component's own rows."""
+        return (self.family.expect(self.stats) * self.stats).sum(axis=1) / self.counts
+
+    def scaled(self, factor: float) -> Self:
+        """As if every row weighed `factor` times as much."""
+        return replace(self, stats=self.stats * factor, entropy=self.entropy * factor)
+
+    def learned(self) -> Self:
+        """With one step taken on the hyperparameters."""
+        family, allocation = self.family.learn(self.stats), self.allocation.learn(self.counts)
+        return replace(self, family=family, allocation=allocation)
+
+    def swept(self, rows: Rows) -> Self:
+        """After one pass over `rows`. Components that end up empty are dropped."""
+        components = self.family.expect(self.stats)
+        log_weights = self.allocation.expect(self.counts)
+
+        def visit(tiles: Iterator[Tile]) -> tuple[Array, float]:
+            return sweep(self.family, components, log_weights, tiles)
+
+        stats, entropy = np.zeros_like(self.stats), 0.0
+        for block_stats, block_entropy in rows.map(visit, self.family.width, len(self)):
+            stats += block_stats
+            entropy += block_entropy
+        occupied = stats[:, 0] > _EMPTY * rows.lightest
+        return replace(self, stats=stats[occupied], entropy=entropy)
+
+    def settled(self, rows: Rows, passes: int = 24, goal: float = -np.inf) -> Self:
+        """Swept until the bound gains little, or is too far below `goal` to reach it."""
+        current = self.swept(rows).learned()
+        for _ in range(passes // 2):
+            previous, current = current, current.swept(rows).swept(rows).learned()
+            gain = current.bound - previous.bound
+            if gain < 0.1 + 0.02 * len(current) or current.bound + 8 * gain < goal:
+                break
+        return current
+
+
+def group_stats(family: Family, tiles: Iterable[Tile], masks: Array) -> Array:
+    """The statistics of the rows that each of `masks` (groups, rows) picks."""
+    stats = np.zeros((len(masks), family.width))
+    for tile in tiles:
+        shares = np.zeros((len(masks), len(tile.weights)))
+        np.multiply(masks[:, tile.span], tile.weights[: len(tile)], out=shares[:, : len(tile)])
+        stats += family.accumulate(shares, family.expand(tile.values))
+    return stats
+
+
+def partition_stats(family: Family, rows: Rows, labels: Array) -> Array:
+    """The statistics of the groups of a hard partition."""
+    masks = labels == np.unique(labels)[:, None]
+    return group_stats(family, rows.tiles(slice(0, len(rows)), family.width, len(masks)), masks)

@@ -1,0 +1,99 @@
+"""What a uniform sample of a large table misses: rare groups, and the detail of small ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import logsumexp
+
+from stickbreak.data.rows import Rows, Tile
+from stickbreak.inference.membership import Ranker
+from stickbreak.inference.posterior import Posterior, partition_stats
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.kmeans import cut
+from stickbreak.numerics.softmax import softmax
+
+_ODD_ROWS = 1024
+_BIRTHS = 12  # candidates at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """The findings of one pass over all the rows."""
+
+    odd: Rows
+    """The rows that their own component explains worst."""
+    sample: Rows
+    """About the same number of rows from each component, weighted to stand for all rows."""
+    chances: Array
+    """The chance that each row of `sample` had of being drawn, per unit of its weight."""
+
+    @classmethod
+    def take(cls, posterior: Posterior, rows: Rows, quota: int, rng: np.random.Generator) -> Self:
+        rank, seed = Ranker(posterior), int(rng.integers(2**63))
+        usual = posterior.usual_log_likelihood()
+        rates = quota / posterior.counts
+
+        def visit(tiles: Iterator[Tile]) -> tuple[Array, ...]:
+            ranked = [(tile.span.start, tile.weights[: len(tile)], *rank(tile)) for tile in tiles]
+            start, *_ = ranked[0]
+            weights, labels, shares, fit = (
+                np.concatenate(parts, axis=-1) for parts in list(zip(*ranked, strict=True))[1:]
+            )
+            chances = (shares * rates[labels]).sum(axis=0)
+            uniforms = np.random.default_rng([seed, start]).random(len(weights))
+            drawn = np.flatnonzero(uniforms < chances * weights)
+            surprise = np.where(weights > 0, usual[labels[0]] - fit, -np.inf)
+            odd = _highest(surprise)
+            return start + drawn, chances[drawn], start + odd, surprise[odd]
+
+        found = rows.map(visit, posterior.family.width, len(posterior))
+        drawn, chances, odd, surprise = (np.concatenate(part) for part in zip(*found, strict=True))
+        chances = chances * rows.power
+        sample = rows.subset(drawn, np.maximum(1.0, 1 / (chances * rows.read(drawn)[1])))
+        return cls(rows.subset(np.sort(odd[_highest(surprise)])), sample, chances)
+
+    def levelled(self) -> Rows:
+        """The sample, with no component counting for more than its quota of rows.
+
+        A drawn row that counted for many would make chance look like structure.
+        """
+        factor = np.minimum(1.0, self.chances / self.sample.power)
+        return self.sample.subset(np.arange(len(self.sample)), factor)
+
+
+def _highest(surprise: Array) -> Array:
+    index = np.argpartition(-surprise, min(_ODD_ROWS, len(surprise)) - 1)[:_ODD_ROWS]
+    return index[surprise[index] > -np.inf]
+
+
+def with_births(posterior: Posterior, odd: Rows, rng: np.random.Generator) -> Posterior:
+    """With new components for those groups of `odd` rows that gain more than they cost.
+
+    The candidates compete for the odd rows with the present mixture, which is held still.
+    """
+    family, (values, weights) = posterior.family.loosened(), odd.read(slice(None))
+    total = posterior.counts.sum()
+    tiles = list(odd.tiles(slice(0, len(odd)), family.width, len(posterior) + _BIRTHS))
+    rank = Ranker(posterior)
+    present = [
+        logsumexp(rank.scores(tile) + rank.log_weights[:, None], axis=0)[None] for tile in tiles
+    ]
+    stats = partition_stats(family, odd, cut(family.views(values)[0], weights, _BIRTHS, rng))
+    for _ in range(6):
+        components, offsets = family.expect(stats), np.log(np.append(stats[:, 0] / total, 1.0))
+        stats, taken = np.zeros_like(stats), np.zeros(len(stats))
+        for tile, before in zip(tiles, present, strict=True):
+            terms = family.expand(tile.values)
+            shares = np.concatenate((family.log_likelihood(components, terms), before))
+            softmax(shares, offsets, tile.weights)
+            stats += family.accumulate(shares[:-1], terms)
+            taken += shares[:-1] @ before[0]
+        alive = stats[:, 0] > 0.5 * odd.lightest
+        stats, taken = stats[alive], taken[alive]
+        if not alive.any():
+            return posterior
+    labels = [posterior.label_evidence_of(np.append(posterior.counts, n)) for n in stats[:, 0]]
+    gains = family.log_evidence(stats) - taken + labels - posterior.label_evidence
+    return replace(posterior, stats=np.concatenate((posterior.stats, stats[gains > 0])))

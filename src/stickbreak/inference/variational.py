@@ -1,0 +1,147 @@
+"""Variational inference for mixtures: search on samples, then converge on all the rows."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stickbreak.archive import stored
+from stickbreak.data.rows import Rows
+from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.power import Rung, choose_power
+from stickbreak.inference.pieces import join_pieces
+from stickbreak.numerics.arrays import Array
+from stickbreak.inference.rare import Census, with_births
+from stickbreak.inference.search import Search, start
+from stickbreak.numerics.checks import positive, whole
+
+log = logging.getLogger(__name__)
+
+_FIRST_CLUSTERS = 20
+_ROWS_PER_CLUSTER = 60  # a sample with fewer is too small to trust
+_MOST_NUMBERS = 4_000_000  # in a sample
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    posterior: Posterior
+    peaks: Array
+    """For each component, the one that stands for its cluster."""
+    power: float
+    trace: list[float]
+    n_iter: int
+    stop_reason: str
+
+
+@stored("Variational")
+@dataclass(frozen=True)
+class Variational:
+    """Mean-field variational inference with split, merge and delete moves.
+
+    Parameters
+    ----------
+    max_iter : int
+        The most passes over all the rows, once the moves are done.
+    tol : float
+        Stop when a pass raises the bound by less than this per row. With 0, run `max_iter`.
+    moves : bool
+        Whether to search for the number of clusters. If not, there are at most `init_clusters`,
+        and `power="auto"` means 1.
+    init_clusters : int, optional
+        The number of clusters to start from; about 20 if left out.
+    """
+
+    max_iter: int = 1000
+    tol: float = 1e-6
+    moves: bool = True
+    init_clusters: int | None = None
+
+    def check(self) -> None:
+        whole("max_iter", self.max_iter)
+        if self.tol != 0:
+            positive("tol", self.tol)
+        if self.init_clusters is not None:
+            whole("init_clusters", self.init_clusters)
+
+    def run(
+        self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator
+    ) -> Result:
+        """Fit under the priors of `blank`. A `power` of None is chosen from the data."""
+        size = int(np.clip(600_000 // (blank.family.width + 14), 4000, 10_000))
+        size = max(size, 10 * (self.init_clusters or 0))
+        sample = _sample(rows, size, power, rng)
+        count = self.init_clusters or max(1, min(_FIRST_CLUSTERS, len(sample) // 4))
+        posterior = start(blank, sample, count, rng)
+        if not self.moves:
+            rows = sample if len(rows) <= size else rows.at_power(power or 1.0)
+            return self._converge(posterior.scaled(rows.power / sample.power), rows, [])
+
+        search = Search(sample, rng)
+        posterior = search.run(posterior, shakes=1)
+        while len(rows) > size and _is_crowded(search, posterior, size, power):
+            size *= 4
+            sample, previous = _sample(rows, size, power, rng), sample
+            search = Search(sample, rng)
+            posterior = search.run(posterior.scaled(sample.power / previous.power), shakes=1)
+        chosen = power is None
+        if power is None:
+            rung, power = choose_power(Rung.at(search, posterior))
+            search, posterior, sample = rung.search, rung.posterior, rung.search.rows
+        posterior = search.run(posterior, shakes=_shakes(sample, posterior))
+
+        if len(rows) <= size:
+            result = self._converge(posterior, sample, search.trace)
+        else:
+            rows = rows.at_power(power)
+            quota = 1000 if chosen else max(2000, 100_000 // len(posterior))
+            posterior = posterior.scaled(power / sample.power)
+            posterior, sample = _extend(posterior, rows, quota, power > sample.power, rng)
+            result = self._converge(posterior, rows, [])
+        return replace(result, peaks=join_pieces(result.posterior, sample)) if chosen else result
+
+    def _converge(self, posterior: Posterior, rows: Rows, trace: list[float]) -> Result:
+        enough, previous = self.tol * rows.count * rows.power, -np.inf
+        n_iter, converged = 0, False
+        while n_iter < self.max_iter and not converged:
+            posterior, n_iter = posterior.swept(rows).learned(), n_iter + 1
+            log.info("pass %d over all rows: %d components", n_iter, len(posterior))
+            converged = self.tol > 0 and posterior.bound - previous < enough
+            trace.append(previous := posterior.bound)
+        reason = "converged" if converged else "max_iter"
+        return Result(posterior, np.arange(len(posterior)), rows.power, trace, n_iter, reason)
+
+
+def _sample(rows: Rows, size: int, power: float | None, rng: np.random.Generator) -> Rows:
+    """A uniform sample, at a power that lets no drawn row count for more than itself."""
+    highest = size / len(rows) if len(rows) > size else 1.0
+    return rows.sample(size, rng).at_power(min(power or 1.0, highest))
+
+
+def _is_crowded(search: Search, posterior: Posterior, size: int, power: float | None) -> bool:
+    """Whether a larger sample is likely to show more clusters that would be kept."""
+    if size >= _ROWS_PER_CLUSTER * len(posterior) or search.rows.values.size > _MOST_NUMBERS / 4:
+        return False
+    return Rung.at(search, posterior).whole if power is None else search.rows.power < power
+
+
+def _shakes(sample: Rows, posterior: Posterior) -> int:
+    """More patience where a shake is cheap."""
+    work = len(sample) * (posterior.family.width + 14) * (len(posterior) + 4)
+    return int(np.clip(5e6 // work, 1, 4))
+
+
+def _extend(
+    posterior: Posterior, rows: Rows, quota: int, detail: bool, rng: np.random.Generator
+) -> tuple[Posterior, Rows]:
+    """Add what only all the rows can show. Also returns a sample that holds every component."""
+    log.info("looking for rare clusters")
+    for _ in range(6):
+        census = Census.take(posterior, rows, quota, rng)
+        known, posterior = len(posterior), with_births(posterior, census.odd, rng)
+        if len(posterior) == known:
+            break
+        detail = True
+    if detail:
+        posterior = Search(census.levelled(), rng).run(posterior, shakes=0)
+        posterior = posterior.settled(census.sample, 6)
+    return posterior, census.sample

@@ -1,0 +1,1 @@
+"""Compiled kernels and the thread pool. Nothing here knows of a model."""

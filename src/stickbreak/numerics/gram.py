@@ -1,0 +1,114 @@
+"""Gram matrices of [1, x], packed as their lower triangles, row by row."""
+
+import functools
+import math
+
+import numpy as np
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import kernel, vector_kernel
+from stickbreak.numerics.simd import LANES, aligned, full, load, store
+
+# Squares are inflated by this share, a little above their rounding error, so that a Gram matrix
+# stays positive definite however far its rows lie from the origin.
+RELATIVE_FLOOR = 1e-13
+
+
+@kernel
+def expand(rows: Array, centre: Array, spread: Array, floor: Array, cross: bool) -> Array:
+    """Each row's terms of the Gram matrix, (terms, rows), after standardising the columns.
+
+    `floor` is added to the squares. Without `cross` the terms are 1, then x, then x squared.
+    """
+    n, d = rows.shape
+    terms = aligned((d + 1) * (d + 2) // 2 if cross else 2 * d + 1, n)
+    for i in range(n):
+        terms[0, i] = 1.0
+    for a in range(d):
+        first = (a + 1) * (a + 2) // 2 if cross else 1 + a
+        x, square = terms[first], terms[first + a + 1 if cross else first + d]
+        shift, factor, least = centre[a], 1.0 / spread[a], floor[a]
+        for i in range(n):
+            x[i] = (rows[i, a] - shift) * factor
+        for i in range(n):
+            square[i] = x[i] * x[i] * (1.0 + RELATIVE_FLOOR) + least
+        for b in range(a if cross else 0):
+            y, product = terms[(b + 1) * (b + 2) // 2], terms[first + b + 1]
+            for i in range(n):
+                product[i] = x[i] * y[i]
+    return terms
+
+
+@vector_kernel
+def factorise(grams: Array, size: int, invert: bool) -> tuple[Array, Array]:
+    """Log determinants of packed matrices (matrices, terms) and, on request, packed inverses.
+
+    Uses the sweep operator on the lower triangle. A pivot lost to rounding is raised to the
+    rounding error of its diagonal entry.
+    """
+    log_dets = np.empty(len(grams))
+    inverses = np.empty((len(grams) if invert else 0, grams.shape[1]))
+    stride = -(-size // LANES) * LANES
+    work = aligned(size + 1, stride)
+    column = work[size]
+    for k in range(len(grams)):
+        for at in range(0, work.size, LANES):
+            store(work, at, full(0.0))
+        for a in range(size):
+            row, packed = work[a], grams[k, a * (a + 1) // 2 :]
+            for b in range(a + 1):
+                row[b] = packed[b]
+        log_det = 0.0
+        for p in range(size):
+            first = 0 if invert else p
+            for a in range(first, size):
+                column[a] = work[p, a] if a < p else work[a, p]
+            least = 1e-15 * grams[k, p * (p + 3) // 2]
+            pivot = column[p] if column[p] > least else least
+            log_det += math.log(pivot)
+            scale = 1.0 / pivot
+            for b in range(first // LANES * LANES, size, LANES):
+                part = load(column, b) * scale
+                for a in range(b if b > first else first, size):
+                    store(work, a * stride + b, load(work, a * stride + b) - part * column[a])
+            if invert:
+                for a in range(p):
+                    work[p, a] = column[a] * scale
+                for a in range(p + 1, size):
+                    work[a, p] = column[a] * scale
+                work[p, p] = -scale
+        log_dets[k] = log_det
+        for a in range(size if invert else 0):
+            row, packed = work[a], inverses[k, a * (a + 1) // 2 :]
+            for b in range(a + 1):
+                packed[b] = -row[b]
+    return log_dets, inverses
+
+
+@functools.cache
+def _positions(size: int) -> Array:
+    """Where each entry of a symmetric matrix lies in its packed form."""
+    index = np.arange(size)
+    high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
+    return high * (high + 1) // 2 + low
+
+
+@functools.cache
+def _entries(size: int) -> Array:
+    return np.flatnonzero(np.tri(size))
+
+
+@functools.cache
+def multiplicity(size: int) -> Array:
+    """How often each packed term stands in the full matrix."""
+    return np.bincount(_positions(size).ravel()).astype(float)
+
+
+def pack(matrix: Array) -> Array:
+    """The lower triangle of a matrix."""
+    return matrix.take(_entries(len(matrix)))
+
+
+def unpack(packed: Array) -> Array:
+    """Symmetric matrices from their lower triangles, (..., terms)."""
+    return packed.take(_positions(math.isqrt(2 * packed.shape[-1])), axis=-1)

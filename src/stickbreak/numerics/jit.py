@@ -1,0 +1,69 @@
+"""The one compile decorator, with a disk cache that cannot go stale or break a run."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from platformdirs import user_cache_dir
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The parts of `fastmath=True` that leave tests for NaN and infinity in place.
+_FASTMATH = {"contract", "nsz", "reassoc"}
+
+
+@functools.cache
+def cache_folder() -> Path:
+    """A folder named after the kernel sources, as Numba misses changes to a kernel's callees."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source = path.read_bytes()
+        if b"numerics.jit import" in source:
+            digest.update(source)
+    root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("stickbreak")
+    return Path(root) / f"kernels-{digest.hexdigest()[:16]}"
+
+
+class _ForgivingCache(FunctionCache):
+    """A damaged or unwritable cache costs a recompile."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a truncated file can raise nearly anything
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(sig, data)
+
+
+def kernel(function: Function, reorder: bool = True) -> Function:
+    """Compile on first call, without the GIL, so that the block pool can run it on threads.
+
+    Each dtype, layout and read-only flag compiles anew: pass writable C-ordered arrays.
+    """
+    flags = _FASTMATH if reorder else False
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled: Any = numba.njit(nogil=True, fastmath=flags, **options)(function)
+    config: Any = numba.config
+    previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
+    try:
+        with contextlib.suppress(RuntimeError):  # no folder is writable
+            compiled._cache = _ForgivingCache(function)
+    finally:
+        config.CACHE_DIR = previous
+    return cast(Function, compiled)
+
+
+def vector_kernel(function: Function) -> Function:
+    """A kernel written with `simd` vectors, whose arithmetic must stay in the order given."""
+    return kernel(function, reorder=False)

@@ -1,0 +1,58 @@
+"""The block pool: an ordered map on threads, with BLAS held to one thread meanwhile."""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Self, TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def _cores() -> int:
+    return int(cpu_count())
+
+
+class Pool:
+    """Threads for the length of a `with` block. `n_jobs` is None or -1 for every core."""
+
+    def __init__(self, n_jobs: int | None = 1) -> None:
+        n_jobs = -1 if n_jobs is None else n_jobs
+        self.threads = n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+        self._executor: ThreadPoolExecutor | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._stack.enter_context(_blas().limit(limits=1))
+        if self.threads > 1:
+            self._executor = ThreadPoolExecutor(self.threads, "stickbreak")
+            self._stack.callback(self._executor.shutdown, cancel_futures=True)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._executor = None
+        self._stack.close()
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """Results in the order of `items`, with few of them in memory at a time."""
+        if self._executor is None or len(items) < 2:
+            yield from map(function, items)
+            return
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(self._executor.submit(function, item))
+            if len(running) > 4 * self.threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

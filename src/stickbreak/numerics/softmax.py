@@ -1,0 +1,43 @@
+"""Responsibilities from log-likelihoods, vectorised along the rows of a tile."""
+
+import math
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import vector_kernel
+from stickbreak.numerics.simd import LANES, aligned, exp2, full, if_greater, load, log2, store, total
+
+# A component this many bits behind a row's best gets exactly zero. That is below rounding error,
+# and it keeps denormal numbers, which are slow, out of the matrix product that follows.
+_NEGLIGIBLE = -60.0
+_BITS = 1.0 / math.log(2.0)
+
+
+@vector_kernel
+def softmax(scores: Array, offsets: Array, weights: Array) -> float:
+    """Turn `scores` (components, rows) plus `offsets` (components,) into responsibilities.
+
+    Works in place, on a multiple of `LANES` rows. Each row's responsibilities sum to its weight.
+    Returns their weighted entropy.
+    """
+    n_components, n = scores.shape
+    strip = aligned(n_components, LANES)
+    entropy = full(0.0)
+    for i in range(0, n - LANES + 1, LANES):
+        top = full(-math.inf)
+        for k in range(n_components):
+            score = load(scores, k * n + i) * _BITS + offsets[k] * _BITS
+            store(strip, k * LANES, score)
+            top = if_greater(score, top, score, top)
+        norm, energy = full(0.0), full(0.0)
+        for k in range(n_components):
+            gap = load(strip, k * LANES) - top
+            odds = if_greater(gap, _NEGLIGIBLE, exp2(gap), 0.0)
+            store(strip, k * LANES, odds)
+            norm = norm + odds
+            energy = if_greater(gap, _NEGLIGIBLE, energy + odds * gap, energy)
+        weight = load(weights, i)
+        share = weight / norm
+        entropy = entropy + weight * log2(norm) - share * energy
+        for k in range(n_components):
+            store(scores, k * n + i, load(strip, k * LANES) * share)
+    return total(entropy) / _BITS
