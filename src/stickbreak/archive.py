@@ -54,17 +54,17 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write(path: str | os.PathLike[str], content: Any) -> None:
+def write(path: str | os.PathLike[str], kind: str, content: Any) -> None:
     """Write `content`, a tree of plain values, arrays and stored objects, whole or not at all."""
     arrays: dict[str, Any] = {}
-    description = json.dumps({"format": FORMAT, "content": _encode(content, arrays)})
+    description = json.dumps({"format": FORMAT, "kind": kind, "content": _encode(content, arrays)})
     arrays["stickbreak"] = np.frombuffer(description.encode(), np.uint8)
     with replacing(Path(path)) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
 
 
-def read(path: str | os.PathLike[str], build: Callable[[Any], Any]) -> Any:
-    """`build` of the content that `write` was given. Any fault in the file is a ValueError."""
+def read(path: str | os.PathLike[str], build: Callable[[str, Callable[[], Any]], Any]) -> Any:
+    """`build` of the file's kind and a function giving its content. Any fault is a ValueError."""
     with open(path, "rb") as file:
         try:
             if not zipfile.is_zipfile(file):
@@ -73,7 +73,8 @@ def read(path: str | os.PathLike[str], build: Callable[[Any], Any]) -> Any:
             with np.load(file, allow_pickle=False) as arrays:
                 description = json.loads(arrays["stickbreak"].tobytes())
                 if description["format"] <= FORMAT:
-                    return build(_decode(description["content"], arrays))
+                    content = description["content"]
+                    return build(description["kind"], lambda: _decode(content, arrays))
         except _FAULTS as error:
             raise ValueError(f"{path} is not a readable stickbreak model: {error}") from error
     raise ValueError(
@@ -126,7 +127,7 @@ def _decode(node: Any, arrays: Any) -> Any:
                 value.check()
             return value
         case {"array": name}:
-            return np.require(arrays[name], requirements="CW")
+            return np.require(arrays[name], requirements=("C", "W"))
         case {"objects": items}:
             return np.array(_decode(items, arrays), dtype=object)
         case {"dict": items}:

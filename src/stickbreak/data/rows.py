@@ -67,7 +67,7 @@ class Rows:
         values = self.values[index]
         if self.columns is not None:
             values = values.take(self.columns, axis=1)
-        values = np.require(values, np.float64, "CWAE")
+        values = np.require(values, np.float64, ("C", "W", "A", "E"))
         return values, np.ones(len(values)) if self.weights is None else self.weights[index]
 
     def subset(self, index: Array, factor: Array | float = 1.0) -> Self:

@@ -71,5 +71,5 @@ def _measure(column: Array, weights: Array, extent: float) -> tuple[float, float
     # detection limit or a stuck sensor, on which a component would otherwise collapse.
     gaps = np.sort(np.diff(values))
     width = min(2 * math.sqrt(math.pi) * spread, len(values) * gaps[(len(gaps) - 1) // 2])
-    tie = max(0.0, float(shares @ shares - shares.min()))
-    return centre, spread, max(gaps[0] if tie > 1e-12 else 0.0, tie * width)
+    tie = float(shares @ np.maximum(counts - 1, 0) / counts.sum())
+    return centre, spread, max(gaps[0] if tie else 0.0, tie * width)

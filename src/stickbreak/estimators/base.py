@@ -1,7 +1,8 @@
 """What every estimator does with its input, its seed and its file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import narwhals as nw
@@ -23,6 +24,18 @@ class Estimator(BaseEstimator):
 
     _saved: ClassVar[tuple[str, ...]]
     """The fitted attributes that a model file holds."""
+
+    @contextmanager
+    def _fitting(self) -> Iterator[Pool]:
+        """Threads for a fit. If it fails, the estimator goes back to what it was."""
+        before = dict(vars(self))
+        try:
+            with self._pool() as pool:
+                yield pool
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
 
     def _rng(self) -> np.random.Generator:
         seed = self.random_state
@@ -75,8 +88,7 @@ class Estimator(BaseEstimator):
             parameters["random_state"] = None
         names = (*self._saved, "n_features_in_", "feature_names_in_")
         fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        content = {"estimator": type(self).__name__, "parameters": parameters, "fitted": fitted}
-        archive.write(path, content)
+        archive.write(path, type(self).__name__, {"parameters": parameters, "fitted": fitted})
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         """Take the attributes that `save` wrote, and check that they fit together."""
@@ -99,4 +111,18 @@ def check_weights(sample_weight: Any, n: int) -> Array | None:
         raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n} rows")
     if weights.min() < 0 or weights.max() == 0:
         raise ValueError("sample_weight must not be negative, nor every weight zero")
-    return np.require(weights, requirements="CW")
+    return np.require(weights, requirements=("C", "W"))
+
+
+def as_evidence(weights: Array | None) -> Array | None:
+    """Weights on the scale of a sample size, unless they are small counts already.
+
+    Shares that sum to one would hide every cluster. Survey weights in the thousands would make a
+    cluster of every few rows.
+    """
+    if weights is None:
+        return None
+    n, total = np.count_nonzero(weights), weights.sum()
+    if (weights != np.round(weights)).any():
+        return weights * (n / total)
+    return weights if total <= max(10 * n, 1000) else weights * (max(n, 1000) / total)

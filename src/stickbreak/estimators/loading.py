@@ -1,12 +1,12 @@
 """Opening model files."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
+import stickbreak
 from stickbreak import archive
-from stickbreak.estimators.mixture import DirichletProcessMixture
-
-_ESTIMATORS = {cls.__name__: cls for cls in (DirichletProcessMixture,)}
+from stickbreak.estimators.base import Estimator
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -15,8 +15,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises ValueError if the file is damaged, is not a model, or comes from a newer format.
     """
 
-    def build(content: dict[str, Any]) -> Any:
-        model = _ESTIMATORS[content["estimator"]](**content["parameters"])
+    def build(name: str, decode: Callable[[], Any]) -> Any:
+        kind = getattr(stickbreak, name)  # importing it makes known the classes that it stores
+        if not issubclass(kind, Estimator):
+            raise ValueError(f"{name} is not a model")
+        content = decode()
+        model = kind(**content["parameters"])
         model._restore(content["fitted"])
         return model
 

@@ -1,9 +1,9 @@
 """The Dirichlet process mixture.
 
-    weights ~ stick breaking(concentration)
-    group_k ~ the family's base measure
-    label   ~ Categorical(weights)
-    row     ~ the family's likelihood in group_label, raised to `power`
+weights ~ stick breaking(concentration)
+group_k ~ the family's base measure
+label   ~ Categorical(weights)
+row     ~ the family's likelihood in group_label, raised to `power`
 """
 
 import warnings
@@ -19,7 +19,7 @@ from stickbreak.allocations.sticks import Sticks
 from stickbreak.archive import require
 from stickbreak.data.rows import Rows
 from stickbreak.data.survey import Survey, check_values
-from stickbreak.estimators.base import Estimator, check_weights
+from stickbreak.estimators.base import Estimator, as_evidence, check_weights
 from stickbreak.families.gaussian import Gaussian
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.prediction import SHARED, Predictor, number_clusters
@@ -78,7 +78,17 @@ class DirichletProcessMixture(ClusterMixin, Estimator):
     4
     """
 
-    _saved = ("_posterior", "_clusters", "_cluster_stats", "_redundancy", "labels_", "power_", "trace_", "n_iter_", "stop_reason_")
+    _saved = (
+        "_posterior",
+        "_clusters",
+        "_cluster_stats",
+        "_redundancy",
+        "labels_",
+        "power_",
+        "trace_",
+        "n_iter_",
+        "stop_reason_",
+    )
 
     def __init__(
         self,
@@ -116,12 +126,14 @@ class DirichletProcessMixture(ClusterMixin, Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the clusters of `X`, an array or frame of numbers. `y` is ignored.
 
-        A row of weight 2 counts as two rows, so weights should add up to the size of the sample.
+        A row of weight 2 counts as two rows. With `power="auto"`, weights that are not small
+        whole numbers are taken as relative, so shares and survey weights work as they are.
         """
         stated, sticks, engine, power = self._settings()
-        values, rng = self._matrix(X, fitting=True), self._rng()
-        with self._pool() as pool:
-            rows = Rows(values, check_weights(sample_weight, len(values)), pool=pool)
+        with self._fitting() as pool:
+            values, rng = self._matrix(X, fitting=True), self._rng()
+            weights = check_weights(sample_weight, len(values))
+            rows = Rows(values, weights if power else as_evidence(weights), pool=pool)
             survey = Survey.of(rows, self._names, rng)
             family, self._redundancy = stated.bind(survey), survey.redundancy
             rows = self._redundancy.select(rows)
@@ -174,7 +186,9 @@ class DirichletProcessMixture(ClusterMixin, Estimator):
         with self._pool() as pool:
             rows = Rows(values, pool=pool)
             check_values(rows, self._names)
-            return question(Predictor(self._posterior, self._clusters), self._redundancy.select(rows))
+            return question(
+                Predictor(self._posterior, self._clusters), self._redundancy.select(rows)
+            )
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable cluster. A frame's columns are matched by name."""

@@ -24,6 +24,8 @@ from stickbreak.families.base import Family, Predictive
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 
+LEAST_VARIANCE = 1e-20  # of the learned prior, which exact duplicates would drive to zero
+
 
 @dataclass(frozen=True, eq=False)
 class Normal(Family):
@@ -150,15 +152,17 @@ class Normal(Family):
     def _with_next_dof(self, stats: Array, height: float) -> Self:
         """The best of three values on a log scale and the top of the parabola through them."""
 
-        def stepped(step: float) -> tuple[float, Self]:
-            family = self._with_dof(self.least_dof + (self.dof - self.least_dof) * math.exp(step))
-            return family.height(stats), family
+        heights = {self.dof: height}
+
+        def height_after(step: float) -> float:
+            dof = self.least_dof + (self.dof - self.least_dof) * math.exp(step)
+            return heights.setdefault(dof, self._with_dof(dof).height(stats))
 
         step = 0.1
-        down, up = stepped(-step), stepped(step)
-        slope, bend = (up[0] - down[0]) / (2 * step), (2 * height - up[0] - down[0]) / step**2
-        leap = stepped(slope / max(bend, abs(slope) / 1.5, 1e-12))
-        return max([(height, self), down, up, leap], key=lambda pair: pair[0])[1]
+        down, up = height_after(-step), height_after(step)
+        slope, bend = (up - down) / (2 * step), (2 * height - up - down) / step**2
+        height_after(slope / max(bend, abs(slope) / 1.5, 1e-12))
+        return self._with_dof(max(heights, key=heights.__getitem__))
 
     def loosened(self) -> Self:
         most = self.least_dof + 3 * self._dof_unit
@@ -200,7 +204,8 @@ class Student(Predictive):
             noise = noise @ (vectors * np.sqrt(np.maximum(values, 0.0))).T
         else:
             noise *= np.sqrt(scale)
-        noise *= np.sqrt(self.widening[component] / self._chi_squares(component, n, rng))
+        chi_squares = np.maximum(self._chi_squares(component, n, rng), 1e-100)
+        noise *= np.sqrt(self.widening[component] / chi_squares)
         return self.family.units.restore(self.centres[component] + noise)
 
     def _chi_squares(self, component: int, n: int, rng: np.random.Generator) -> Array:

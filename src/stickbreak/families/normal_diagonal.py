@@ -9,7 +9,7 @@ from scipy.special import gammaln
 
 from stickbreak.archive import stored
 from stickbreak.families.base import Predictive
-from stickbreak.families.normal import Normal, Student
+from stickbreak.families.normal import LEAST_VARIANCE, Normal, Student
 from stickbreak.numerics.arrays import Array
 
 
@@ -57,7 +57,7 @@ class DiagonalNormal(Normal):
         size = (pooled * inverse).sum(axis=0) / (counts * self.covariance * inverse).sum(axis=0)
         inverse *= counts + self.dof
         shape = (scatter * inverse).sum(axis=0) / (pooled * inverse).sum(axis=0)
-        return np.maximum(self.covariance * np.clip(size * shape, 1e-3, 1e3), 1e-14)
+        return self.covariance * np.clip(size * shape, 1e-3, 1e3) + LEAST_VARIANCE
 
     def views(self, rows: Array) -> list[Array]:
         standard = self.units.standardise(rows)

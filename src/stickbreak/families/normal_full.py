@@ -7,7 +7,7 @@ import numpy as np
 
 from stickbreak.archive import stored
 from stickbreak.families.base import Predictive
-from stickbreak.families.normal import Normal, Student
+from stickbreak.families.normal import LEAST_VARIANCE, Normal, Student
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 
@@ -74,7 +74,7 @@ class FullNormal(Normal):
         values, vectors = np.linalg.eigh(half @ observed @ half)
         factor = root @ (vectors * np.sqrt(np.clip(values, 1e-3, 1e3)))
         covariance = factor @ factor.T
-        return covariance + np.diag(1e-12 * covariance.diagonal())
+        return covariance + np.diag(1e-12 * covariance.diagonal() + LEAST_VARIANCE)
 
     @cached_property
     def _root(self) -> Array:

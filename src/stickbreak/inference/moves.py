@@ -87,8 +87,7 @@ def _move(posterior: Posterior, old: tuple[int, ...], new: Array, gain: float) -
     total = counts[list(old)].sum()
     counts[list(old)] = -1.0
     counts = np.concatenate((counts[counts >= 0], new[:, 0] * (total / new[:, 0].sum())))
-    labels = posterior.label_evidence_of(counts) - posterior.label_evidence
-    return Move(old, new, gain + labels)
+    return Move(old, new, gain + posterior.label_gain(counts))
 
 
 def splits(posterior: Posterior, membership: Membership, rng: np.random.Generator) -> list[Move]:
@@ -158,20 +157,23 @@ def merges(posterior: Posterior, membership: Membership) -> list[Move]:
     ]
 
 
-def deletes(
-    posterior: Posterior, membership: Membership, groups: Sequence[tuple[int, ...]]
-) -> list[Move]:
-    """The first component of each group dissolved into the others."""
+def deletes(posterior: Posterior, membership: Membership, among: Array) -> list[Move]:
+    """Each of the components `among` dissolved into its neighbours, if it has several."""
     family, stats = posterior.family, posterior.stats
     befores, afters = [], []
-    groups = [group for group in groups if len(membership.members(group)[0])]
+    groups = [(k, *membership.neighbours[k]) for k in among.tolist()]
+    groups = [group for group in groups if len(group) > 2]
     for group in groups:
         tiles = _tiles(membership.rows.subset(*membership.members(group)), family)
         befores.append(_Trial(tiles, stats[list(group)]))
         afters.append(_Trial(tiles, stats[list(group[1:])]))
     _polish(family, befores, 1)
     _polish(family, afters, 4)
+    stays = [
+        _move(posterior, group, before.stats, before.height)
+        for group, before in zip(groups, befores, strict=True)
+    ]
     return [
-        _move(posterior, group, after.stats, after.height - before.height)
-        for group, before, after in zip(groups, befores, afters, strict=True)
+        _move(posterior, stay.old, after.stats, after.height - stay.gain)
+        for stay, after in zip(stays, afters, strict=True)
     ]

@@ -6,6 +6,7 @@ the highest down, so that a low piece between two peaks does not make one cluste
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,17 +16,27 @@ from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.prediction import SHARED
 from stickbreak.numerics.arrays import Array
 
-_CRISP = 0.15  # nats of doubt between two components, per row of the smaller
-_FEW = 120  # rows: among fewer, a valley could be missed by chance
+_CRISP = 0.125  # nats of doubt between two components, per row of the smaller
 _DIP = 0.85  # a valley lies below this share of the lower peak
 _SADDLE = math.log(0.5)  # a piece above this share of a peak joins it to a higher one
 _PLAIN_GAP = 2.3  # in summed standard deviations; the halves of a flat density reach 1.73
 _MOST_AXES = 100
 
 
-def join_pieces(posterior: Posterior, rows: Rows) -> Array:
-    """For each component the highest one of its cluster, or `SHARED` if it lies across several."""
-    partners = _partners(posterior, Membership.of(posterior, rows))
+def join_pieces(posterior: Posterior, rows: Rows, few: int = 300) -> Array:
+    """For each component the highest one of its cluster, or `SHARED` if it lies across several.
+
+    Two components with `few` rows between them are left apart, as chance could hide a valley.
+    """
+    membership = Membership.of(posterior, rows)
+    counts = posterior.counts[membership.pairs]
+    blurred = membership.pairs[
+        (membership.shared_entropy > _CRISP * counts.min(axis=1))
+        & (counts.sum(axis=1) > few * rows.power)
+    ]
+    if not len(blurred):
+        return np.arange(len(posterior))
+    partners = _partners(posterior, membership, blurred)
     heights = posterior.usual_log_likelihood() + np.log(posterior.counts)
     peaks = np.full(len(posterior), SHARED)
     for k in np.argsort(-heights, kind="stable"):
@@ -41,19 +52,29 @@ def join_pieces(posterior: Posterior, rows: Rows) -> Array:
     return peaks
 
 
-def _partners(posterior: Posterior, membership: Membership) -> list[list[int]]:
-    """For each component, the neighbours that it is not separate from."""
+def as_clusters(posterior: Posterior, rows: Rows) -> tuple[Posterior, Array]:
+    """The posterior to keep, and `join_pieces` of it.
+
+    Where broad components spread over many narrow peaks, they would leave the peaks too narrow to
+    label rows by. The peaks then take their rows over, in too few passes to drift away.
+    """
+    peaks = join_pieces(posterior, rows)
+    if posterior.counts[peaks == SHARED].sum() < 0.05 * posterior.counts.sum():
+        return posterior, peaks
+    posterior = replace(posterior, stats=posterior.stats[peaks == np.arange(len(peaks))])
+    for _ in range(8):
+        posterior = posterior.swept(rows)
+    return posterior, np.arange(len(posterior))
+
+
+def _partners(posterior: Posterior, membership: Membership, pairs: Array) -> list[list[int]]:
+    """For each component, those it is paired with that no valley parts from it."""
     partners: list[list[int]] = [[] for _ in range(len(posterior))]
-    counts = posterior.counts[membership.pairs]
-    blurred = membership.shared_entropy > _CRISP * counts.min(axis=1)
-    blurred &= counts.sum(axis=1) > _FEW * membership.rows.power
-    if not blurred.any():
-        return partners
     points, weights = posterior.family.views(membership.rows.values)[0], membership.weights
     labels = membership.labels[0]
     ends = np.bincount(labels, minlength=len(posterior)).cumsum()
     groups = np.split(np.argsort(labels, kind="stable"), ends)
-    for j, k in membership.pairs[blurred].tolist():
+    for j, k in pairs.tolist():
         a, b = groups[j], groups[k]
         if not (len(a) and len(b) and _has_valley(points[a], weights[a], points[b], weights[b])):
             partners[j].append(k)

@@ -14,8 +14,6 @@ from stickbreak.families.base import Family
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.softmax import softmax
 
-import os
-CHARGE = float(os.environ.get("CH",2))
 _EMPTY = 0.02  # a component with less than this share of the lightest row is dropped
 
 
@@ -30,6 +28,15 @@ def sweep(
         entropy += softmax(shares, log_weights, tile.weights)
         stats += family.accumulate(shares, terms)
     return stats, entropy
+
+
+def _charge(counts: Array) -> float:
+    """Up to six nats for each component, fading as it grows past a dozen rows.
+
+    A Dirichlet process adds a component for a few stray rows almost free. That is right for a
+    posterior, which averages over such specks, but one partition should not show them.
+    """
+    return 6.0 * float(np.exp(-counts / 8).sum())
 
 
 @stored("posterior")
@@ -53,18 +60,29 @@ class Posterior:
     def counts(self) -> Array:
         return self.stats[:, 0]
 
-    def label_evidence_of(self, counts: Array) -> float:
-        return self.allocation.log_evidence(counts) - CHARGE * len(counts)
-
-    @cached_property
-    def label_evidence(self) -> float:
-        return self.label_evidence_of(self.counts)
+    @property
+    def doubt(self) -> float:
+        """The mean entropy of a row's shares, in nats."""
+        return float(self.entropy / self.counts.sum())
 
     @cached_property
     def bound(self) -> float:
         """The lower bound on the log evidence, plus the log prior of what is learned."""
-        labels = self.label_evidence + self.allocation.log_hyperprior()
+        labels = self.allocation.log_evidence(self.counts) + self.allocation.log_hyperprior()
         return self.family.height(self.stats) + labels + self.entropy
+
+    @cached_property
+    def merit(self) -> float:
+        """What moves must raise: the bound, less the charge on tiny components."""
+        return self.bound - _charge(self.counts)
+
+    @cached_property
+    def _label_merit(self) -> float:
+        return self.allocation.log_evidence(self.counts) - _charge(self.counts)
+
+    def label_gain(self, counts: Array) -> float:
+        """How the labels' part of the merit changes if the components have `counts` instead."""
+        return self.allocation.log_evidence(counts) - _charge(counts) - self._label_merit
 
     def usual_log_likelihood(self) -> Array:
         """The mean expected log-likelihood of each component's own rows."""
@@ -95,12 +113,12 @@ class Posterior:
         return replace(self, stats=stats[occupied], entropy=entropy)
 
     def settled(self, rows: Rows, passes: int = 24, goal: float = -np.inf) -> Self:
-        """Swept until the bound gains little, or is too far below `goal` to reach it."""
+        """Swept until the bound gains little, or the merit is too far below `goal` to reach it."""
         current = self.swept(rows).learned()
         for _ in range(passes // 2):
             previous, current = current, current.swept(rows).swept(rows).learned()
             gain = current.bound - previous.bound
-            if gain < 0.1 + 0.02 * len(current) or current.bound + 8 * gain < goal:
+            if gain < 0.1 + 0.02 * len(current) or current.merit + 8 * gain < goal:
                 break
         return current
 

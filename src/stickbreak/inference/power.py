@@ -6,10 +6,12 @@ Real groups outlast a halving of the power and pieces do not, so the choice walk
 """
 
 import logging
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import entr
 
 from stickbreak.inference.pieces import join_pieces
 from stickbreak.inference.posterior import Posterior
@@ -19,13 +21,13 @@ from stickbreak.inference.search import Search
 log = logging.getLogger(__name__)
 
 _STEADY = 0.03  # nats of label entropy: merging 4% of the rows in pairs loses this much
+_PACKED = 0.2  # nats of doubt per row
 _MOST_UNSTEADY_ROWS = 1500  # what all the rows count for at most, if no power gives steady clusters
-import os
-A=float(os.environ.get("A",15))
+
 
 def _cautious_power(n: float) -> float:
     """For `n` rows that are no mixture of the family. Empirical: see docs/method.md."""
-    return min(1.0, (A / n) ** (1 / 3))
+    return min(1.0, (15 / n) ** (1 / 3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +39,20 @@ class Rung:
     entropy: float
     whole: bool
     """Whether nearly every cluster is a single component."""
+    packed: bool
+    """Whether many clusters touch, with only valleys between them. Less power would blur those."""
 
     @classmethod
     def at(cls, search: Search, posterior: Posterior) -> Self:
-        peaks = join_pieces(posterior, search.rows)
-        sizes = np.bincount(Predictor(posterior, peaks).labels(search.rows), search.rows.weights)
-        shares = sizes[sizes > 0] / sizes.sum()
+        rows = search.rows
+        peaks = join_pieces(posterior, rows, few=0)
         in_pieces = posterior.counts[peaks != np.arange(len(peaks))].sum() / posterior.counts.sum()
-        return cls(search, posterior, float(-shares @ np.log(shares)), bool(in_pieces <= 0.02))
+        if in_pieces:
+            peaks = join_pieces(posterior, rows)
+        sizes = np.bincount(Predictor(posterior, peaks).labels(rows), rows.weights)
+        entropy = float(entr(sizes / sizes.sum()).sum())
+        packed = posterior.doubt > _PACKED and entropy > math.log(8)
+        return cls(search, posterior, entropy, bool(in_pieces <= 0.02), packed)
 
     @property
     def power(self) -> float:
@@ -53,15 +61,22 @@ class Rung:
     def lowered(self, power: float) -> Self:
         log.info("trying power %.3g", power)
         search = Search(self.search.rows.at_power(power), self.search.rng)
-        return self.at(search, search.run(self.posterior.scaled(power / self.power), shakes=0))
+        return self.at(search, search.roughly(self.posterior.scaled(power / self.power)))
 
 
 def choose_power(top: Rung) -> tuple[Rung, float]:
     """The rung to keep, and the highest power that its rows would bear if they are a sample."""
+    rung, power = _walk_down(top)
+    if top.packed and top.entropy - rung.entropy > (_STEADY if top.whole else 5 * _STEADY):
+        return top, 1.0 if top.whole else top.power
+    return rung, power
+
+
+def _walk_down(top: Rung) -> tuple[Rung, float]:
     n = top.search.rows.count
     cautious = _cautious_power(n)
     least = min(cautious, _MOST_UNSTEADY_ROWS / n)
-    rung, on_plateau, unbroken = top, False, True
+    rung, unbroken = top, True
     while rung.power > least:
         below = rung.lowered(least if rung.power < 2.5 * least else rung.power / 2)
         steady = abs(rung.entropy - below.entropy) < _STEADY
@@ -70,7 +85,5 @@ def choose_power(top: Rung) -> tuple[Rung, float]:
         # Clusters that only lose pieces and specks are followed down to the cautious power.
         if steady and rung.power <= cautious:
             return rung, cautious if unbroken else rung.power
-        if on_plateau and not steady:
-            break
-        rung, on_plateau, unbroken = below, steady, unbroken and steady
+        rung, unbroken = below, unbroken and steady
     return rung, rung.power

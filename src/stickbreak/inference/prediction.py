@@ -94,9 +94,7 @@ class Predictor:
         return values[order], labels[order]
 
 
-def number_clusters(
-    posterior: Posterior, peaks: Array, rows: Rows
-) -> tuple[Array, Array, Array]:
+def number_clusters(posterior: Posterior, peaks: Array, rows: Rows) -> tuple[Array, Array, Array]:
     """Number by falling size the clusters that are best for some row.
 
     Returns the cluster of each component, the statistics of each cluster, and the rows' labels.

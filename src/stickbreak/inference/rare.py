@@ -94,6 +94,6 @@ def with_births(posterior: Posterior, odd: Rows, rng: np.random.Generator) -> Po
         stats, taken = stats[alive], taken[alive]
         if not alive.any():
             return posterior
-    labels = [posterior.label_evidence_of(np.append(posterior.counts, n)) for n in stats[:, 0]]
-    gains = family.log_evidence(stats) - taken + labels - posterior.label_evidence
+    labels = [posterior.label_gain(np.append(posterior.counts, n)) for n in stats[:, 0]]
+    gains = family.log_evidence(stats) - taken + labels
     return replace(posterior, stats=np.concatenate((posterior.stats, stats[gains > 0])))

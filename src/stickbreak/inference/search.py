@@ -1,4 +1,4 @@
-"""The search for structure among rows held in memory. Only the bound decides what is kept."""
+"""The search for structure among rows held in memory. The bound decides what is kept."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -14,69 +14,106 @@ from stickbreak.numerics.kmeans import cut
 
 log = logging.getLogger(__name__)
 
-_MARGIN = 0.05  # nats by which a move must raise the bound
+_MARGIN = 0.05  # nats by which a move must raise the merit
 _NEAR_MISS = 12.0  # nats that refitting everything else may still add to a move's gain
+_CRISP = 0.03  # nats of doubt per row
 
 
-def start(blank: Posterior, rows: Rows, count: int, rng: np.random.Generator, view: int = -1) -> Posterior:
-    """Components from a k-means partition, under the priors of `blank`."""
+def start(
+    priors: Posterior, rows: Rows, count: int, rng: np.random.Generator, view: int = -1
+) -> Posterior:
+    """Up to `count` components from k-means, under the priors of another posterior."""
     values, weights = rows.read(slice(None))
-    labels = cut(blank.family.views(values)[view], weights, min(count, len(rows)), rng)
-    return replace(blank, stats=partition_stats(blank.family, rows, labels), entropy=0.0).learned()
+    labels = cut(priors.family.views(values)[view], weights, min(count, len(rows)), rng)
+    stats = partition_stats(priors.family, rows, labels)
+    return replace(priors, stats=stats, entropy=0.0).learned()
 
 
 @dataclass(eq=False)
 class Search:
-    """Climbs by moves until none helps, then shakes the result to get out of a local optimum."""
+    """Climbs by moves until none helps, and shakes the result to get out of a local optimum.
+
+    Moves are judged under a prior learned from the present components, which favours them. A
+    shake makes far too many components and lets them and the prior change together.
+    """
 
     rows: Rows
     rng: np.random.Generator
     trace: list[float] = field(default_factory=list)
-    """The bound after each accepted change."""
+    """The merit after each accepted change."""
 
-    def run(self, posterior: Posterior, shakes: int) -> Posterior:
-        """Stop after `shakes` shakes in a row that lead nowhere better."""
-        best = self.climb(posterior.settled(self.rows), self.trace)
-        failures = 0
-        while failures < shakes:
-            rival = self.climb(self._shake(best, failures), [], best)
-            failures = 0 if rival.bound > best.bound + 1.0 + 0.1 * len(best) else failures + 1
-            if rival.bound > best.bound + _MARGIN:
-                best = rival
-                self.trace.append(best.bound)
+    def explore(self, blank: Posterior, count: int) -> Posterior:
+        """A rough optimum: the better of a climb from `count` components and one from many."""
+        best = self.roughly(start(blank, self.rows, count, self.rng))
+        # Many close groups look like one smooth cloud until there are components enough for all.
+        n = len(self.rows)
+        many = max(min(n // 4, 20), min(n // 25, 20_000_000 // (n * (blank.family.width + 4))))
+        crisp = best.doubt < _CRISP and len(best) > 1
+        if many > max(count, 1.5 * len(best)) and not (crisp and count >= 20):
+            rival = self._climb(start(blank, self.rows, many, self.rng), False, [], best)
+            return max(best, rival, key=lambda posterior: posterior.merit)
         return best
 
-    def climb(self, posterior: Posterior, trace: list[float], champion: Posterior | None = None) -> Posterior:
-        """Make moves while any raises the bound, or until `champion` is found again."""
+    def roughly(self, posterior: Posterior) -> Posterior:
+        """Climb while moves change much."""
+        return self._climb(posterior, False, [])
+
+    def thoroughly(self, posterior: Posterior) -> Posterior:
+        """Climb to the end, then shake until a few shakes in a row lead nowhere better."""
+        best = self._climb(posterior, True, self.trace)
+        work = len(self.rows) * (best.family.width + 14) * (len(best) + 4)
+        failures = shakes = 0
+        while failures < np.clip(5e6 // work, 1, 4) and shakes < np.clip(1e8 // work, 1, 12):
+            rival = self._climb(self._shake(best, shakes), work < 2e7, [], best)
+            failures = 0 if rival.merit > best.merit + _noise(best) else failures + 1
+            shakes += 1
+            if rival.merit > best.merit + _MARGIN:
+                best = rival
+                self.trace.append(best.merit)
+        return best
+
+    def _climb(
+        self,
+        posterior: Posterior,
+        thorough: bool,
+        trace: list[float],
+        champion: Posterior | None = None,
+    ) -> Posterior:
+        """Make moves while any helps, or until `champion` is found again."""
+        posterior, idle = posterior.settled(self.rows), 0
         while True:
-            trace.append(posterior.bound)
-            log.info("searching: %d clusters", len(posterior))
-            if champion is not None and _alike(posterior, champion):
+            trace.append(posterior.merit)
+            log.info("searching: %d components", len(posterior))
+            if (champion is not None and _alike(posterior, champion)) or idle > 2 + 4 * thorough:
                 return posterior
-            better = self._step(posterior)
+            better = self._step(posterior, thorough)
             if better is None:
                 return posterior
+            # Large real tables offer small gains without end.
+            slight = 0.01 * posterior.counts.sum() * posterior.family.n_columns
+            steady = abs(len(better) - len(posterior)) < 0.08 * len(posterior)
+            idle += steady and better.merit - posterior.merit < slight
             posterior = better
 
-    def _step(self, posterior: Posterior) -> Posterior | None:
+    def _step(self, posterior: Posterior, thorough: bool) -> Posterior | None:
         membership = Membership.of(posterior, self.rows)
         offers = moves.merges(posterior, membership)
         # Merges cost next to nothing, so the other moves wait while those go well.
-        if sum(move.gain > 0 for move in offers) > 0.15 * len(posterior):
-            if (better := self._try_gainful(posterior, offers)) is not None:
-                return better
+        if sum(move.gain > 0 for move in offers) > 0.15 * len(posterior) and (
+            better := self._try_gainful(posterior, offers)
+        ):
+            return better
         ease = np.full(len(posterior), -np.inf)
         for move in offers:
             ease[list(move.old)] = np.maximum(ease[list(move.old)], move.gain)
         weakest = np.argsort(-ease, kind="stable")[: 4 + len(posterior) // 4]
-        groups = [(k, *membership.neighbours[k]) for k in weakest.tolist()]
-        offers += moves.deletes(posterior, membership, [g for g in groups if len(g) > 2])
+        offers += moves.deletes(posterior, membership, weakest)
         offers += moves.splits(posterior, membership, self.rng)
-        if (better := self._try_gainful(posterior, offers)) is not None:
+        if better := self._try_gainful(posterior, offers):
             return better
         offers.sort(key=lambda move: -move.gain)
-        for move in offers[:4]:
-            if move.gain > -_NEAR_MISS and (better := self._try(posterior, [move])) is not None:
+        for move in offers[: 4 if thorough else 1]:
+            if move.gain > -_NEAR_MISS and (better := self._try(posterior, [move])):
                 return better
         return None
 
@@ -84,42 +121,44 @@ class Search:
         """All the moves that promise a gain at once or, failing that, the better part of them."""
         gainful = sorted((move for move in offers if move.gain > 0), key=lambda move: -move.gain)
         while gainful:
-            if (better := self._try(posterior, gainful)) is not None:
+            if better := self._try(posterior, gainful):
                 return better
             gainful = gainful[: len(gainful) // 3 if len(gainful) > 5 else 0]
         return None
 
     def _try(self, posterior: Posterior, chosen: list[Move]) -> Posterior | None:
-        trial = moves.apply(posterior, chosen).settled(self.rows, 12, goal=posterior.bound)
-        if trial.bound > posterior.bound + _MARGIN and not _alike(trial, posterior):
+        trial = moves.apply(posterior, chosen).settled(self.rows, 12, goal=posterior.merit)
+        if trial.merit > posterior.merit + _MARGIN and not _alike(trial, posterior):
             return trial
         return None
 
     def _shake(self, posterior: Posterior, turn: int) -> Posterior:
-        """Far too many components: every one cut up or, on odd turns, a fresh partition.
-
-        Moves are judged under a prior learned from the present components, which favours them.
-        This lets the prior and the components change together.
-        """
+        """Every component cut up or, on odd turns, a fresh partition."""
         loose = replace(posterior, family=posterior.family.loosened())
         if turn % 2:
             count = int(self.rng.integers(2 * len(posterior), 3 * len(posterior) + 4))
-            return start(loose, self.rows, count, self.rng, -(turn // 2 % 2)).settled(self.rows, 8)
+            return start(loose, self.rows, count, self.rng, view=-(turn // 2 % 2))
         membership = Membership.of(posterior, self.rows)
         extra = max(len(posterior), 6) * posterior.counts / posterior.counts.sum()
         cuts = []
         for k, count in enumerate((1 + np.ceil(extra)).astype(int).tolist()):
             rows = self.rows.subset(*membership.members((k,)))
             if len(rows) > 2 * count:
-                view = posterior.family.views(rows.values)[self.rng.integers(-1, 1)]
-                labels = cut(view, rows.weights, count, self.rng)
+                values, weights = rows.read(slice(None))
+                view = posterior.family.views(values)[self.rng.integers(-1, 1)]
+                labels = cut(view, weights, count, self.rng)
                 cuts.append(Move((k,), partition_stats(posterior.family, rows, labels), 0.0))
-        return moves.apply(loose, cuts).learned().settled(self.rows, 8)
+        return moves.apply(loose, cuts).learned()
+
+
+def _noise(posterior: Posterior) -> float:
+    """How far the merit of one optimum varies with how well it has been settled."""
+    return 1.0 + 0.1 * len(posterior)
 
 
 def _alike(a: Posterior, b: Posterior) -> bool:
-    """Whether two states are the same optimum, judged by their counts and bounds."""
+    """Whether two states are the same optimum, judged by their counts and merits."""
     if len(a) != len(b):
         return False
     moved = np.abs(np.sort(a.counts) - np.sort(b.counts)).sum()
-    return bool(moved < 0.02 * a.counts.sum() and abs(a.bound - b.bound) < 1.0 + 0.1 * len(a))
+    return bool(moved < 0.02 * a.counts.sum() and abs(a.merit - b.merit) < _noise(a))

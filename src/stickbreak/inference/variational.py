@@ -7,12 +7,12 @@ import numpy as np
 
 from stickbreak.archive import stored
 from stickbreak.data.rows import Rows
+from stickbreak.inference.pieces import as_clusters
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.power import Rung, choose_power
-from stickbreak.inference.pieces import join_pieces
-from stickbreak.numerics.arrays import Array
 from stickbreak.inference.rare import Census, with_births
 from stickbreak.inference.search import Search, start
+from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 
 log = logging.getLogger(__name__)
@@ -71,23 +71,23 @@ class Variational:
         size = max(size, 10 * (self.init_clusters or 0))
         sample = _sample(rows, size, power, rng)
         count = self.init_clusters or max(1, min(_FIRST_CLUSTERS, len(sample) // 4))
-        posterior = start(blank, sample, count, rng)
         if not self.moves:
+            posterior = start(blank, sample, count, rng)
             rows = sample if len(rows) <= size else rows.at_power(power or 1.0)
             return self._converge(posterior.scaled(rows.power / sample.power), rows, [])
 
         search = Search(sample, rng)
-        posterior = search.run(posterior, shakes=1)
+        posterior = search.explore(blank, count)
         while len(rows) > size and _is_crowded(search, posterior, size, power):
             size *= 4
             sample, previous = _sample(rows, size, power, rng), sample
             search = Search(sample, rng)
-            posterior = search.run(posterior.scaled(sample.power / previous.power), shakes=1)
+            posterior = search.roughly(posterior.scaled(sample.power / previous.power))
         chosen = power is None
         if power is None:
             rung, power = choose_power(Rung.at(search, posterior))
             search, posterior, sample = rung.search, rung.posterior, rung.search.rows
-        posterior = search.run(posterior, shakes=_shakes(sample, posterior))
+        posterior = search.thoroughly(posterior)
 
         if len(rows) <= size:
             result = self._converge(posterior, sample, search.trace)
@@ -97,10 +97,13 @@ class Variational:
             posterior = posterior.scaled(power / sample.power)
             posterior, sample = _extend(posterior, rows, quota, power > sample.power, rng)
             result = self._converge(posterior, rows, [])
-        return replace(result, peaks=join_pieces(result.posterior, sample)) if chosen else result
+        if not chosen:
+            return result
+        posterior, peaks = as_clusters(result.posterior, sample)
+        return replace(result, posterior=posterior, peaks=peaks)
 
     def _converge(self, posterior: Posterior, rows: Rows, trace: list[float]) -> Result:
-        enough, previous = self.tol * rows.count * rows.power, -np.inf
+        enough, previous = self.tol * max(rows.count * rows.power, 100), -np.inf
         n_iter, converged = 0, False
         while n_iter < self.max_iter and not converged:
             posterior, n_iter = posterior.swept(rows).learned(), n_iter + 1
@@ -124,12 +127,6 @@ def _is_crowded(search: Search, posterior: Posterior, size: int, power: float | 
     return Rung.at(search, posterior).whole if power is None else search.rows.power < power
 
 
-def _shakes(sample: Rows, posterior: Posterior) -> int:
-    """More patience where a shake is cheap."""
-    work = len(sample) * (posterior.family.width + 14) * (len(posterior) + 4)
-    return int(np.clip(5e6 // work, 1, 4))
-
-
 def _extend(
     posterior: Posterior, rows: Rows, quota: int, detail: bool, rng: np.random.Generator
 ) -> tuple[Posterior, Rows]:
@@ -142,6 +139,6 @@ def _extend(
             break
         detail = True
     if detail:
-        posterior = Search(census.levelled(), rng).run(posterior, shakes=0)
+        posterior = Search(census.levelled(), rng).roughly(posterior)
         posterior = posterior.settled(census.sample, 6)
     return posterior, census.sample

@@ -10,7 +10,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import vector_kernel
 from stickbreak.numerics.simd import LANES, WIDE, aligned, full, load, store, total
 
-_THIN = 100000 if WIDE else 16
+_THIN = 600 if WIDE else 16  # terms; the limit is higher where 32 wide registers hold the sums
 
 
 def project(coefficients: Array, terms: Array) -> Array:

@@ -4,7 +4,17 @@ import math
 
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import vector_kernel
-from stickbreak.numerics.simd import LANES, aligned, exp2, full, if_greater, load, log2, store, total
+from stickbreak.numerics.simd import (
+    LANES,
+    aligned,
+    exp2,
+    full,
+    if_greater,
+    load,
+    log2,
+    store,
+    total,
+)
 
 # A component this many bits behind a row's best gets exactly zero. That is below rounding error,
 # and it keeps denormal numbers, which are slow, out of the matrix product that follows.

@@ -1,0 +1,3 @@
+from stickbreak.command.main import main
+
+raise SystemExit(main())

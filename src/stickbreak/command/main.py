@@ -1,0 +1,54 @@
+"""Parsing and errors. A verb is imported only to run it, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from stickbreak import __version__
+from stickbreak.command.terminal import printable
+
+# Each has `ABOUT` and `add_to` in options/VERB.py, and `run` in VERB.py.
+VERBS = ["cluster", "apply"]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"stickbreak: error: {printable(message)} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="stickbreak", description="Find the groups in data, without being told how many."
+    )
+    parser.add_argument("--version", action="version", version=f"stickbreak {__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for verb in VERBS:
+        options = import_module(f"stickbreak.command.options.{verb}")
+        options.add_to(verbs.add_parser(verb, help=options.ABOUT, description=options.ABOUT))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments = parser.parse_args(argv)
+    if bool(arguments.files) == bool(arguments.example):
+        parser.error("give either a FILE or --example NAME")
+    try:
+        import_module(f"stickbreak.command.{arguments.verb}").run(arguments)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    except MemoryError:
+        return _fail("out of memory", 1)
+    except OSError as error:
+        named = error.filename and error.strerror
+        return _fail(f"{error.filename}: {error.strerror}" if named else str(error), 1)
+    except ValueError as error:
+        return _fail(str(error), 1)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"stickbreak: error: {printable(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,1 @@
+"""The arguments of each verb. These modules import nothing heavy."""

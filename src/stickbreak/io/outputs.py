@@ -1,0 +1,27 @@
+"""Writing a command's files, all of them or none."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from stickbreak.archive import replacing
+
+
+def check_destination(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
+    """Refuse, before any work is done, a folder where the files could not go or would do harm."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"--out needs a folder, but {nearest} is a file")
+    for path in (folder / name for name in names):
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder: choose another --out")
+        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+            raise ValueError(f"the input {path} would be overwritten: choose another --out")
+
+
+def write_all(folder: Path, writers: Mapping[str, Callable[[Path], object]]) -> None:
+    """Give each writer a draft to write. The drafts take their names once all are written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        for name, write in writers.items():
+            write(stack.enter_context(replacing(folder / name)))

@@ -1,0 +1,88 @@
+"""The figures of a clustering, each drawn on Matplotlib axes."""
+
+import numpy as np
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy.linalg import eigh
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports.clustering import Clustering, thinned
+from stickbreak.reports.page import colour
+
+_POINTS = 12_000
+_MOST_AXES = 200  # columns that a projection is made from
+
+
+def draw_clusters(axes: Axes, found: Clustering) -> None:
+    """The rows in the plane that shows the clusters best. Rare clusters are never thinned away."""
+    share = _POINTS / len(found.labels)
+    rows = np.concatenate([thinned(r, max(50, int(share * len(r)))) for r in found.members])
+    rows = np.random.default_rng(0).permutation(rows)
+    values, labels = found.values[np.ix_(rows, found.used)], found.labels[rows]
+    names = [found.columns[j][:40] for j in found.used]
+    if len(names) > 2:
+        values, names = _discriminants(values, labels, names)
+    near = _in_view(values)
+    if not near.all():
+        axes.set_title(f"Too far out to show: {(~near).sum()} of the rows drawn", loc="right")
+    values, labels = values[near], labels[near]
+    axes.set_xlabel(names[0])
+    if len(names) == 1:
+        counts = np.bincount(labels)
+        sizes = np.array([len(members) for members in found.members])
+        parts = [labels == k for k in np.flatnonzero(counts)]
+        axes.hist(
+            [values[part, 0] for part in parts],
+            int(np.clip(2 * np.sqrt(len(labels)), 10, 80)),
+            weights=[sizes[labels[part]] / counts[labels[part]] for part in parts],
+            color=[colour(int(k)) for k in np.flatnonzero(counts)],
+            stacked=True,
+        )
+        axes.set_ylabel("rows")
+        return
+    axes.set_ylabel(names[1])
+    palette = np.array([colour(k) for k in range(labels.max() + 1)])
+    size = float(np.clip(9000 / len(labels), 3, 28))
+    x, y = values.T
+    axes.scatter(x, y, size, palette[labels], alpha=0.8, linewidths=0, rasterized=True)
+    outline = [patheffects.withStroke(linewidth=3, foreground="white")]
+    for k in np.unique(labels)[:150]:
+        x, y = np.median(values[labels == k], axis=0)
+        axes.text(x, y, str(k), ha="center", va="center", weight="bold", path_effects=outline)
+
+
+def _in_view(points: Array) -> Array:
+    """All but wild points, which would squeeze the rest into a dot."""
+    low, high = np.quantile(points, [0.02, 0.98], axis=0, method="nearest")
+    margin = np.where(high > low, 10 * (high - low), np.inf)
+    return np.asarray(((points >= low - margin) & (points <= high + margin)).all(axis=1))
+
+
+def _discriminants(values: Array, labels: Array, names: list[str]) -> tuple[Array, list[str]]:
+    """The two directions with most spread between clusters for the spread within them."""
+    near = _in_view(values)
+    near |= not near.any()
+    values = values - values[near].mean(axis=0)
+    values /= values[near].std(axis=0) + 1e-100
+    bulk, (_, groups, sizes) = values[near], np.unique(labels[near], False, True, True)
+    means = np.array([bulk[groups == k].mean(axis=0) for k in range(len(sizes))])
+    chosen = np.sort(np.argsort(-(sizes @ means**2), kind="stable")[:_MOST_AXES])
+    bulk, centres = bulk[:, chosen], means[groups][:, chosen]
+    within = (bulk - centres).T @ (bulk - centres) / len(bulk)
+    # A little of the total spread settles the directions that two clusters or one leave open.
+    between = centres.T @ centres / len(bulk) + 0.01 * within @ within
+    ridge = (1e-3 + len(chosen) / len(bulk)) * within.diagonal().mean() + 1e-9
+    directions = eigh(between, within + ridge * np.eye(len(chosen)))[1][:, :-3:-1]
+    loadings = bulk.T @ (bulk @ directions)
+    leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable")[:2].T
+    directions = directions * np.where(loadings[leaders[:, 0], [0, 1]] < 0, -1, 1)
+    titles = [f"a blend led by {names[chosen[a]]} and {names[chosen[b]]}" for a, b in leaders]
+    return values[:, chosen] @ directions, titles
+
+
+def draw_convergence(axes: Axes, trace: Array) -> None:
+    axes.plot(np.arange(1, len(trace) + 1), trace - trace[0], marker="o", markersize=3)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_xlabel("step")
+    axes.set_ylabel("gain in the bound (nats)")

@@ -1,0 +1,62 @@
+"""What reports share: each is one HTML page that loads nothing."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from stickbreak import __version__
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill one of the templates. Everything put into it is escaped."""
+    loader = jinja2.PackageLoader("stickbreak.reports", "templates")
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    templates.filters.update(number=_number, colour=colour, shade=_shade)
+    return templates.get_template(template).render(version=__version__, **values)
+
+
+def colour(cluster: int) -> str:
+    return to_hex(matplotlib.colormaps["tab20"](2 * cluster % 20 + cluster // 10 % 2))
+
+
+def image(draw: Callable[[Axes], None], height: float) -> str:
+    """A figure as a data address. Its text stays text, for the browser to set in any script."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(
+            {
+                "axes.spines.right": False,
+                "axes.spines.top": False,
+                "axes.titlesize": 9,
+                "svg.fonttype": "none",
+                "svg.hashsalt": "stickbreak",
+                "text.parse_math": False,
+            }
+        )
+        figure, svg = Figure((8, height), layout="constrained"), io.BytesIO()
+        draw(axes := figure.add_subplot())
+        for label in axes.xaxis.label, axes.yaxis.label:  # XML has no control characters
+            label.set_text("".join(filter(str.isprintable, label.get_text())))
+        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _number(value: float) -> str:
+    """Four significant digits, and every digit before the point."""
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _shade(contrast: float) -> str:
+    """Red above the other rows and blue below, stronger with distance."""
+    rgb = "214,96,77" if contrast > 0 else "67,147,195"
+    return f"rgba({rgb},{0.6 * math.tanh(abs(contrast) / 2):.2f})"

@@ -1,0 +1,35 @@
+"""Small data sets and exact answers that several test files use."""
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score
+
+
+def blobs(sizes=(150, 90, 60), d=3, gap=9.0, seed=0, noise=None):
+    """Unit-width groups on a grid in the first two columns, in shuffled order."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    shape = len(labels), d
+    X = noise(rng, shape) if noise else rng.normal(size=shape)
+    side = int(np.ceil(np.sqrt(len(sizes)))) if d > 1 else len(sizes)
+    X[:, 0] += gap * (labels % side)
+    if d > 1:
+        X[:, 1] += gap * (labels // side)
+    return X, labels
+
+
+def agreement(a, b):
+    return adjusted_rand_score(a, b)
+
+
+def partitions(n):
+    """Every partition of n items, as labels in order of first appearance."""
+    if n == 0:
+        yield ()
+        return
+    for labels in partitions(n - 1):
+        for label in range(max(labels, default=-1) + 2):
+            yield (*labels, label)
+
+
+def rises(trace):
+    return bool((np.diff(trace) > -1e-9 * (1 + np.abs(trace[1:]))).all())
