@@ -33,8 +33,8 @@ class Estimator(BaseEstimator):
             with self._pool() as pool:
                 yield pool
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _rng(self) -> np.random.Generator:
