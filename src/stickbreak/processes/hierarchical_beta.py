@@ -1,0 +1,139 @@
+"""The hierarchical beta process of Thibaux and Jordan (2007).
+
+shared  ~ beta process(mass, concentration)
+group_j ~ beta process(group_concentration) with mean `shared`
+row     ~ Bernoulli process(group_j)
+
+Given a feature's shared weight b, its count in a group is beta-binomial. So each question about
+a feature is an integral over b alone, and is answered by quadrature.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import gammaln, log_expit, logsumexp, softmax
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import positive
+from stickbreak.processes.buffet import IndianBuffet, binary_matrix
+from stickbreak.processes.partitions import ChineseRestaurant
+
+# Nodes for the log odds of b: even in the middle, and stretched to reach far into both tails.
+_STEP = 0.05
+_NODES = np.arange(-17.0, 24.0, _STEP)
+_ODDS = _NODES + np.sinh(_NODES) * math.exp(-13.0)
+_LOG_WIDTHS = np.log(_STEP * (1 + np.cosh(_NODES) * math.exp(-13.0)))
+_LOG_B, _LOG_REST = log_expit(_ODDS), log_expit(-_ODDS)
+_CHUNK = 4096  # features integrated at a time
+
+
+def group_sizes(sizes: ArrayLike) -> Array:
+    """The number of rows in each group, or an error."""
+    array = np.asarray(sizes)
+    if array.ndim != 1 or not len(array) or array.dtype.kind not in "iu" or (array < 0).any():
+        raise ValueError(f"sizes must be a list of whole numbers, one for each group, got {array}")
+    return array
+
+
+def _log_rising(log_x: Array, counts: Array) -> Array:
+    """(counts, nodes): the log of x (x + 1) ... (x + count - 1), for x however small."""
+    x, counts = np.exp(log_x), counts[:, None]
+    return np.where(counts > 0, log_x + gammaln(x + np.maximum(counts, 1)) - gammaln(x + 1), 0.0)
+
+
+@dataclass(frozen=True)
+class HierarchicalBeta:
+    """Groups of binary rows that share features. A higher `group_concentration` shares more."""
+
+    mass: float = 1.0
+    concentration: float = 1.0
+    group_concentration: float = 1.0
+
+    def __post_init__(self) -> None:
+        positive("mass", self.mass)
+        positive("concentration", self.concentration)
+        positive("group_concentration", self.group_concentration)
+
+    @cached_property
+    def _log_rates(self) -> Array:
+        """The log of the mean number of features whose shared weight falls at each node."""
+        c = self.concentration
+        return math.log(self.mass * c) + c * _LOG_REST + _LOG_WIDTHS
+
+    def _log_column(self, counts: Array, size: float) -> Array:
+        """(counts, nodes): the log chance of one column of a group with each of these sums."""
+        c = self.group_concentration
+        ones = _log_rising(math.log(c) + _LOG_B, counts)
+        zeros = _log_rising(math.log(c) + _LOG_REST, size - counts)
+        return ones + zeros - _log_rising(np.log([c]), np.array([size]))
+
+    def _log_unseen(self, sizes: Array) -> Array:
+        """For each node, the log chance that no row has the feature."""
+        return np.sum([self._log_column(np.zeros(1), size)[0] for size in sizes], axis=0)
+
+    def _log_joint(self, counts: Array, sizes: Array) -> Iterator[Array]:
+        """(features, nodes), a chunk of features at a time."""
+        tables: list[Array] = []
+        places = np.empty(counts.shape[::-1], np.int64)
+        for group, size in enumerate(sizes):
+            values, places[:, group] = np.unique(counts[group], return_inverse=True)
+            places[:, group] += sum(map(len, tables))
+            tables.append(self._log_column(values, size))
+        table, starts = np.concatenate(tables), np.arange(0, places.size + 1, len(sizes))
+        shape = len(places), len(table)
+        pick = sparse.csr_array((np.ones(places.size), places.ravel(), starts), shape)
+        for start in range(0, len(places), _CHUNK):
+            yield pick[start : start + _CHUNK] @ table + self._log_rates
+
+    def sample(self, sizes: ArrayLike, random_state: Any = None) -> list[Array]:
+        """A (rows, features) matrix for each group. All have the same columns, none empty."""
+        # A group's urn for any one feature copies earlier rows as a restaurant seats them, and
+        # its fresh draws, one for each table, are rows of the shared buffet.
+        rng, groups = np.random.default_rng(random_state), group_sizes(sizes)
+        restaurant = ChineseRestaurant(self.group_concentration)
+        fresh = IndianBuffet(self.mass, self.concentration).sample(groups.sum(), rng)
+        columns = np.split(fresh, groups.cumsum()[:-1])
+        for part in filter(len, columns):
+            for column in part.T:
+                column[:] = column[restaurant.sample(len(column), rng)]
+        return [part[:, fresh.any(axis=0)] for part in columns]
+
+    def expected_features(self, sizes: ArrayLike) -> float:
+        """The mean number of features that some row has."""
+        return float(np.exp(self._log_rates) @ -np.expm1(self._log_unseen(group_sizes(sizes))))
+
+    def log_efpf(self, counts: Array, sizes: ArrayLike) -> float:
+        """The log chance of matrices with column sums `counts` (groups, features), in one order."""
+        counts = counts[:, counts.any(axis=0)]
+        joints = self._log_joint(counts, group_sizes(sizes))
+        each = sum(logsumexp(joint, axis=1).sum() for joint in joints)
+        return float(each - gammaln(counts.shape[1] + 1) - self.expected_features(sizes))
+
+    def log_prob(self, groups: list[ArrayLike]) -> float:
+        """The log chance of these matrices, in any order of their shared columns."""
+        matrices = [binary_matrix(group) for group in groups]
+        counts = np.array([matrix.sum(axis=0) for matrix in matrices])
+        stacked = np.concatenate(matrices)[:, counts.any(axis=0)]
+        copies = np.unique(stacked, axis=1, return_counts=True)[1]
+        orders = gammaln(stacked.shape[1] + 1) - gammaln(copies + 1).sum()
+        return self.log_efpf(counts, list(map(len, matrices))) + float(orders)
+
+    def shared_weights(self, counts: Array, sizes: ArrayLike) -> Array:
+        """The posterior mean of each feature's shared weight. Some row must have each feature."""
+        joints = self._log_joint(counts, group_sizes(sizes))
+        return np.concatenate([[], *(softmax(joint, axis=1) @ np.exp(_LOG_B) for joint in joints)])
+
+    def unseen_weight(self, sizes: ArrayLike) -> float:
+        """The posterior mean of the total shared weight of the features that no row has."""
+        return float(np.exp(self._log_rates + self._log_unseen(group_sizes(sizes)) + _LOG_B).sum())
+
+    def chance(self, counts: Any, sizes: ArrayLike, shared: Any) -> Array:
+        """(groups, features): the chance that a group's next row has each feature."""
+        c = self.group_concentration
+        return (counts + c * shared) / (group_sizes(sizes)[:, None] + c)
