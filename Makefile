@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/stickbreak cluster --example wine --out stickbreak-out
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 check: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

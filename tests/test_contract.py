@@ -16,6 +16,8 @@ import stickbreak as sb
 CLUSTERERS = {
     "default": sb.DirichletProcessMixture(),
     "textbook": sb.DirichletProcessMixture(power=1),
+    "Pitman-Yor": sb.PitmanYorMixture(),
+    "finite mixtures": sb.MixtureOfFiniteMixtures(),
     "diagonal": sb.DirichletProcessMixture(family=sb.Gaussian("diagonal")),
     "spherical": sb.DirichletProcessMixture(family=sb.Gaussian("spherical")),
 }

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import blobs
+from helpers import blobs, bound
 from scipy import stats as distributions
 
 import stickbreak as sb
 from stickbreak.data.rows import Rows
-from stickbreak.data.survey import Survey
 from stickbreak.inference.posterior import partition_stats
 
 STRUCTURES = ["full", "diagonal", "spherical"]
@@ -17,20 +16,11 @@ FIXED = {"mean": [1.0, -2.0, 0.5], "mean_precision": 0.3, "dof": 5.0, "scale": [
 
 
 def bind(X, structure, **hyperparameters):
-    survey = Survey.of(Rows(X), range(X.shape[1]), np.random.default_rng(0))
-    return sb.Gaussian(structure, rounding=0, **hyperparameters).bind(survey)
+    return bound(sb.Gaussian(structure, rounding=0, **hyperparameters), X)
 
 
 def totals(family, X):
     return family.expand(X).sum(axis=1)[None]
-
-
-@pytest.mark.parametrize("structure", STRUCTURES)
-def test_evidence_is_the_product_of_predictives(structure):
-    X = blobs((12,))[0] * [1, 10, 0.1]
-    family = bind(X, structure, **FIXED)
-    steps = [family.predictive(totals(family, X[:i])).log_density(X[i : i + 1]) for i in range(12)]
-    assert family.log_evidence(totals(family, X))[0] == pytest.approx(np.sum(steps))
 
 
 def test_full_predictive_is_the_textbook_student():
@@ -44,15 +34,6 @@ def test_full_predictive_is_the_textbook_student():
     )
     found = family.predictive(totals(family, X)).log_density(3 * X)[0]
     np.testing.assert_allclose(found, student.logpdf(3 * X))
-
-
-@pytest.mark.parametrize("structure", STRUCTURES)
-def test_expected_components_are_the_gradient_of_the_evidence(structure):
-    X = blobs((20,))[0]
-    family = bind(X, structure, **FIXED)
-    stats, steps = totals(family, X), 1e-5 * np.eye(family.width)
-    gradient = (family.log_evidence(stats + steps) - family.log_evidence(stats - steps)) / 2e-5
-    np.testing.assert_allclose(family.expect(stats)[0], gradient, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
@@ -86,7 +67,7 @@ def test_learning_climbs_to_a_maximum(structure, seed):
 
 def test_a_given_scale_stays_fixed_while_dof_is_learned():
     X, _ = blobs()
-    family = sb.DirichletProcessMixture(family=sb.Gaussian(scale=3.0)).fit(X)._posterior.family
+    family = sb.DirichletProcessMixture(family=sb.Gaussian(scale=3.0)).fit(X)._predictor.family
     np.testing.assert_allclose(
         family.dof * family.covariance.diagonal(), 3 / family.units.spread**2
     )

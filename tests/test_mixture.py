@@ -1,11 +1,14 @@
 """The estimator's surface."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import agreement, blobs
+from helpers import agreement, blobs, rises
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import stickbreak as sb
@@ -13,7 +16,14 @@ import stickbreak as sb
 X, LABELS = blobs()
 
 
-@parametrize_with_checks([sb.DirichletProcessMixture()])
+@parametrize_with_checks(
+    [
+        sb.DirichletProcessMixture(),
+        sb.PitmanYorMixture(),
+        sb.MixtureOfFiniteMixtures(),
+        sb.FiniteMixture(),
+    ]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -88,7 +98,7 @@ def test_bad_settings_are_named(settings, cause):
 
 
 @pytest.mark.parametrize(
-    ("cell", "cause"), [(np.nan, "'b' at row 7 is missing"), (np.inf, "'b' at row 7 is inf")]
+    ("cell", "cause"), [(1e200, "'b' at row 7"), (np.inf, "'b' at row 7 is inf")]
 )
 def test_bad_cells_are_located(cell, cause):
     frame = pd.DataFrame(X.copy(), columns=list("abc"))
@@ -109,3 +119,30 @@ def test_shares_and_survey_weights_work_at_the_defaults(scale):
     weights = scale * np.random.default_rng(0).uniform(0.5, 2, len(X))
     model = sb.DirichletProcessMixture(random_state=0).fit(X, sample_weight=weights)
     np.testing.assert_array_equal(model.labels_, LABELS)
+
+
+def test_em_reaches_the_likelihood_and_bic_of_scikit_learn():
+    table = blobs((200, 150, 100), gap=4)[0]
+    model = sb.FiniteMixture(range(1, 6), random_state=0).fit(table)
+    rival = GaussianMixture(3, tol=1e-8, max_iter=1000, n_init=3, random_state=0).fit(table)
+    assert list(model.bic_) == [1, 2, 3, 4, 5]
+    assert model.n_clusters_ == min(model.bic_, key=model.bic_.get) == 3
+    assert model.bic_[3] == pytest.approx(rival.bic(table), abs=0.05)
+    assert model.trace_[-1] == pytest.approx(len(table) * rival.score(table), abs=0.05)
+    assert rises(model.trace_)
+
+
+@pytest.mark.parametrize("engine", ["em", "variational", sb.Gibbs(200, 50)])
+def test_a_finite_mixture_keeps_to_its_count(engine):
+    model = sb.FiniteMixture(2, inference=engine, random_state=0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        assert model.fit(X).n_clusters_ == 2
+        assert model.set_params(n_components=None).fit(X).n_clusters_ == 3
+
+
+def test_the_discount_is_learned_from_the_sizes():
+    even, steep = [60] * 16, [600 // k**2 + 3 for k in range(1, 31)]
+    model = sb.PitmanYorMixture(power=1, random_state=0)
+    low, high = (model.fit(blobs(sizes, d=2, gap=30)[0]).discount_ for sizes in (even, steep))
+    assert 2 * low < high
+    assert rises(model.trace_)

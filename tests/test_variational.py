@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import agreement, blobs, partitions, rises
+from helpers import agreement, blobs, bound, partitions, rises
 from scipy import special
 from sklearn.datasets import load_iris, load_wine, make_moons
 
 import stickbreak as sb
 from stickbreak.allocations.sticks import Sticks
 from stickbreak.data.rows import Rows
-from stickbreak.data.survey import Survey
 from stickbreak.inference import moves
 from stickbreak.inference.membership import Membership
 from stickbreak.inference.posterior import Posterior, partition_stats
@@ -26,9 +25,9 @@ def fit(X, **settings):
 
 def state(X, labels, power=1.0):
     rows = Rows(X, power=power).sample(len(X), np.random.default_rng(0))
-    family = FIXED.bind(Survey.of(rows, range(X.shape[1]), np.random.default_rng(0)))
+    family = bound(FIXED, X)
     stats = partition_stats(family, Rows(X, power=power), np.asarray(labels))
-    return Posterior(family, Sticks(1.5, learned=False), stats), rows
+    return Posterior(family, Sticks(1.5), stats), rows
 
 
 def log_stick_probability(counts, concentration):
@@ -47,8 +46,8 @@ def test_bound_is_under_the_enumerated_evidence_and_near_the_best_partition(seed
         prior += special.gammaln(1.5) - special.gammaln(1.5 + len(X))
         joints.append(prior + posterior.family.log_evidence(posterior.stats).sum())
         hard_bounds.append(posterior.bound)
-    bound = fit(X, family=FIXED, concentration=1.5, power=1).trace_[-1]
-    assert max(hard_bounds) - 1e-6 <= bound <= special.logsumexp(joints)
+    found = fit(X, family=FIXED, concentration=1.5, power=1).trace_[-1]
+    assert max(hard_bounds) - 1e-6 <= found <= special.logsumexp(joints)
 
 
 def test_bound_and_sweep_equal_mean_field_by_enumeration():
@@ -69,8 +68,9 @@ def test_bound_and_sweep_equal_mean_field_by_enumeration():
     assert collapsed - 1.5 < posterior.bound <= collapsed + 1e-9
 
 
-def test_expected_log_weights_are_the_gradient_of_the_label_evidence():
-    counts, sticks = np.array([3.0, 11.0, 0.4, 7.0]), Sticks(0.7)
+@pytest.mark.parametrize("discount", [0.0, 0.3])
+def test_expected_log_weights_are_the_gradient_of_the_label_evidence(discount):
+    counts, sticks = np.array([3.0, 11.0, 0.4, 7.0]), Sticks(0.7, discount)
     gradient = [
         (sticks.log_evidence(counts + step) - sticks.log_evidence(counts - step)) / 2e-6
         for step in 1e-6 * np.eye(4)

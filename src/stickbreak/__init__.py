@@ -1,27 +1,36 @@
 """Bayesian nonparametrics: models that work out how many groups the data holds."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from stickbreak.estimators.loading import load as load
-    from stickbreak.estimators.mixture import DirichletProcessMixture as DirichletProcessMixture
-    from stickbreak.families.gaussian import Gaussian as Gaussian
-    from stickbreak.inference.variational import Variational as Variational
+from typing import Any
 
 __version__ = "0.1.0.dev0"
 
 # Names are imported on first use, so that `stickbreak --help` does not wait for NumPy.
-_HOMES = {
-    "DirichletProcessMixture": "estimators.mixture",
-    "Gaussian": "families.gaussian",
-    "Variational": "inference.variational",
-    "load": "estimators.loading",
+_MODULES = {
+    "estimators.loading": ["load"],
+    "estimators.mixtures": [
+        "DirichletProcessMixture",
+        "FiniteMixture",
+        "MixtureOfFiniteMixtures",
+        "PitmanYorMixture",
+    ],
+    "families.stated.counts": ["NegativeBinomial", "Poisson"],
+    "families.stated.discrete": ["Bernoulli", "Binomial", "Categorical", "Multinomial"],
+    "families.stated.gaussian": ["Gaussian"],
+    "families.stated.other_gaussians": ["FixedCovarianceGaussian", "NonConjugateGaussian"],
+    "families.stated.product": ["Product"],
+    "families.stated.von_mises": ["VonMises"],
+    "inference.em": ["EM"],
+    "inference.sampling.engines": ["Gibbs", "SliceGibbs"],
+    "inference.variational": ["Variational"],
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = [*_HOMES, "processes"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "processes":
+        return import_module("stickbreak.processes")
     if name not in _HOMES:
         raise AttributeError(f"module 'stickbreak' has no attribute {name!r}")
     return getattr(import_module(f"stickbreak.{_HOMES[name]}"), name)

@@ -110,7 +110,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if isinstance(value, dict):
         return {"dict": [_encode(list(item), arrays) for item in value.items()]}
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | range):
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, list):
         return [_encode(item, arrays) for item in value]

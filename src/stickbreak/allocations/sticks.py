@@ -1,6 +1,6 @@
 """Independent labels whose weights come from breaking a stick.
 
-    fraction_k ~ Beta(1, concentration)
+    fraction_k ~ Beta(1 - discount, concentration + k * discount)
     weight_k   = fraction_k * (1 - fraction_1) * ... * (1 - fraction_(k-1))
     label      ~ Categorical(weight)
 
@@ -9,37 +9,57 @@ Components take the sticks in order of falling count, which gives the highest bo
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy.special import betaln, digamma
 
-from stickbreak.archive import require, stored
+from stickbreak.allocations.base import Allocation
+from stickbreak.archive import stored
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.draws import log_dirichlet, log_sticks
+from stickbreak.numerics.learning import climbed
+from stickbreak.processes.partitions import ChineseRestaurant
+
+MOST_LEARNED_DISCOUNT = 0.5
 
 
 @stored("sticks")
 @dataclass(frozen=True)
-class Sticks:
-    """The Dirichlet process's weights. A learned concentration has an exponential prior."""
+class Sticks(Allocation):
+    """The Pitman-Yor process, which without a discount is the Dirichlet process.
+
+    A learned concentration has an exponential prior with mean 1. A learned discount is uniform.
+    """
 
     concentration: float = 1.0
-    learned: bool = True
+    discount: float = 0.0
+    learned: tuple[str, ...] = ()
 
-    def check(self) -> None:
-        require(self.concentration, positive=True)
+    @property
+    def law(self) -> ChineseRestaurant:
+        return ChineseRestaurant(self.concentration, self.discount)
+
+    @property
+    def sampled(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in self.learned}
+
+    def _prior(self, first: int, count: int) -> tuple[float, Array]:
+        return 1 - self.discount, self.concentration + self.discount * np.arange(
+            first + 1, first + count + 1
+        )
 
     def _fractions(self, counts: Array) -> tuple[Array, Array]:
         """The beta posteriors of the fractions, for counts in falling order."""
-        return 1.0 + counts, self.concentration + (counts[::-1].cumsum()[::-1] - counts)
+        taken, left = self._prior(0, len(counts))
+        return taken + counts, left + (counts[::-1].cumsum()[::-1] - counts)
 
     def log_evidence(self, counts: Array) -> float:
-        """The log probability of labels with these counts."""
-        taken, left = self._fractions(np.sort(counts)[::-1])
-        return float(betaln(taken, left).sum()) + len(counts) * math.log(self.concentration)
+        after = betaln(*self._fractions(np.sort(counts)[::-1]))
+        return float((after - betaln(*self._prior(0, len(counts)))).sum())
 
     def expect(self, counts: Array) -> Array:
-        """The expected log weights."""
         order = np.argsort(-counts, kind="stable")
         taken, left = self._fractions(counts[order])
         whole = digamma(taken + left)
@@ -48,17 +68,57 @@ class Sticks:
         expected[order] = digamma(taken) - whole + passed.cumsum() - passed
         return expected
 
-    def predictive(self, counts: Array) -> Array:
-        """The chance that the next row joins each component and, last, that it starts one."""
-        return np.append(counts, self.concentration) / (counts.sum() + self.concentration)
+    def draw_weights(self, sizes: Array, least: float, rng: np.random.Generator) -> Array:
+        used = len(sizes)
+        pulls = np.append(sizes - self.discount, self.concentration + used * self.discount)
+        *occupied, rest = log_dirichlet(pulls, rng)
+        weights = [np.exp(occupied)]
+        while rest >= math.log(least):
+            logs = rest + log_sticks(*self._prior(used, used + 16), rng)
+            weights.append(np.exp(logs[:-1][logs[:-1] >= math.log(least)]))
+            used, rest = 2 * used + 16, logs[-1]
+        return np.concatenate(weights)
+
+    # Hyperparameters move on a positive scale, and their priors are densities of its logarithm.
+
+    def _free(self, name: str) -> float:
+        if name == "discount":
+            return self.discount / (MOST_LEARNED_DISCOUNT - self.discount)
+        return self.concentration
+
+    def _with(self, name: str, free: float) -> Self:
+        if name == "discount":
+            return replace(self, discount=MOST_LEARNED_DISCOUNT * free / (1 + free))
+        return replace(self, concentration=free)
 
     def log_hyperprior(self) -> float:
-        return math.log(self.concentration) - self.concentration if self.learned else 0.0
+        value = 0.0
+        if "concentration" in self.learned:
+            value += math.log(self.concentration) - self.concentration
+        if "discount" in self.learned:
+            value += math.log(self.discount * (MOST_LEARNED_DISCOUNT - self.discount))
+        return value
+
+    def _height(self, counts: Array, name: str, free: Array) -> Array:
+        sticks = self._with(name, float(free))
+        return np.array(sticks.log_evidence(counts) + sticks.log_hyperprior())
 
     def learn(self, counts: Array) -> Self:
-        """An EM step for the concentration."""
+        best = self
+        for name in self.learned:
+            height_at, free = partial(best._height, counts, name), np.array(best._free(name))
+            best = best._with(name, float(climbed(height_at, free, height_at(free))))
+        return best
+
+    def resample(self, sizes: Array, rng: np.random.Generator) -> Self:
+        """Two Metropolis steps on each."""
         if not self.learned:
             return self
-        taken, left = self._fractions(np.sort(counts)[::-1])
-        passed = (digamma(taken + left) - digamma(left)).sum()
-        return replace(self, concentration=float((len(counts) + 1) / (passed + 1)))
+        current, height = self, self.law.log_prob_of_sizes(sizes) + self.log_hyperprior()
+        for name in 2 * self.learned:
+            step = rng.normal() * 2.5 / len(sizes) ** (0.5 if name == "concentration" else 0.25)
+            trial = current._with(name, current._free(name) * math.exp(step))
+            trial_height = trial.law.log_prob_of_sizes(sizes) + trial.log_hyperprior()
+            if rng.standard_exponential() > height - trial_height:
+                current, height = trial, trial_height
+        return current

@@ -1,38 +1,90 @@
-"""`stickbreak cluster`."""
+"""`stickbreak cluster`, and `apply` for its models."""
 
 import json
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import polars as pl
+
+import stickbreak as sb
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
-from stickbreak.estimators.mixture import DirichletProcessMixture
-from stickbreak.families.gaussian import Gaussian
+from stickbreak.estimators.mixture_base import Mixture
 from stickbreak.io.examples import read_example
-from stickbreak.io.outputs import check_destination, write_all
-from stickbreak.io.tables import Options, Table, read_tables
+from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.tables import Options, Table, find, read_tables
 from stickbreak.reports.cluster_page import cluster_page
 from stickbreak.reports.clustering import Clustering
 
 FILES = ["report.html", "summary.json", "labels.csv", "model.npz"]
+_MODELS = {
+    "dirichlet-process": "DirichletProcessMixture",
+    "pitman-yor": "PitmanYorMixture",
+    "finite-mixtures": "MixtureOfFiniteMixtures",
+    "finite": "FiniteMixture",
+}
 _LISTED = 10
 
 
 def run(arguments: Namespace) -> None:
-    check_destination(arguments.out, FILES, arguments.files)
-    options = Options(
-        arguments.columns, arguments.ignore or (), arguments.decimal, arguments.header
+    check_destination(arguments.out, _files(arguments), arguments.files)
+    labelled = [arguments.known] if arguments.known else []
+    columns = arguments.columns and [*arguments.columns, *labelled]
+    text = [*(arguments.categories or ()), *labelled]
+    table = read(
+        arguments,
+        Options(columns, arguments.ignore or (), arguments.decimal, arguments.header, True, text),
     )
-    table = read(arguments, options)
-    model = DirichletProcessMixture(
-        family=Gaussian(arguments.covariance),
+    known = table.frame.drop_in_place(find(arguments.known, table.frame)) if labelled else None
+    model = _model(arguments, table.frame)
+    with progress(arguments.quiet):
+        model.fit(table.frame, known_labels=None if known is None else known.to_list())
+        found = _publish(model, table, arguments, fitted_here=True)
+    tell(found, _files(arguments), arguments.out)
+
+
+def apply(model: Mixture, arguments: Namespace, path: Path) -> None:
+    check_destination(arguments.out, _files(arguments), [path, *arguments.files])
+    named = hasattr(model, "feature_names_in_")
+    names, text = (list(model.columns_), list(model.category_shares_)) if named else (None, [])
+    table = read(arguments, Options(names, (), arguments.decimal, arguments.header, True, text))
+    if not named and table.frame.width != model.n_features_in_:
+        raise ValueError(
+            f"the model takes {model.n_features_in_} unnamed columns, "
+            f"but {table.source} has {table.frame.width}"
+        )
+    with progress(arguments.quiet):
+        found = _publish(model, table, arguments, fitted_here=False)
+    tell(found, _files(arguments), arguments.out)
+
+
+def _files(arguments: Namespace) -> list[str]:
+    return FILES + ["imputed.csv"] * arguments.impute
+
+
+def _model(arguments: Namespace, frame: pl.DataFrame) -> Any:
+    declared = [
+        (arguments.categories, sb.Categorical()),
+        (arguments.counts, sb.NegativeBinomial()),
+        (arguments.angles, sb.VonMises(arguments.angle_unit)),
+    ]
+    families = {tuple(find(n, frame) for n in names): family for names, family in declared if names}
+    model = getattr(sb, _MODELS[arguments.model])(
+        family=sb.Product(families, sb.Gaussian(arguments.covariance)),
         power=arguments.power,
         random_state=arguments.seed,
         n_jobs=arguments.jobs,
     )
-    with progress(arguments.quiet):
-        found = publish(model.fit(table.frame), table, arguments.out, fitted_here=True)
-    tell(found, arguments.out)
+    engine = arguments.inference or model.inference
+    if arguments.draws is not None:
+        if engine not in ("gibbs", "slice"):
+            raise ValueError("--draws needs --inference gibbs or slice")
+        engine = (sb.Gibbs if engine == "gibbs" else sb.SliceGibbs)(
+            arguments.draws, arguments.draws // 4
+        )
+    return model.set_params(inference=engine)
 
 
 def read(arguments: Namespace, options: Options) -> Table:
@@ -41,35 +93,45 @@ def read(arguments: Namespace, options: Options) -> Table:
     return read_tables(arguments.files, options)
 
 
-def publish(
-    model: DirichletProcessMixture, table: Table, folder: Path, fitted_here: bool
-) -> Clustering:
+def _publish(model: Mixture, table: Table, arguments: Namespace, fitted_here: bool) -> Clustering:
     log.info("writing the report")
-    found = Clustering.of(model, table.frame, table.source, table.set_aside, fitted_here)
+    found = Clustering(model, table.frame, table.source, table.set_aside, fitted_here)
     summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-    writers = [
+    writers: list[Callable[[Path], object]] = [
         lambda path: path.write_text(cluster_page(found), encoding="utf-8"),
         lambda path: path.write_text(summary, encoding="utf-8"),
-        lambda path: found.per_row().write_csv(path, float_precision=4),
+        lambda path: write_table(found.per_row(), path),
         model.save,
+        lambda path: write_table(_imputed(model, table), path),
     ]
-    write_all(folder, dict(zip(FILES, writers, strict=True)))
+    write_all(arguments.out, dict(zip(_files(arguments), writers, strict=False)))
     return found
 
 
-def tell(found: Clustering, folder: Path) -> None:
+def _imputed(model: Mixture, table: Table) -> pl.DataFrame:
+    """The whole table as it was read, with the modelled columns filled in."""
+    filled = model.impute(table.frame)
+    used = (
+        column
+        for column in filled
+        if column.name not in model.set_aside_ or column.dtype.is_numeric()
+    )
+    return table.whole.with_columns(column.alias(find(column.name, table.whole)) for column in used)
+
+
+def tell(found: Clustering, files: list[str], folder: Path) -> None:
     say(found.headline())
-    for name, why in list(found.set_aside.items())[:_LISTED]:
-        say(f"Set aside {name!r}: {why}.")
-    if len(found.set_aside) > _LISTED:
-        say(f"Set aside {len(found.set_aside) - _LISTED} more columns.")
+    for line in found.notes(_LISTED):
+        say(line)
     say()
     say("  cluster       rows   share  what sets it apart")
     for profile in found.profiles[:_LISTED]:
-        traits = ", ".join(f"{trait.side} {trait.column}" for trait in profile.traits)
+        traits = ", ".join(trait.label for trait in profile.traits)
+        traits = f"[{profile.name}] {traits}" if profile.name else traits
         say(f"  {profile.number:7} {profile.size:10,} {profile.share:7.1%}  {traits}".rstrip())
     if len(found.profiles) > _LISTED:
         say(f"  and {len(found.profiles) - _LISTED} more")
     say()
-    say(found.certainty())
-    say(f"Wrote {', '.join(FILES)} in {folder}")
+    for line in found.certainty():
+        say(line)
+    say(f"Wrote {', '.join(files)} in {folder}")

@@ -26,6 +26,10 @@ class Redundancy:
     """(kept, dropped), or empty if every dropped column is constant."""
 
     @classmethod
+    def none(cls, width: int) -> Self:
+        return cls(np.arange(width), np.arange(0), np.zeros(0), np.zeros((0, 0)))
+
+    @classmethod
     def find(cls, rows: Rows, sample: Rows, units: Units, ranges: Array) -> Self:
         """Propose relations on `sample`, and keep those that hold in all the `rows`."""
         everything = np.arange(len(ranges))
@@ -33,13 +37,14 @@ class Redundancy:
         slopes = np.zeros((0, 0))
         intercepts = units.centre.copy()
         if len(kept) <= _MOST_COLUMNS:
-            relations = _relations(_directions(sample.values, units, kept))
+            directions = _directions(sample.values, units, kept)
+            relations = _relations(directions[~np.isnan(directions).any(axis=1)])
             if len(relations):
                 worst = np.zeros(len(relations))
                 for block in rows.blocks():
                     values, weights = rows.read(block)
-                    residuals = _directions(values[weights > 0], units, kept) @ relations.T
-                    worst = np.maximum(worst, np.abs(residuals).max(axis=0, initial=0.0))
+                    directions = _directions(values[weights > 0], units, kept)
+                    worst = np.maximum(worst, _worst_residuals(directions, relations))
                 relations = relations[worst < 30 * _EXACT]
             if len(relations):
                 slopes = np.zeros((len(ranges), len(ranges)))
@@ -70,9 +75,6 @@ class Redundancy:
             for place, column in enumerate(self.dropped)
         }
 
-    def select(self, rows: Rows) -> Rows:
-        return replace(rows, columns=self.kept) if len(self.dropped) else rows
-
     def restore_covariances(self, covariances: Array) -> Array:
         """For all the columns: from matrices (groups, kept, kept) or diagonals (groups, kept)."""
         if covariances.ndim == 2:
@@ -93,7 +95,16 @@ class Redundancy:
 def _directions(values: Array, units: Units, columns: Array) -> Array:
     """[1, standardised row], scaled so that one wild row cannot make columns look alike."""
     rows = np.column_stack((np.ones(len(values)), units.standardise(values)[:, columns]))
-    return rows / np.abs(rows).max(axis=1, keepdims=True)
+    return rows / np.nanmax(np.abs(rows), axis=1, keepdims=True)
+
+
+def _worst_residuals(directions: Array, relations: Array) -> Array:
+    """Infinite for a column that is there where one it follows from is missing: it says more."""
+    missing = np.isnan(directions)
+    residuals = np.abs(np.nan_to_num(directions) @ relations.T)
+    residuals[missing @ (relations != 0).T] = np.inf
+    residuals[missing[:, [np.flatnonzero(relation)[-1] for relation in relations]]] = 0.0
+    return np.asarray(residuals.max(axis=0, initial=0.0))
 
 
 def _relations(directions: Array) -> Array:
@@ -103,7 +114,7 @@ def _relations(directions: Array) -> Array:
     basis = np.zeros((width, width))  # orthonormal combinations of the independent columns
     rank, relations = 0, []
     for column in range(width):
-        if 2 * rank > n:  # with so few rows, columns depend on each other by chance
+        if 2 * rank > n or n < 3:  # with so few rows, columns depend on each other by chance
             break
         combination = np.zeros(width)
         combination[column] = 1.0
@@ -113,5 +124,5 @@ def _relations(directions: Array) -> Array:
         if residual > _EXACT * np.sqrt(gram[column, column]):
             basis[rank], rank = combination / residual, rank + 1
         else:
-            relations.append(combination)
+            relations.append(np.where(np.abs(combination) > 1e-9, combination, 0.0))
     return np.array(relations)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
@@ -34,7 +35,7 @@ class Tile:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A numeric matrix of any dtype and layout, which is only ever copied a block at a time."""
+    """A CSR matrix or an array of any dtype and layout, only ever copied a block at a time."""
 
     values: Array
     weights: Array | None = None
@@ -45,7 +46,7 @@ class Rows:
     pool: Pool = field(default_factory=Pool)
 
     def __len__(self) -> int:
-        return len(self.values)
+        return int(self.values.shape[0])
 
     @cached_property
     def count(self) -> float:
@@ -65,10 +66,18 @@ class Rows:
     def read(self, index: slice | Array) -> tuple[Array, Array]:
         """The values and weights, before the power, of some rows."""
         values = self.values[index]
-        if self.columns is not None:
-            values = values.take(self.columns, axis=1)
-        values = np.require(values, np.float64, ("C", "W", "A", "E"))
-        return values, np.ones(len(values)) if self.weights is None else self.weights[index]
+        if sparse.issparse(values):
+            values = (values if self.columns is None else values[:, self.columns]).astype(float)
+        else:
+            values = values if self.columns is None else values.take(self.columns, axis=1)
+            values = np.require(values, np.float64, ("C", "W", "A", "E"))
+        return values, np.ones(values.shape[0]) if self.weights is None else self.weights[index]
+
+    def select(self, columns: Array) -> Self:
+        """With only these of the columns, in this order."""
+        columns = columns if self.columns is None else self.columns[columns]
+        every = np.array_equal(columns, np.arange(self.values.shape[1]))
+        return replace(self, columns=None if every else columns)
 
     def subset(self, index: Array, factor: Array | float = 1.0) -> Self:
         """A copy of some rows, with their weights multiplied by `factor`."""
@@ -80,11 +89,13 @@ class Rows:
         weights = weights * self.power
         # An odd number of vectors keeps a tile's lines from all falling into the same cache sets.
         size = LANES * (max(_TILE_NUMBERS // (terms + components), 48) // LANES | 1)
-        for start in range(0, len(values), size):
+        if sparse.issparse(values):  # slicing and multiplying these has a high cost per call
+            size = max(size, 64 * LANES)
+        for start in range(0, len(weights), size):
             part, weight = values[start : start + size], weights[start : start + size]
-            span = slice(block.start + start, block.start + start + len(part))
-            if padding := -len(part) % LANES:
-                part = np.concatenate((part, part[:1].repeat(padding, axis=0)))
+            span = slice(block.start + start, block.start + start + len(weight))
+            if padding := -len(weight) % LANES:
+                part = part[np.arange(len(weight) + padding) % len(weight)]
                 weight = np.concatenate((weight, np.zeros(padding)))
             yield Tile(part, weight, span)
 
@@ -117,13 +128,16 @@ class Rows:
         else:
             index, factor = self._draw_by_weight(size, rng)
         values, weights = self.read(index)
-        order = np.argsort(values[:, 0])
-        if (np.diff(values[order, 0]) == 0).any():
-            order = np.lexsort(values.T[::-1])
-        values, weights = values[order], (weights * factor)[order]
-        starts = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(axis=1)])
-        weights = np.add.reduceat(weights, starts)
-        return replace(self, values=values[starts], weights=weights, columns=None)
+        keys = values
+        if sparse.issparse(values):
+            keys = values @ np.random.default_rng(0).random((values.shape[1], 1))
+        order = np.argsort(keys[:, 0])
+        if not (np.diff(keys[order, 0]) > 0).all():
+            order = np.lexsort(keys.T[::-1])
+        keys = np.nan_to_num(keys[order], copy=False, nan=np.inf)
+        starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)])
+        weights = np.add.reduceat((weights * factor)[order], starts)
+        return replace(self, values=values[order[starts]], weights=weights, columns=None)
 
     def _draw_by_weight(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Row numbers drawn in proportion to weight, and one over the chance of each."""

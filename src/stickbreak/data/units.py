@@ -22,12 +22,13 @@ class Units:
     """The variance, on the standard scale, of the rounding error in a recorded value."""
 
     @classmethod
-    def measure(cls, values: Array, weights: Array, ranges: Array) -> Self:
-        """From a sample of rows. `ranges` of all the rows serve where the sample does not vary."""
-        measured = [
-            _measure(column, weights, extent or 1.0)
-            for column, extent in zip(values.T, ranges, strict=True)
-        ]
+    def measure(cls, values: Array, weights: Array, low: Array, high: Array) -> Self:
+        """From a sample of rows. The extremes of all the rows serve where it does not vary."""
+        measured = []
+        for column, least, extent in zip(values.T, low, high - low, strict=True):
+            seen = ~np.isnan(column)
+            cells, own = (column[seen], weights[seen]) if seen.any() else (least[None], np.ones(1))
+            measured.append(_measure(cells, own, extent or 1.0))
         centre, spread, step = np.array(measured).T.copy()
         return cls(centre, spread, (step / spread) ** 2 / 12)
 

@@ -8,14 +8,19 @@ group. Here its component takes the vague prior instead, and is left out of the 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from stickbreak.archive import stored
+from stickbreak.data.units import Units
 from stickbreak.families.base import Family, Predictive
+from stickbreak.families.normal import Normal
+from stickbreak.families.quadratic import Gapped
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.gaps import IndependentGaps
 
 _LOG_VAGUE = math.log(1e-3)
 _LOG_LEARNED = math.log(1 - 1e-3)
@@ -26,8 +31,8 @@ _LOG_LEARNED = math.log(1 - 1e-3)
 class Hedged(Family):
     """Two priors for one likelihood. Each component uses the one that explains it better."""
 
-    learned: Family
-    vague: Family
+    learned: Normal
+    vague: Normal
 
     @property
     def width(self) -> int:
@@ -36,6 +41,24 @@ class Hedged(Family):
     @property
     def n_columns(self) -> int:
         return self.learned.n_columns
+
+    @property
+    def n_parameters(self) -> int:
+        return self.learned.n_parameters
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def units(self) -> Units:
+        return self.learned.units
+
+    def gaps(self, rows: Array) -> IndependentGaps:
+        return self.learned.gaps(rows)
+
+    def for_gaps(self, stats: Array) -> tuple[Family, Array]:
+        return Gapped.around(self, stats)
 
     def check(self) -> None:
         if type(self.learned) is not type(self.vague) or self.learned.width != self.vague.width:
@@ -74,7 +97,13 @@ class Hedged(Family):
 
     def predictive(self, stats: Array) -> Predictive:
         wild = self.is_wild(stats)
-        return _Either(self.learned.predictive(stats), self.vague.predictive(stats[wild]), wild)
+        posterior = stats + np.where(wild[:, None], self.vague.prior, self.learned.prior)
+        dof = stats[:, 0] + np.where(wild, self.vague.dof, self.learned.dof)
+        return self.learned.student(posterior, dof)
+
+    def draw(self, stats: Array, rng: np.random.Generator) -> Array:
+        wild = self.is_wild(stats)[:, None]
+        return np.where(wild, self.vague.draw(stats, rng), self.learned.draw(stats, rng))
 
     def log_hyperprior(self) -> float:
         return self.learned.log_hyperprior()
@@ -91,29 +120,8 @@ class Hedged(Family):
             learned = learned.learn(stats[bulk])
         return max(self, replace(self, learned=learned), key=lambda family: family.height(stats))
 
-    def loosened(self) -> Self:
-        return replace(self, learned=self.learned.loosened())
+    def adapted(self, adapt: Callable[[Family], Any]) -> Self:
+        return replace(self, learned=adapt(self.learned), vague=adapt(self.vague))
 
-
-@dataclass(frozen=True, eq=False)
-class _Either(Predictive):
-    every: Predictive
-    wild_only: Predictive
-    wild: Array
-
-    def log_density(self, rows: Array) -> Array:
-        densities = self.every.log_density(rows)
-        if self.wild.any():
-            densities[self.wild] = self.wild_only.log_density(rows)
-        return densities
-
-    def sample(self, component: int, n: int, rng: np.random.Generator) -> Array:
-        if self.wild[component]:
-            return self.wild_only.sample(int(self.wild[:component].sum()), n, rng)
-        return self.every.sample(component, n, rng)
-
-    def parameters(self) -> dict[str, Array]:
-        parameters = self.every.parameters()
-        for name, values in self.wild_only.parameters().items():
-            parameters[name][self.wild] = values
-        return parameters
+    def plain(self) -> Normal:
+        return self.learned.plain()

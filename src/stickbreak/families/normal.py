@@ -4,43 +4,38 @@
     mean_k       ~ Normal(mean, covariance_k / mean_precision)
     row          ~ Normal(mean_k, covariance_k)
 
-The prior acts as statistics of imagined rows, so a posterior is a sum. Everything is held on the
-standard scale of `units`. Each value is taken to carry its column's rounding error, which adds
-`units.floor` to its square.
+The prior acts as statistics of imagined rows, so a posterior is a sum.
 """
 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import digamma, gammaln
 
 from stickbreak.archive import require
-from stickbreak.data.units import Units
-from stickbreak.families.base import Family, Predictive
+from stickbreak.families.quadratic import Quadratic
+from stickbreak.families.student import Student
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.learning import climbed, log_normal
 
 LEAST_VARIANCE = 1e-20  # of the learned prior, which exact duplicates would drive to zero
 
 
 @dataclass(frozen=True, eq=False)
-class Normal(Family):
+class Normal(Quadratic):
     """What full, diagonal and spherical covariances share."""
 
-    units: Units
     mean: Array
     mean_precision: float
     dof: float
     covariance: Array
     learned: tuple[str, ...] = ()
     """Which of `mean_precision`, `dof` and `covariance` are learned."""
-
-    cross: ClassVar[bool]
-    """Whether products of different columns are among the statistics."""
 
     @property
     def least_dof(self) -> float:
@@ -73,22 +68,34 @@ class Normal(Family):
     def _next_covariance(self, stats: Array) -> Array:
         """One fixed-point step towards the `covariance` of highest evidence."""
 
+    @abstractmethod
+    def moments(self, posterior: Array) -> tuple[Array, Array]:
+        """Each posterior's mean, and its scale matrix or the diagonal of that."""
+
+    def predictive(self, stats: Array) -> Student:
+        return self.student(stats + self.prior, stats[:, 0] + self.dof)
+
+    def student(self, posterior: Array, dof: Array) -> Student:
+        return Student(self, posterior, dof)
+
+    def _table(self, n: int, power: float, columns: int) -> Array:
+        """The part of the evidence of a share of the columns that depends on the count alone."""
+        counts, share = power * np.arange(n + 2), columns / self.n_columns
+        gammas = share * self._over_gammas(gammaln, counts + self.dof)
+        return np.asarray(gammas - 0.5 * columns * np.log(counts + self.mean_precision))
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.learned)
+
+    def plain(self) -> Self:
+        return replace(self.loosened(), learned=())
+
     def check(self) -> None:
         d = len(self.units.centre)
         require(self.mean, d)
         require(self.covariance, *[d] * (1 + self.cross))
         require([self.mean_precision, self.dof - self.least_dof], 2, positive=True)
-
-    @property
-    def width(self) -> int:
-        return len(self.prior)
-
-    @property
-    def n_columns(self) -> int:
-        return len(self.mean)
-
-    def expand(self, rows: Array) -> Array:
-        return gram.expand(rows, self.units.centre, self.units.spread, self.units.floor, self.cross)
 
     def _log_normaliser(self, stats: Array) -> Array:
         posterior, dof = stats + self.prior, stats[:, 0] + self.dof
@@ -121,8 +128,8 @@ class Normal(Family):
         value = 0.0
         if "mean_precision" in self.learned:  # exponential, as a density of its logarithm
             value += math.log(self.mean_precision) - self.mean_precision
-        if "dof" in self.learned:  # log-normal
-            value -= 0.5 * (math.log((self.dof - self.least_dof) / self._dof_unit) / 2 - 1) ** 2
+        if "dof" in self.learned:
+            value += float(log_normal(self.dof - self.least_dof, 7.4 * self._dof_unit))
         return value
 
     def learn(self, stats: Array) -> Self:
@@ -134,7 +141,14 @@ class Normal(Family):
             trial = replace(best, covariance=best._next_covariance(stats))
             if (trial_height := trial.height(stats)) > height:
                 best, height = trial, trial_height
-        return best._with_next_dof(stats, height) if "dof" in self.learned else best
+        if "dof" not in self.learned:
+            return best
+
+        def height_at(excess: Array) -> Array:
+            return np.array(best._with_dof(best.least_dof + float(excess)).height(stats))
+
+        excess = climbed(height_at, np.array(best.dof - best.least_dof), np.array(height))
+        return best._with_dof(best.least_dof + float(excess))
 
     def _next_mean_precision(self, stats: Array) -> float:
         """An EM step, so it needs no check."""
@@ -149,70 +163,6 @@ class Normal(Family):
             return replace(self, dof=dof)
         return replace(self, dof=dof, covariance=self.covariance * (self.dof / dof))
 
-    def _with_next_dof(self, stats: Array, height: float) -> Self:
-        """The best of three values on a log scale and the top of the parabola through them."""
-
-        heights = {self.dof: height}
-
-        def height_after(step: float) -> float:
-            dof = self.least_dof + (self.dof - self.least_dof) * math.exp(step)
-            return heights.setdefault(dof, self._with_dof(dof).height(stats))
-
-        step = 0.1
-        down, up = height_after(-step), height_after(step)
-        slope, bend = (up - down) / (2 * step), (2 * height - up - down) / step**2
-        height_after(slope / max(bend, abs(slope) / 1.5, 1e-12))
-        return self._with_dof(max(heights, key=heights.__getitem__))
-
     def loosened(self) -> Self:
         most = self.least_dof + 3 * self._dof_unit
         return self._with_dof(most) if "dof" in self.learned and self.dof > most else self
-
-
-class Student(Predictive):
-    """Multivariate Student t distributions: the predictive where all columns share one scale."""
-
-    def __init__(self, family: Normal, stats: Array, means: Array, scales: Array) -> None:
-        """`means` and `scales` (matrices, or their diagonals) are the posterior's."""
-        posterior, d = stats + family.prior, len(family.mean)
-        self.family, self.centres, self.scales = family, means, scales
-        self.posterior_dof = stats[:, 0] + family.dof
-        self.dof = family.tied * (self.posterior_dof - family.least_dof)
-        self.widening = family.tied * (1.0 + 1.0 / posterior[:, 0])
-        distances, log_dets = family.distances(posterior)
-        self.distances = distances / self.widening[:, None]
-        self.constant = (
-            gammaln(0.5 * (self.dof + d))
-            - gammaln(0.5 * self.dof)
-            - 0.5 * (log_dets + d * np.log(math.pi * self.widening))
-            - family.units.log_volume
-        )
-
-    def log_density(self, rows: Array) -> Array:
-        units, d = self.family.units, len(self.family.mean)
-        terms = gram.expand(rows, units.centre, units.spread, np.zeros(d), self.family.cross)
-        scores = self.family.log_likelihood(self.distances, terms)
-        np.log1p(np.maximum(scores, 0.0, out=scores), out=scores)
-        scores *= -0.5 * (self.dof + d)[:, None]
-        scores += self.constant[:, None]
-        return scores
-
-    def sample(self, component: int, n: int, rng: np.random.Generator) -> Array:
-        noise, scale = rng.standard_normal((n, len(self.family.mean))), self.scales[component]
-        if self.family.cross:
-            values, vectors = np.linalg.eigh(scale)
-            noise = noise @ (vectors * np.sqrt(np.maximum(values, 0.0))).T
-        else:
-            noise *= np.sqrt(scale)
-        chi_squares = np.maximum(self._chi_squares(component, n, rng), 1e-100)
-        noise *= np.sqrt(self.widening[component] / chi_squares)
-        return self.family.units.restore(self.centres[component] + noise)
-
-    def _chi_squares(self, component: int, n: int, rng: np.random.Generator) -> Array:
-        return rng.chisquare(self.dof[component], (n, 1))
-
-    def parameters(self) -> dict[str, Array]:
-        spread = self.family.units.spread
-        covariances = (self.scales.T / self.posterior_dof).T
-        covariances = covariances * (np.outer(spread, spread) if self.family.cross else spread**2)
-        return {"means": self.family.units.restore(self.centres), "covariances": covariances}

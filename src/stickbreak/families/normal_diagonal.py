@@ -1,16 +1,17 @@
 """Gaussian groups whose columns are independent."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
 
 from stickbreak.archive import stored
-from stickbreak.families.base import Predictive
-from stickbreak.families.normal import LEAST_VARIANCE, Normal, Student
+from stickbreak.families.blocks import SPHERE, Block, Blocks
+from stickbreak.families.normal import LEAST_VARIANCE, Normal
+from stickbreak.families.student import Student, StudentColumns
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.draws import log_gamma
+from stickbreak.numerics.gram import RELATIVE_FLOOR
 
 
 @stored("diagonal normal")
@@ -60,11 +61,45 @@ class DiagonalNormal(Normal):
         return self.covariance * np.clip(size * shape, 1e-3, 1e3) + LEAST_VARIANCE
 
     def views(self, rows: Array) -> list[Array]:
-        standard = self.units.standardise(rows)
-        return [standard / np.sqrt(self.covariance), standard]
+        points = self.points(rows)
+        return [points / np.sqrt(self.covariance), points]
 
-    def predictive(self, stats: Array) -> Predictive:
-        return _StudentColumns(self, stats, *self._moments(stats + self.prior))
+    @property
+    def n_parameters(self) -> int:
+        return self.n_columns + self.n_columns // self.tied
+
+    def moments(self, posterior: Array) -> tuple[Array, Array]:
+        means, scales = self._moments(posterior)
+        return means, self._tie(scales)
+
+    def student(self, posterior: Array, dof: Array) -> Student:
+        return (StudentColumns if self.tied == 1 else Student)(self, posterior, dof)
+
+    def draw(self, stats: Array, rng: np.random.Generator) -> Array:
+        posterior, tied = stats + self.prior, self.tied
+        means, scales = self.moments(posterior)
+        shapes = (0.5 * tied * (stats[:, :1] + self.dof)).repeat(self.n_columns // tied, axis=1)
+        log_roots = 0.5 * (np.maximum(log_gamma(shapes, rng), -200.0) - np.log(tied * scales / 2))
+        roots = np.exp(log_roots)
+        centres = roots * means + rng.standard_normal(means.shape) / np.sqrt(posterior[:, :1])
+        return self.components_of(roots, centres, log_roots.sum(axis=1))
+
+    def collapse(self, rows: Array, power: float) -> Blocks:
+        widths, tied = np.sqrt(self.covariance), self.tied
+
+        def terms(points: Array) -> Array:
+            """[1, x, |x|^2] for each run of tied columns."""
+            points = (points / widths).reshape(len(points), -1, tied)
+            squares = (points**2).sum(axis=2, keepdims=True) * (1 + RELATIVE_FLOOR)
+            return np.concatenate((np.ones_like(squares), points, squares), axis=2)
+
+        prior = self.mean_precision * terms(self.mean[None])[0]
+        prior[:, -1] += tied * self.dof
+        floor = np.zeros_like(prior)
+        floor[:, -1] = (self.units.floor / self.covariance).reshape(-1, tied).sum(axis=1)
+        block = Block(SPHERE, tied + 2, self._table(len(rows), power, tied), self.dof, tied)
+        dense = terms(self.units.standardise(rows)).reshape(len(rows), -1)
+        return Blocks.of_dense(dense, [block] * len(prior), prior.ravel(), floor.ravel())
 
 
 @stored("spherical normal")
@@ -78,25 +113,3 @@ class SphericalNormal(DiagonalNormal):
 
     def _tie(self, scales: Array) -> Array:
         return self.covariance * (scales / self.covariance).mean(axis=1, keepdims=True)
-
-    def predictive(self, stats: Array) -> Predictive:
-        means, scales = self._moments(stats + self.prior)
-        return Student(self, stats, means, self._tie(scales))
-
-
-class _StudentColumns(Student):
-    """An independent Student t for each column."""
-
-    def log_density(self, rows: Array) -> Array:
-        standard = self.family.units.standardise(rows)
-        widths = self.scales * self.widening[:, None]
-        scores = np.empty((len(widths), len(rows)))
-        for score, centre, width in zip(scores, self.centres, widths, strict=True):
-            score[:] = np.log1p((standard - centre) ** 2 / width).sum(axis=1)
-        gammas = gammaln(0.5 * (self.dof + 1)) - gammaln(0.5 * self.dof)
-        constant = rows.shape[1] * gammas - 0.5 * np.log(math.pi * widths).sum(axis=1)
-        constant -= self.family.units.log_volume
-        return constant[:, None] - 0.5 * (self.dof + 1)[:, None] * scores
-
-    def _chi_squares(self, component: int, n: int, rng: np.random.Generator) -> Array:
-        return rng.chisquare(self.dof[component], (n, len(self.family.mean)))

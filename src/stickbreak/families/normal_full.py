@@ -1,15 +1,17 @@
 """Gaussian groups that each have a covariance matrix of their own."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from stickbreak.archive import stored
-from stickbreak.families.base import Predictive
-from stickbreak.families.normal import LEAST_VARIANCE, Normal, Student
+from stickbreak.families.blocks import GRAM, Block, Blocks
+from stickbreak.families.normal import LEAST_VARIANCE, Normal
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.draws import log_gamma
 
 
 @stored("full normal")
@@ -85,11 +87,40 @@ class FullNormal(Normal):
         return np.linalg.inv(self._root)
 
     def views(self, rows: Array) -> list[Array]:
-        standard = self.units.standardise(rows)
-        return [standard @ self._whitener.T, standard]
+        points = self.points(rows)
+        return [points @ self._whitener.T, points]
 
-    def predictive(self, stats: Array) -> Predictive:
-        matrices = gram.unpack(stats + self.prior)
+    @property
+    def n_parameters(self) -> int:
+        return self.width - 1
+
+    def moments(self, posterior: Array) -> tuple[Array, Array]:
+        matrices = gram.unpack(posterior)
         means = matrices[:, 0, 1:] / matrices[:, 0, :1]
-        scales = matrices[:, 1:, 1:] - matrices[:, 1:, :1] * means[:, None]
-        return Student(self, stats, means, scales)
+        return means, matrices[:, 1:, 1:] - matrices[:, 1:, :1] * means[:, None]
+
+    def draw(self, stats: Array, rng: np.random.Generator) -> Array:
+        # Bartlett's decomposition, on the factor of the whole Gram matrix: its inverse holds the
+        # whitener of the scale matrix beside minus the whitened mean.
+        posterior, d = stats + self.prior, self.n_columns
+        matrices = gram.unpack(posterior) * (1 + 1e-12 * np.eye(d + 1))
+        whiteners = np.linalg.inv(np.linalg.cholesky(matrices))[:, 1:]
+        shapes = 0.5 * (stats[:, :1] + self.dof - np.arange(d))
+        log_diagonal = 0.5 * (np.maximum(log_gamma(shapes, rng), -200.0) + math.log(2))
+        bartlett = np.triu(rng.standard_normal((len(stats), d, d)), 1)
+        bartlett[:, np.arange(d), np.arange(d)] = np.exp(log_diagonal)
+        factors = bartlett @ whiteners
+        centres = (
+            rng.standard_normal((len(stats), d)) / np.sqrt(posterior[:, :1]) - factors[:, :, 0]
+        )
+        log_dets = log_diagonal + np.log(np.diagonal(whiteners[:, :, 1:], axis1=1, axis2=2))
+        return self.components_of(factors[:, :, 1:], centres, log_dets.sum(axis=1))
+
+    def collapse(self, rows: Array, power: float) -> Blocks:
+        # The determinant of the Gram matrix is that of the scale matrix times the count.
+        counts = power * np.arange(len(rows) + 2)
+        table = self._table(len(rows), power, self.n_columns)
+        table += 0.5 * (counts + self.dof) * np.log(counts + self.mean_precision)
+        floor = gram.pack(np.diag(np.append(0.0, self.units.floor)))
+        block = Block(GRAM, self.width, table, self.dof)
+        return Blocks.of_dense(self.unrounded().expand(rows).T, [block], self.prior, floor)

@@ -1,7 +1,7 @@
 """Which components matter to which rows: the sparse view that moves are proposed from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -39,7 +39,7 @@ class Membership:
     """Each row's three best components, best first."""
 
     rows: Rows
-    size: int
+    posterior: Posterior
     labels: Array
     shares: Array
     log_likelihood: Array
@@ -51,9 +51,22 @@ class Membership:
         def visit(tiles: Iterator[Tile]) -> list[tuple[Array, Array, Array]]:
             return [rank(tile) for tile in tiles]
 
-        blocks = rows.map(visit, posterior.family.width, len(posterior))
+        blocks = rows.map(visit, posterior.family.cost, len(posterior))
         columns = zip(*(tile for block in blocks for tile in block), strict=True)
-        return cls(rows, len(posterior), *(np.concatenate(parts, axis=-1) for parts in columns))
+        return cls(rows, posterior, *(np.concatenate(parts, axis=-1) for parts in columns))
+
+    @property
+    def size(self) -> int:
+        return len(self.posterior)
+
+    @cached_property
+    def filled(self) -> Rows:
+        """The rows with gaps filled in as their best components expect, to draw cuts through."""
+        family, stats = self.posterior.family, self.posterior.stats
+        if not family.fills:
+            return self.rows
+        values = family.filled(self.rows.read(slice(None))[0], family.expect(stats), self.labels[0])
+        return replace(self.rows, values=values, columns=None)
 
     @cached_property
     def weights(self) -> Array:

@@ -78,7 +78,7 @@ def _polish(family: Family, trials: Sequence[_Trial], passes: int) -> None:
 
 
 def _tiles(rows: Rows, family: Family) -> list[Tile]:
-    return list(rows.tiles(slice(0, len(rows)), family.width, 4))
+    return list(rows.tiles(slice(0, len(rows)), family.cost, 4))
 
 
 def _move(posterior: Posterior, old: tuple[int, ...], new: Array, gain: float) -> Move:
@@ -98,17 +98,20 @@ def splits(posterior: Posterior, membership: Membership, rng: np.random.Generato
         index, shares = membership.members((k,))
         if len(index) < 2:
             continue
-        rows = membership.rows.subset(index, shares)
+        rows = membership.filled.subset(index, shares)
         tiles = _tiles(rows, family)
         misfit = np.where(shares > 0.5, -membership.log_likelihood[index], -np.inf)
         sides = np.array(_cuts(family, rows, misfit, rng))
         stats = group_stats(family, tiles, np.concatenate((sides, ~sides)))
+        if family.fills:
+            tiles = _tiles(membership.rows.subset(index, shares), family)
         starts = stats.reshape(2, len(sides), -1).swapaxes(0, 1)
         if trials := [_Trial(tiles, start) for start in starts if start[:, 0].all()]:
             parents.append(k)
-            wholes.append(_Trial(tiles, starts[0].sum(axis=0, keepdims=True)))
+            whole = posterior.stats[[k]] if family.fills else starts[0].sum(axis=0, keepdims=True)
+            wholes.append(_Trial(tiles, whole))
             rivals.append(trials)
-    _polish(family, wholes, 0)
+    _polish(family, wholes, 2 * family.fills)
     _polish(family, [trial for group in rivals for trial in group], 1)
     winners = [max(group, key=_Trial.rough_bound) for group in rivals]
     _polish(family, winners, 5)

@@ -70,7 +70,7 @@ def as_clusters(posterior: Posterior, rows: Rows) -> tuple[Posterior, Array]:
 def _partners(posterior: Posterior, membership: Membership, pairs: Array) -> list[list[int]]:
     """For each component, those it is paired with that no valley parts from it."""
     partners: list[list[int]] = [[] for _ in range(len(posterior))]
-    points, weights = posterior.family.views(membership.rows.values)[0], membership.weights
+    points, weights = posterior.family.views(membership.filled.values)[0], membership.weights
     labels = membership.labels[0]
     ends = np.bincount(labels, minlength=len(posterior)).cumsum()
     groups = np.split(np.argsort(labels, kind="stable"), ends)

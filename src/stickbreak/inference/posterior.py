@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from stickbreak.allocations.sticks import Sticks
-from stickbreak.archive import require, stored
+from stickbreak.allocations.base import Allocation
 from stickbreak.data.rows import Rows, Tile
 from stickbreak.families.base import Family
 from stickbreak.numerics.arrays import Array
@@ -26,7 +25,7 @@ def sweep(
         terms = family.expand(tile.values)
         shares = family.log_likelihood(components, terms)
         entropy += softmax(shares, log_weights, tile.weights)
-        stats += family.accumulate(shares, terms)
+        stats += family.accumulate(shares, terms, components)
     return stats, entropy
 
 
@@ -39,22 +38,17 @@ def _charge(counts: Array) -> float:
     return 6.0 * float(np.exp(-counts / 8).sum())
 
 
-@stored("posterior")
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """All that the bound depends on. Rows enter `stats` and `entropy` weighted by the power."""
 
     family: Family
-    allocation: Sticks
+    allocation: Allocation
     stats: Array
     entropy: float = 0.0
 
     def __len__(self) -> int:
         return len(self.stats)
-
-    def check(self) -> None:
-        require(self.stats, max(len(self), 1), self.family.width)
-        require(self.counts, len(self), positive=True)
 
     @property
     def counts(self) -> Array:
@@ -106,11 +100,13 @@ class Posterior:
             return sweep(self.family, components, log_weights, tiles)
 
         stats, entropy = np.zeros_like(self.stats), 0.0
-        for block_stats, block_entropy in rows.map(visit, self.family.width, len(self)):
+        for block_stats, block_entropy in rows.map(visit, self.family.cost, len(self)):
             stats += block_stats
             entropy += block_entropy
         occupied = stats[:, 0] > _EMPTY * rows.lightest
-        return replace(self, stats=stats[occupied], entropy=entropy)
+        swept = replace(self, stats=stats[occupied], entropy=entropy)
+        # What a dropped component held must go to the others, or the bound would not be one.
+        return swept.swept(rows) if stats[~occupied, 0].sum() > 1e-9 * rows.lightest else swept
 
     def settled(self, rows: Rows, passes: int = 24, goal: float = -np.inf) -> Self:
         """Swept until the bound gains little, or the merit is too far below `goal` to reach it."""
@@ -136,4 +132,4 @@ def group_stats(family: Family, tiles: Iterable[Tile], masks: Array) -> Array:
 def partition_stats(family: Family, rows: Rows, labels: Array) -> Array:
     """The statistics of the groups of a hard partition."""
     masks = labels == np.unique(labels)[:, None]
-    return group_stats(family, rows.tiles(slice(0, len(rows)), family.width, len(masks)), masks)
+    return group_stats(family, rows.tiles(slice(0, len(rows)), family.cost, len(masks)), masks)

@@ -49,7 +49,7 @@ class Rung:
         in_pieces = posterior.counts[peaks != np.arange(len(peaks))].sum() / posterior.counts.sum()
         if in_pieces:
             peaks = join_pieces(posterior, rows)
-        sizes = np.bincount(Predictor(posterior, peaks).labels(rows), rows.weights)
+        sizes = np.bincount(Predictor.of(posterior, peaks).labels(rows), rows.weights)
         entropy = float(entr(sizes / sizes.sum()).sum())
         packed = posterior.doubt > _PACKED and entropy > math.log(8)
         return cls(search, posterior, entropy, bool(in_pieces <= 0.02), packed)

@@ -1,117 +1,179 @@
 """The posterior predictive distribution of a fitted mixture, and its clusters."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from stickbreak.allocations.base import Allocation
+from stickbreak.archive import require, stored
 from stickbreak.data.rows import Rows, Tile
+from stickbreak.families.base import Family, Predictive
 from stickbreak.inference.posterior import Posterior
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.ranking import best
 from stickbreak.numerics.softmax import softmax
 
 SHARED = -1
-"""The cluster of a component that adds to the density, but claims no rows."""
+"""In place of a cluster, for a component that adds to the density but claims no rows."""
 
 
+def pulls_of(allocation: Allocation, counts: Array) -> Array:
+    """The Dirichlet parameters of the components' weights and, last, of all unseen ones'."""
+    chances = allocation.law.predictive(counts)
+    total = counts.sum() - len(counts) * min(allocation.law.size_discount, 0.999 * counts.min())
+    return np.asarray(chances * total / chances[:-1].sum())
+
+
+@stored("predictor")
+@dataclass(frozen=True, eq=False)
 class Predictor:
-    """The known components and, last, a new one drawn from the base measure.
+    """The components of one fit or of several draws, each draw's ending with the unseen ones."""
 
-    `clusters` gives the cluster of each known component.
-    """
+    family: Family
+    stats: Array
+    pulls: Array
+    draws: Array
+    """The draw that each component belongs to."""
+    claims: Array
+    """(clusters, components): how each component's rows are shared among the clusters."""
 
-    def __init__(self, posterior: Posterior, clusters: Array) -> None:
-        self.family = posterior.family
-        stats = np.concatenate((posterior.stats, np.zeros((1, self.family.width))))
-        self.components = self.family.predictive(stats)
-        self.weights = posterior.allocation.predictive(posterior.counts)
-        self.clusters, self.n_clusters = np.append(clusters, SHARED), int(clusters.max()) + 1
-        self.claims = np.where(self.clusters == SHARED, -np.inf, np.log(self.weights))
+    @classmethod
+    def of(cls, posterior: Posterior, clusters: Array) -> Self:
+        """`clusters` gives the cluster of each component."""
+        stats = np.vstack((posterior.stats, np.zeros(posterior.family.width)))
+        claims = np.append(clusters, SHARED) == np.arange(clusters.max() + 1)[:, None]
+        pulls = pulls_of(posterior.allocation, posterior.counts)
+        return cls(posterior.family, stats, pulls, np.zeros(len(stats), int), claims.astype(float))
 
-    def _fill(self, out: Array, rows: Rows, answer: Callable[[Tile], Array]) -> Array:
+    def check(self) -> None:
+        require(self.stats, count := len(self.draws), self.family.width)
+        require(self.pulls, count)
+        require(self.claims, max(len(self.claims), 1), count)
+
+    @cached_property
+    def components(self) -> Predictive:
+        return self.family.predictive(self.stats)
+
+    @cached_property
+    def weights(self) -> Array:
+        totals = np.bincount(self.draws, self.pulls)
+        return np.asarray(self.pulls / totals[self.draws] / len(totals))
+
+    @cached_property
+    def log_weights(self) -> Array:
+        return np.log(self.weights, out=np.full(len(self.weights), -np.inf), where=self.weights > 0)
+
+    @cached_property
+    def _claiming(self) -> Array:
+        return np.where(self.claims.any(axis=0), self.log_weights, -np.inf)
+
+    def fill(self, out: Array, rows: Rows, answer: Callable[[Tile], Array]) -> Array:
+        """Write the answer for each tile to its rows of `out`."""
+
         def visit(tiles: Iterator[Tile]) -> None:
             for tile in tiles:
                 out[tile.span] = answer(tile)[: len(tile)]
 
-        for _ in rows.map(visit, self.family.width, len(self.weights)):
+        for _ in rows.map(visit, self.family.cost, len(self.stats)):
             pass
         return out
 
-    def _shares(self, tile: Tile, weights: Array) -> Array:
-        """(clusters, rows), with each row's shares adding up to its weight."""
+    def shares(self, tile: Tile, offsets: Array) -> Array:
+        """(components, rows), with `offsets` for log weights."""
         scores = self.components.log_density(tile.values)
-        softmax(scores, self.claims, weights)
-        shares = np.zeros((self.n_clusters, scores.shape[1]))
-        for k in np.flatnonzero(self.clusters != SHARED):
-            shares[self.clusters[k]] += scores[k]
-        return shares
+        softmax(scores, offsets, np.ones(len(tile.weights)))
+        return scores
 
     def probabilities(self, rows: Rows) -> Array:
         """(rows, clusters), given that each row belongs to one of them."""
-        out = np.empty((len(rows), self.n_clusters))
-        return self._fill(out, rows, lambda tile: self._shares(tile, np.ones(len(tile.values))).T)
+        out = np.empty((len(rows), len(self.claims)))
+        return self.fill(
+            out, rows, lambda tile: self.shares(tile, self._claiming).T @ self.claims.T
+        )
 
     def labels(self, rows: Rows) -> Array:
         """Each row's most probable cluster."""
-        claiming = self.clusters[self.clusters != SHARED]
-        one_each = len(np.unique(claiming)) == len(claiming)
+        one_each = all((np.count_nonzero(self.claims, axis) <= 1).all() for axis in (0, 1))
+        clusters, zeros = self.claims.argmax(axis=0), np.zeros(len(self.claims))
 
         def answer(tile: Tile) -> Array:
             if one_each:
-                return self.clusters[best(self.components.log_density(tile.values), self.claims)]
-            return best(self._shares(tile, np.ones(len(tile.values))), np.zeros(self.n_clusters))
+                return clusters[best(self.components.log_density(tile.values), self._claiming)]
+            return best(self.claims @ self.shares(tile, self._claiming), zeros)
 
-        return self._fill(np.empty(len(rows), np.int64), rows, answer)
+        return self.fill(np.empty(len(rows), np.int64), rows, answer)
 
     def cluster_stats(self, rows: Rows) -> Array:
         """The statistics of each cluster's rows."""
+        family, expected = self.family, self.family.expect(self.stats)
 
         def visit(tiles: Iterator[Tile]) -> Array:
-            stats = np.zeros((self.n_clusters, self.family.width))
+            stats = np.zeros_like(self.stats)
             for tile in tiles:
-                shares = self._shares(tile, tile.weights)
-                stats += self.family.accumulate(shares, self.family.expand(tile.values))
+                shares = self.shares(tile, self._claiming) * tile.weights
+                stats += family.accumulate(shares, family.expand(tile.values), expected)
             return stats
 
-        return np.add.reduce(list(rows.map(visit, self.family.width, len(self.weights))))
+        return np.asarray(self.claims @ sum(rows.map(visit, family.cost, len(self.stats))))
 
     def log_density(self, rows: Rows) -> Array:
         def answer(tile: Tile) -> Array:
-            scores = self.components.log_density(tile.values) + np.log(self.weights)[:, None]
-            top = scores.max(axis=0)
-            return top + np.log(np.exp(np.maximum(scores - top, -60.0)).sum(axis=0))
+            return log_sum(self.components.log_density(tile.values) + self.log_weights[:, None])
 
-        return self._fill(np.empty(len(rows)), rows, answer)
+        return self.fill(np.empty(len(rows)), rows, answer)
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """New rows and their clusters, with -1 for one not seen before."""
         counts = rng.multinomial(n, self.weights)
-        parts = [self.components.sample(k, count, rng) for k, count in enumerate(counts)]
-        values, labels = np.concatenate(parts), np.repeat(self.clusters, counts)
-        shared = np.flatnonzero(labels[: n - counts[-1]] == SHARED)
-        labels[shared] = self.labels(Rows(values[shared]))
+        drawn = np.flatnonzero(counts)
+        values = np.concatenate([self.components.sample(k, counts[k], rng) for k in drawn.tolist()])
+        sources = drawn.repeat(counts[drawn])
+        labels = (self.claims[:, sources].cumsum(axis=0) < rng.random(n)).sum(axis=0)
+        unclaimed = labels == len(self.claims)
+        last = self.draws[sources] != np.append(self.draws[1:], -1)[sources]
+        labels[unclaimed] = self.labels(Rows(values[unclaimed]))
+        labels[unclaimed & (last | (self.draws[-1] > 0))] = -1
         order = rng.permutation(n)
         return values[order], labels[order]
 
 
-def number_clusters(posterior: Posterior, peaks: Array, rows: Rows) -> tuple[Array, Array, Array]:
-    """Number by falling size the clusters that are best for some row.
+def log_sum(scores: Array) -> Array:
+    """The log of the sum of exponentials down each column."""
+    top = scores.max(axis=0)
+    return np.asarray(top + np.log(np.exp(np.maximum(scores - top, -60.0)).sum(axis=0)))
 
-    Returns the cluster of each component, the statistics of each cluster, and the rows' labels.
-    """
-    predictor = Predictor(posterior, peaks)
-    labels, stats = predictor.labels(rows), posterior.stats
-    sizes = np.bincount(labels, rows.weights, predictor.n_clusters)
-    if np.count_nonzero(sizes) < len(np.unique(peaks[peaks != SHARED])):
-        return number_clusters(posterior, np.where(sizes[peaks] > 0, peaks, SHARED), rows)
-    if np.count_nonzero(sizes) < len(posterior):
-        stats = predictor.cluster_stats(rows)
-    # Ties go by expected size and then by position, so that they do not depend on the seed.
-    used = np.flatnonzero(sizes)
-    counts = np.round(stats[used, 0] / rows.lightest, 1)
-    order = used[np.lexsort((stats[used, 1] / stats[used, 0], -counts, -sizes[used]))]
-    numbers = np.full(len(posterior) + 1, SHARED)
-    numbers[order] = np.arange(len(order))
-    for block in rows.blocks():
-        labels[block] = numbers[labels[block]]
-    return numbers[peaks], stats[order], labels
+
+def by_falling_size(sizes: Array, stats: Array, lightest: float) -> Array:
+    """Ties go by expected size and then by position, so that they do not depend on the seed."""
+    positions = np.round(stats[:, 3:0:-1] / stats[:, :1], 2).T
+    return np.lexsort((*positions, -np.round(stats[:, 0] / lightest, 1), -sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """Clusters, numbered by falling size, with their statistics and the rows' labels."""
+
+    predictor: Predictor
+    stats: Array
+    labels: Array
+
+    @classmethod
+    def of(cls, posterior: Posterior, peaks: Array, rows: Rows) -> Self:
+        """`peaks` names each component's cluster. Clusters best for no row are left out."""
+        predictor = Predictor.of(posterior, peaks)
+        labels, stats = predictor.labels(rows), posterior.stats
+        sizes = np.bincount(labels, rows.weights, len(predictor.claims))
+        used = np.flatnonzero(sizes)
+        if len(used) < len(np.unique(peaks[peaks != SHARED])):
+            return cls.of(posterior, np.where(sizes[peaks] > 0, peaks, SHARED), rows)
+        if len(used) < len(posterior):
+            stats = predictor.cluster_stats(rows)
+        order = used[by_falling_size(sizes[used], stats[used], rows.lightest)]
+        numbers = np.zeros(len(sizes), int)
+        numbers[order] = np.arange(len(order))
+        for block in rows.blocks():
+            labels[block] = numbers[labels[block]]
+        return cls(replace(predictor, claims=predictor.claims[order]), stats[order], labels)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from stickbreak.data.rows import Rows, Tile
-from stickbreak.inference.membership import Ranker
+from stickbreak.inference.membership import Membership, Ranker
 from stickbreak.inference.posterior import Posterior, partition_stats
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.kmeans import cut
@@ -48,7 +48,7 @@ class Census:
             odd = _highest(surprise)
             return start + drawn, chances[drawn], start + odd, surprise[odd]
 
-        found = rows.map(visit, posterior.family.width, len(posterior))
+        found = rows.map(visit, posterior.family.cost, len(posterior))
         drawn, chances, odd, surprise = (np.concatenate(part) for part in zip(*found, strict=True))
         chances = chances * rows.power
         sample = rows.subset(drawn, np.maximum(1.0, 1 / (chances * rows.read(drawn)[1])))
@@ -73,14 +73,15 @@ def with_births(posterior: Posterior, odd: Rows, rng: np.random.Generator) -> Po
 
     The candidates compete for the odd rows with the present mixture, which is held still.
     """
-    family, (values, weights) = posterior.family.loosened(), odd.read(slice(None))
+    family, filled = posterior.family.loosened(), Membership.of(posterior, odd).filled
+    values, weights = filled.read(slice(None))
     total = posterior.counts.sum()
-    tiles = list(odd.tiles(slice(0, len(odd)), family.width, len(posterior) + _BIRTHS))
+    tiles = list(odd.tiles(slice(0, len(odd)), family.cost, len(posterior) + _BIRTHS))
     rank = Ranker(posterior)
     present = [
         logsumexp(rank.scores(tile) + rank.log_weights[:, None], axis=0)[None] for tile in tiles
     ]
-    stats = partition_stats(family, odd, cut(family.views(values)[0], weights, _BIRTHS, rng))
+    stats = partition_stats(family, filled, cut(family.views(values)[0], weights, _BIRTHS, rng))
     for _ in range(6):
         components, offsets = family.expect(stats), np.log(np.append(stats[:, 0] / total, 1.0))
         stats, taken = np.zeros_like(stats), np.zeros(len(stats))
@@ -88,7 +89,7 @@ def with_births(posterior: Posterior, odd: Rows, rng: np.random.Generator) -> Po
             terms = family.expand(tile.values)
             shares = np.concatenate((family.log_likelihood(components, terms), before))
             softmax(shares, offsets, tile.weights)
-            stats += family.accumulate(shares[:-1], terms)
+            stats += family.accumulate(shares[:-1], terms, components)
             taken += shares[:-1] @ before[0]
         alive = stats[:, 0] > 0.5 * odd.lightest
         stats, taken = stats[alive], taken[alive]

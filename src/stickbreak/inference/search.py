@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _MARGIN = 0.05  # nats by which a move must raise the merit
 _NEAR_MISS = 12.0  # nats that refitting everything else may still add to a move's gain
-_CRISP = 0.03  # nats of doubt per row
+_CRISP, _BLURRED = 0.03, 0.4  # nats of doubt per row
 
 
 def start(
@@ -43,15 +43,20 @@ class Search:
     """The merit after each accepted change."""
 
     def explore(self, blank: Posterior, count: int) -> Posterior:
-        """A rough optimum: the better of a climb from `count` components and one from many."""
+        """A rough optimum: the best of a climb from `count` components and from other counts."""
         best = self.roughly(start(blank, self.rows, count, self.rng))
         # Many close groups look like one smooth cloud until there are components enough for all.
         n = len(self.rows)
-        many = max(min(n // 4, 20), min(n // 25, 20_000_000 // (n * (blank.family.width + 4))))
+        many = max(min(n // 4, 20), min(n // 25, 20_000_000 // (n * (blank.family.cost + 4))))
         crisp = best.doubt < _CRISP and len(best) > 1
-        if many > max(count, 1.5 * len(best)) and not (crisp and count >= 20):
-            rival = self._climb(start(blank, self.rows, many, self.rng), False, [], best)
-            return max(best, rival, key=lambda posterior: posterior.merit)
+        others = (
+            [many] if many > max(count, 1.5 * len(best)) and not (crisp and count >= 20) else []
+        )
+        # Where components overlap heavily, a prior learned from a few broad ones may do better.
+        others += [1] if best.doubt > _BLURRED and count > 1 else []
+        for other in others:
+            rival = self._climb(start(blank, self.rows, other, self.rng), False, [], best)
+            best = max(best, rival, key=lambda posterior: posterior.merit)
         return best
 
     def roughly(self, posterior: Posterior) -> Posterior:
@@ -61,7 +66,7 @@ class Search:
     def thoroughly(self, posterior: Posterior) -> Posterior:
         """Climb to the end, then shake until a few shakes in a row lead nowhere better."""
         best = self._climb(posterior, True, self.trace)
-        work = len(self.rows) * (best.family.width + 14) * (len(best) + 4)
+        work = len(self.rows) * (best.family.cost + 14) * (len(best) + 4)
         failures = shakes = 0
         while failures < np.clip(5e6 // work, 1, 4) and shakes < np.clip(1e8 // work, 1, 12):
             rival = self._climb(self._shake(best, shakes), work < 2e7, [], best)
@@ -142,7 +147,7 @@ class Search:
         extra = max(len(posterior), 6) * posterior.counts / posterior.counts.sum()
         cuts = []
         for k, count in enumerate((1 + np.ceil(extra)).astype(int).tolist()):
-            rows = self.rows.subset(*membership.members((k,)))
+            rows = membership.filled.subset(*membership.members((k,)))
             if len(rows) > 2 * count:
                 values, weights = rows.read(slice(None))
                 view = posterior.family.views(values)[self.rng.integers(-1, 1)]

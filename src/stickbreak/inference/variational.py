@@ -7,10 +7,13 @@ import numpy as np
 
 from stickbreak.archive import stored
 from stickbreak.data.rows import Rows
+from stickbreak.families.base import Family
 from stickbreak.inference.pieces import as_clusters
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.power import Rung, choose_power
+from stickbreak.inference.prediction import Clustering
 from stickbreak.inference.rare import Census, with_births
+from stickbreak.inference.result import Result
 from stickbreak.inference.search import Search, start
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
@@ -23,7 +26,7 @@ _MOST_NUMBERS = 4_000_000  # in a sample
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Optimum:
     posterior: Posterior
     peaks: Array
     """For each component, the one that stands for its cluster."""
@@ -67,10 +70,18 @@ class Variational:
         self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator
     ) -> Result:
         """Fit under the priors of `blank`. A `power` of None is chosen from the data."""
-        size = int(np.clip(600_000 // (blank.family.width + 14), 4000, 10_000))
-        size = max(size, 10 * (self.init_clusters or 0))
+        fit = self.optimum(blank, rows, power, rng)
+        clustering = Clustering.of(fit.posterior, fit.peaks, rows.at_power(fit.power))
+        found = fit.power, np.array(fit.trace), fit.n_iter, fit.stop_reason
+        return Result(clustering, fit.posterior.allocation, *found)
+
+    def optimum(
+        self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator
+    ) -> Optimum:
+        size = max(sample_size(blank.family), 10 * (self.init_clusters or 0))
         sample = _sample(rows, size, power, rng)
         count = self.init_clusters or max(1, min(_FIRST_CLUSTERS, len(sample) // 4))
+        count = int(min(count, blank.allocation.most))
         if not self.moves:
             posterior = start(blank, sample, count, rng)
             rows = sample if len(rows) <= size else rows.at_power(power or 1.0)
@@ -102,16 +113,28 @@ class Variational:
         posterior, peaks = as_clusters(result.posterior, sample)
         return replace(result, posterior=posterior, peaks=peaks)
 
-    def _converge(self, posterior: Posterior, rows: Rows, trace: list[float]) -> Result:
-        enough, previous = self.tol * max(rows.count * rows.power, 100), -np.inf
-        n_iter, converged = 0, False
-        while n_iter < self.max_iter and not converged:
-            posterior, n_iter = posterior.swept(rows).learned(), n_iter + 1
-            log.info("pass %d over all rows: %d components", n_iter, len(posterior))
-            converged = self.tol > 0 and posterior.bound - previous < enough
-            trace.append(previous := posterior.bound)
-        reason = "converged" if converged else "max_iter"
-        return Result(posterior, np.arange(len(posterior)), rows.power, trace, n_iter, reason)
+    def _converge(self, posterior: Posterior, rows: Rows, trace: list[float]) -> Optimum:
+        return converge(posterior, rows, self.max_iter, self.tol, trace)
+
+
+def converge(
+    posterior: Posterior, rows: Rows, max_iter: int, tol: float, trace: list[float]
+) -> Optimum:
+    """Sweep all the rows until the bound gains less than `tol` for each."""
+    enough, previous = tol * max(rows.count * rows.power, 100), -np.inf
+    n_iter, converged = 0, False
+    while n_iter < max_iter and not converged:
+        posterior, n_iter = posterior.swept(rows).learned(), n_iter + 1
+        log.info("pass %d over all rows: %d components", n_iter, len(posterior))
+        converged = tol > 0 and posterior.bound - previous < enough
+        trace.append(previous := posterior.bound)
+    reason = "converged" if converged else "max_iter"
+    return Optimum(posterior, np.arange(len(posterior)), rows.power, trace, n_iter, reason)
+
+
+def sample_size(family: Family) -> int:
+    """How many rows to search on at first."""
+    return int(np.clip(600_000 // (family.cost + 14), 4000, 10_000))
 
 
 def _sample(rows: Rows, size: int, power: float | None, rng: np.random.Generator) -> Rows:

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-MISSING = ["na", "n/a", "nan", "null", "none", "#n/a", "<na>", "?", "-", ".", "--", "\\n"]
+MISSING_TEXT = ["na", "n/a", "nan", "null", "#n/a", "<na>", "?", "\\n"]
+MISSING = [*MISSING_TEXT, "none", "-", ".", "--"]  # among text, these could be categories
 
 _GROUPS = "[ '\u2019\u00a0\u202f]"
 _STYLES = {

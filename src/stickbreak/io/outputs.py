@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import polars as pl
+
 from stickbreak.archive import replacing
 
 
@@ -25,3 +27,15 @@ def write_all(folder: Path, writers: Mapping[str, Callable[[Path], object]]) -> 
     with ExitStack() as stack:
         for name, write in writers.items():
             write(stack.enter_context(replacing(folder / name)))
+
+
+def write_table(frame: pl.DataFrame, path: Path) -> None:
+    """CSV in which no text can be taken for a formula by a spreadsheet."""
+
+    def inert(text: pl.Series) -> pl.Series:
+        return text.str.replace(r"^([=@\t\r]|[+-].*[^\d.])", "'${1}")
+
+    names = inert(pl.Series(frame.columns))
+    textual = pl.String, pl.Categorical, pl.Enum
+    columns = [inert(c.cast(pl.String)) if c.dtype in textual else c for c in frame]
+    pl.DataFrame([c.alias(name) for c, name in zip(columns, names, strict=True)]).write_csv(path)

@@ -5,12 +5,13 @@ import io
 import sys
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from stickbreak.data.schema import is_identifier
 from stickbreak.io import numbers
 from stickbreak.io.delimited import Cells, read_cells
 
@@ -23,6 +24,10 @@ class Options:
     ignore: Sequence[str] = ()
     decimal: str | None = None
     header: bool | None = None
+    mixed: bool = False
+    """Whether to keep text and gaps. If not, the table is numbers only."""
+    text: Sequence[str] = ()
+    """Columns to keep as text whatever they look like."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +37,19 @@ class Table:
     source: str
     frame: pl.DataFrame
     set_aside: dict[str, str] = field(default_factory=dict)
+    whole: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """Every column of the files, as it was read."""
 
 
 def read_tables(paths: Sequence[Path], options: Options) -> Table:
     """The rows of all the files, one file after another. The first decides the columns."""
     first = _read(paths[0], options)
-    same = Options(first.frame.columns, (), options.decimal, options.header)
-    frame = pl.concat([first.frame, *(_read(path, same).frame for path in paths[1:])])
-    return Table(", ".join(path.name for path in paths), frame, first.set_aside)
+    text = [name for name, kind in first.frame.schema.items() if kind == pl.String]
+    same = replace(options, columns=first.frame.columns, ignore=(), text=text)
+    tables = [first, *(_read(path, same) for path in paths[1:])]
+    frame = pl.concat([table.frame for table in tables], how="vertical_relaxed")
+    whole = pl.concat([table.whole for table in tables], how="diagonal_relaxed")
+    return Table(", ".join(path.name for path in paths), frame, first.set_aside, whole)
 
 
 def _read(path: Path, options: Options) -> Table:
@@ -61,19 +71,25 @@ def choose_columns(
     """Apply `options`. A column that was asked for by name is used or refused, never set aside."""
     if frame.is_empty():
         raise ValueError("it has no rows")
-    asked = options.columns is not None
-    names = {name: _find(name, frame) for name in options.columns or frame.columns}
-    ignored = [_find(name, frame) for name in options.ignore]
+    asked, whole = options.columns is not None, frame
+    names = {name: find(name, frame) for name in options.columns or frame.columns}
+    ignored = [find(name, frame) for name in options.ignore]
     frame = frame.select(
         frame[found].alias(n) for n, found in names.items() if found not in ignored
     )
     set_aside = dict.fromkeys(ignored, "ignored")
     if cells is not None:
-        frame = _with_numbers(frame, cells, options.decimal)
+        text = [find(name, frame) for name in options.text]
+        if frame.width > len(text):
+            frame = frame.with_columns(_with_numbers(frame.drop(text), cells, options.decimal))
+    if options.mixed:
+        if not frame.width:
+            raise ValueError("every column is ignored")
+        return Table(source, pl.DataFrame(map(_as_categories, frame)), set_aside, whole)
 
     kept = []
     for column in frame:
-        if reason := _not_a_measurement(column, first=column.name == frame.columns[0], asked=asked):
+        if reason := _not_a_measurement(column, asked):
             if asked:
                 raise ValueError(f"column {column.name!r} is {reason}, not numbers")
             set_aside[column.name] = reason
@@ -94,7 +110,7 @@ def choose_columns(
     return Table(source, pl.DataFrame(kept), set_aside)
 
 
-def _find(name: str, frame: pl.DataFrame) -> str:
+def find(name: str, frame: pl.DataFrame) -> str:
     """The column of this name or, if there is just one, of this name in another case."""
     if name in frame.columns:
         return name
@@ -105,24 +121,30 @@ def _find(name: str, frame: pl.DataFrame) -> str:
     return alike[0]
 
 
-def _not_a_measurement(column: pl.Series, first: bool, asked: bool) -> str | None:
+def _not_a_measurement(column: pl.Series, asked: bool) -> str | None:
     if column.null_count() == len(column):
         return "empty"
     if column.dtype.is_temporal():
         return "dates or times"
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         return "text"
-    if asked or len(column) < 10 or column.has_nulls() or column.dtype == pl.Boolean:
-        return None
-    values = column.cast(pl.Float64)
-    if (values != values.floor()).any() or values.n_unique() < len(values):
-        return None
-    extent = float(np.ptp(values.to_numpy()))
-    words = column.name.lower().replace("_", " ").split()
-    unnamed = first and column.name in ("column 1", "")
-    if extent == len(values) - 1 or (unnamed and extent < 3 * len(values)) or "id" in words:
+    if not asked and is_identifier(column.name, column.cast(pl.Float64).to_numpy()):
         return "a row number or identifier"
     return None
+
+
+def _as_categories(column: pl.Series) -> pl.Series:
+    """Text with the spellings of a gap as null, and one spelling for values that differ in case."""
+    if column.dtype != pl.String:
+        return column
+    keys = column.str.to_lowercase()
+    column = column.set(keys.is_in(numbers.MISSING_TEXT), None)
+    if keys.n_unique() == column.n_unique():
+        return column
+    both = pl.DataFrame({"key": keys, "text": column})
+    return both.select(
+        pl.col("text").mode().sort().first().over("key").alias(column.name)
+    ).to_series()
 
 
 def _with_numbers(frame: pl.DataFrame, cells: Cells, decimal: str | None) -> pl.DataFrame:

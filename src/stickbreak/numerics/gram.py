@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.jit import kernel, vector_kernel
+from stickbreak.numerics.jit import bare_kernel, kernel, vector_kernel
 from stickbreak.numerics.simd import LANES, aligned, full, load, store
 
 # Squares are inflated by this share, a little above their rounding error, so that a Gram matrix
@@ -39,50 +39,59 @@ def expand(rows: Array, centre: Array, spread: Array, floor: Array, cross: bool)
     return terms
 
 
+@kernel
+def workspace(size: int) -> Array:
+    """Room for `factorise_one` to work on matrices up to this size."""
+    return aligned(size + 1, -(-size // LANES) * LANES)
+
+
 @vector_kernel
 def factorise(grams: Array, size: int, invert: bool) -> tuple[Array, Array]:
-    """Log determinants of packed matrices (matrices, terms) and, on request, packed inverses.
-
-    Uses the sweep operator on the lower triangle. A pivot lost to rounding is raised to the
-    rounding error of its diagonal entry.
-    """
-    log_dets = np.empty(len(grams))
-    inverses = np.empty((len(grams) if invert else 0, grams.shape[1]))
-    stride = -(-size // LANES) * LANES
-    work = aligned(size + 1, stride)
-    column = work[size]
+    """Log determinants of packed matrices (matrices, terms) and, on request, packed inverses."""
+    log_dets, work = np.empty(len(grams)), workspace(size)
+    inverses = np.empty((len(grams), grams.shape[1] if invert else 0))
     for k in range(len(grams)):
-        for at in range(0, work.size, LANES):
-            store(work, at, full(0.0))
-        for a in range(size):
-            row, packed = work[a], grams[k, a * (a + 1) // 2 :]
-            for b in range(a + 1):
-                row[b] = packed[b]
-        log_det = 0.0
-        for p in range(size):
-            first = 0 if invert else p
-            for a in range(first, size):
-                column[a] = work[p, a] if a < p else work[a, p]
-            least = 1e-15 * grams[k, p * (p + 3) // 2]
-            pivot = column[p] if column[p] > least else least
-            log_det += math.log(pivot)
-            scale = 1.0 / pivot
-            for b in range(first // LANES * LANES, size, LANES):
-                part = load(column, b) * scale
-                for a in range(b if b > first else first, size):
-                    store(work, a * stride + b, load(work, a * stride + b) - part * column[a])
-            if invert:
-                for a in range(p):
-                    work[p, a] = column[a] * scale
-                for a in range(p + 1, size):
-                    work[a, p] = column[a] * scale
-                work[p, p] = -scale
-        log_dets[k] = log_det
-        for a in range(size if invert else 0):
-            row, packed = work[a], inverses[k, a * (a + 1) // 2 :]
-            for b in range(a + 1):
-                packed[b] = -row[b]
+        log_dets[k] = factorise_one(grams[k], size, invert, work, inverses[k])
     return log_dets, inverses
+
+
+@bare_kernel
+def factorise_one(packed: Array, size: int, invert: bool, work: Array, inverse: Array) -> float:
+    """The log determinant, by the sweep operator on the lower triangle.
+
+    A pivot lost to rounding is raised to the rounding error of its diagonal entry.
+    """
+    stride, column = work.shape[1], work[-1]
+    for at in range(0, work.size, LANES):
+        store(work, at, full(0.0))
+    for a in range(size):
+        row, source = work[a], packed[a * (a + 1) // 2 :]
+        for b in range(a + 1):
+            row[b] = source[b]
+    log_det = 0.0
+    for p in range(size):
+        first = 0 if invert else p
+        for a in range(first, size):
+            column[a] = work[p, a] if a < p else work[a, p]
+        least = 1e-15 * packed[p * (p + 3) // 2]
+        pivot = column[p] if column[p] > least else least
+        log_det += math.log(pivot)
+        scale = 1.0 / pivot
+        for b in range(first // LANES * LANES, size, LANES):
+            part = load(column, b) * scale
+            for a in range(b if b > first else first, size):
+                store(work, a * stride + b, load(work, a * stride + b) - part * column[a])
+        if invert:
+            for a in range(p):
+                work[p, a] = column[a] * scale
+            for a in range(p + 1, size):
+                work[a, p] = column[a] * scale
+            work[p, p] = -scale
+    for a in range(size if invert else 0):
+        row, target = work[a], inverse[a * (a + 1) // 2 :]
+        for b in range(a + 1):
+            target[b] = -row[b]
+    return log_det
 
 
 @functools.cache
@@ -104,11 +113,17 @@ def multiplicity(size: int) -> Array:
     return np.bincount(_positions(size).ravel()).astype(float)
 
 
-def pack(matrix: Array) -> Array:
-    """The lower triangle of a matrix."""
-    return matrix.take(_entries(len(matrix)))
+def pack(matrices: Array) -> Array:
+    """The lower triangles of matrices, (..., size, size)."""
+    size = matrices.shape[-1]
+    return matrices.reshape(*matrices.shape[:-2], size * size).take(_entries(size), axis=-1)
 
 
 def unpack(packed: Array) -> Array:
     """Symmetric matrices from their lower triangles, (..., terms)."""
     return packed.take(_positions(math.isqrt(2 * packed.shape[-1])), axis=-1)
+
+
+def places_of_sums(d: int) -> Array:
+    """Where the sums of `d` columns lie in their packed Gram matrix."""
+    return _positions(d + 1)[0, 1:]

@@ -46,13 +46,13 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def kernel(function: Function, reorder: bool = True) -> Function:
+def kernel(function: Function, reorder: bool = True, allocates: bool = True) -> Function:
     """Compile on first call, without the GIL, so that the block pool can run it on threads.
 
     Each dtype, layout and read-only flag compiles anew: pass writable C-ordered arrays.
     """
     flags = _FASTMATH if reorder else False
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True}
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
     compiled: Any = numba.njit(nogil=True, fastmath=flags, **options)(function)
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
@@ -67,3 +67,11 @@ def kernel(function: Function, reorder: bool = True) -> Function:
 def vector_kernel(function: Function) -> Function:
     """A kernel written with `simd` vectors, whose arithmetic must stay in the order given."""
     return kernel(function, reorder=False)
+
+
+def bare_kernel(function: Function) -> Function:
+    """A vector kernel that makes and returns no arrays, so it need not count references to them.
+
+    Counting would cost more than the work of a small kernel that is passed many arrays.
+    """
+    return kernel(function, reorder=False, allocates=False)

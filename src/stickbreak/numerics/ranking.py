@@ -30,24 +30,25 @@ def best_three(scores: Array, offsets: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def extremes(values: Array, weights: Array, limit: float) -> tuple[Array, bool]:
-    """Each column's least and greatest value among rows with weight, (2, columns).
+def extremes(values: Array, weights: Array) -> Array:
+    """Over the rows with weight, four facts of each column, (4, columns), that combine by `max`.
 
-    Also says whether any value at all is NaN or beyond `limit`.
+    They are minus the least value, the greatest, whether any is not whole, and whether any is NaN.
     """
     n, d = values.shape
-    found, bad = np.empty((2, d)), False
+    found = np.empty((4, d))
     for a in range(d):
-        found[0, a], found[1, a] = np.inf, -np.inf
+        found[0, a], found[1, a], found[2, a], found[3, a] = -np.inf, -np.inf, 0.0, 0.0
     for i in range(n):
-        for a in range(d):
+        for a in range(d if weights[i] > 0.0 else 0):
             value = values[i, a]
-            bad |= not (-limit <= value <= limit)
-            if weights[i] > 0.0 and value < found[0, a]:
-                found[0, a] = value
-            if weights[i] > 0.0 and value > found[1, a]:
-                found[1, a] = value
-    return found, bad
+            if value != value:
+                found[3, a] = 1.0
+                continue
+            found[0, a], found[1, a] = max(found[0, a], -value), max(found[1, a], value)
+            if value != np.floor(value):
+                found[2, a] = 1.0
+    return found
 
 
 def best(scores: Array, offsets: Array) -> Array:

@@ -126,11 +126,16 @@ def if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _polynomial(builder: Any, x: Any, coefficients: Array) -> Any:
-    value = _DOUBLES([float(coefficients[-1])] * LANES)
-    for coefficient in coefficients[-2::-1]:
-        product = builder.fmul(value, x, flags=("contract",))
-        value = builder.fadd(product, _DOUBLES([float(coefficient)] * LANES), flags=("contract",))
-    return value
+    """By Estrin's scheme, whose steps need not wait for each other."""
+    terms = [_DOUBLES([float(coefficient)] * LANES) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [
+            builder.fadd(low, builder.fmul(high, x, flags=("contract",)), flags=("contract",))
+            for low, high in pairs
+        ] + terms[len(terms) // 2 * 2 :]
+        x = builder.fmul(x, x)
+    return terms[0]
 
 
 def _interpolate(function: Callable[..., Any], degree: int, low: float, high: float) -> Array:
@@ -157,7 +162,7 @@ def exp2(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def log2(typing: Any, vector: Any) -> Any:
-    """The base-2 logarithm of positive, normal numbers, with an error under 1e-11."""
+    """The base-2 logarithm of positive, normal numbers, with an error under 1e-13."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.bitcast(arguments[0], _INTEGERS)
@@ -166,7 +171,7 @@ def log2(typing: Any, vector: Any) -> Any:
         )
         mantissa = builder.sub(bits, builder.shl(exponent, _INTEGERS([52] * LANES)))
         rest = builder.fsub(builder.bitcast(mantissa, _DOUBLES), _DOUBLES([1.5] * LANES))
-        series = _interpolate(lambda x: np.log2(1.5 + x), 14, -0.5, 0.5)
+        series = _interpolate(lambda x: np.log2(1.5 + x), 18, -0.5, 0.5)
         return builder.fadd(builder.sitofp(exponent, _DOUBLES), _polynomial(builder, rest, series))
 
     return Vector(Vector), generate

@@ -24,6 +24,8 @@ from stickbreak.numerics.checks import positive, whole
 class PartitionLaw(ABC):
     """A distribution over the partitions of any number of items."""
 
+    concentration: float
+
     @property
     @abstractmethod
     def size_discount(self) -> float:
@@ -58,7 +60,9 @@ class PartitionLaw(ABC):
     def predictive(self, sizes: Array) -> Array:
         """The chance that the next item joins each cluster and, last, that it starts one."""
         new = math.exp(self.log_new(np.sum(sizes) + 1, len(sizes) + 1)[-1])
-        pulls = np.append(np.maximum(np.asarray(sizes) - self.size_discount, 1e-3 * sizes), new)
+        pulls = np.append(
+            np.maximum(np.asarray(sizes) - self.size_discount, 1e-3 * np.asarray(sizes)), new
+        )
         return pulls / pulls.sum()
 
     def sample(self, n: int, random_state: Any = None) -> Array:

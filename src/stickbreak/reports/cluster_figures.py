@@ -1,5 +1,7 @@
 """The figures of a clustering, each drawn on Matplotlib axes."""
 
+from collections import Counter
+
 import numpy as np
 from matplotlib import patheffects
 from matplotlib.axes import Axes
@@ -10,6 +12,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.reports.clustering import Clustering, thinned
 from stickbreak.reports.page import colour
 
+PICTURES_ACROSS = 10
 _POINTS = 12_000
 _MOST_AXES = 200  # columns that a projection is made from
 
@@ -19,8 +22,8 @@ def draw_clusters(axes: Axes, found: Clustering) -> None:
     share = _POINTS / len(found.labels)
     rows = np.concatenate([thinned(r, max(50, int(share * len(r)))) for r in found.members])
     rows = np.random.default_rng(0).permutation(rows)
-    values, labels = found.values[np.ix_(rows, found.used)], found.labels[rows]
-    names = [found.columns[j][:40] for j in found.used]
+    labels = found.labels[rows]
+    values, names = _points(found, rows, labels)
     if len(names) > 2:
         values, names = _discriminants(values, labels, names)
     near = _in_view(values)
@@ -52,6 +55,29 @@ def draw_clusters(axes: Axes, found: Clustering) -> None:
         axes.text(x, y, str(k), ha="center", va="center", weight="bold", path_effects=outline)
 
 
+def _points(found: Clustering, rows: Array, labels: Array) -> tuple[Array, list[str]]:
+    """Named axes for the rows, with each gap at its cluster's mean."""
+    axes, names = [], []
+    for column, cells in zip(found.columns, found.values[rows].T, strict=True):
+        own = [cells]
+        if column.categories is not None:
+            common = [code for code, _ in Counter(cells[~np.isnan(cells)]).most_common(10)]
+            own = [np.where(np.isnan(cells), np.nan, cells == code) for code in common] or own
+        elif column.kind == "angles" and len(found.columns) > 2:
+            own = [wave(2 * np.pi * cells / column.period) for wave in (np.cos, np.sin)]
+        axes += own
+        names += [column.name[:40]] * len(own)
+    points = np.column_stack(axes)
+    for axis in points.T:
+        if (gaps := np.isnan(axis)).any():
+            known = np.nan_to_num(axis)
+            overall = known.sum() / max((~gaps).sum(), 1)
+            axis[gaps] = (
+                (np.bincount(labels, known) + 1e-9 * overall) / (np.bincount(labels, ~gaps) + 1e-9)
+            )[labels[gaps]]
+    return points, names
+
+
 def _in_view(points: Array) -> Array:
     """All but wild points, which would squeeze the rest into a dot."""
     low, high = np.quantile(points, [0.02, 0.98], axis=0, method="nearest")
@@ -75,14 +101,29 @@ def _discriminants(values: Array, labels: Array, names: list[str]) -> tuple[Arra
     ridge = (1e-3 + len(chosen) / len(bulk)) * within.diagonal().mean() + 1e-9
     directions = eigh(between, within + ridge * np.eye(len(chosen)))[1][:, :-3:-1]
     loadings = bulk.T @ (bulk @ directions)
-    leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable")[:2].T
+    leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable").T
     directions = directions * np.where(loadings[leaders[:, 0], [0, 1]] < 0, -1, 1)
-    titles = [f"a blend led by {names[chosen[a]]} and {names[chosen[b]]}" for a, b in leaders]
+    ranked = [list(dict.fromkeys(names[j] for j in chosen[order])) for order in leaders]
+    titles = [f"a blend led by {' and '.join(best[:2])}" for best in ranked]
     return values[:, chosen] @ directions, titles
+
+
+def draw_pictures(axes: Axes, found: Clustering) -> None:
+    """Each cluster's mean picture."""
+    assert found.pictures is not None
+    profiles, low, high = found.profiles[:200], found.pictures.min(), found.pictures.max()
+    for place, profile in enumerate(profiles):
+        y, x = divmod(place, PICTURES_ACROSS)
+        extent = x, x + 0.9, 1.25 * y + 1.15, 1.25 * y + 0.25
+        axes.imshow(found.pictures[profile.number], "Greys", vmin=low, vmax=high, extent=extent)
+        title = f"{profile.number}: {profile.share:.1%}"
+        axes.text(x + 0.45, 1.25 * y + 0.2, title, ha="center", size=8)
+    axes.set(xlim=(0, PICTURES_ACROSS), ylim=(1.25 * -(-len(profiles) // PICTURES_ACROSS), 0))
+    axes.set_axis_off()
 
 
 def draw_convergence(axes: Axes, trace: Array) -> None:
     axes.plot(np.arange(1, len(trace) + 1), trace - trace[0], marker="o", markersize=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("step")
-    axes.set_ylabel("gain in the bound (nats)")
+    axes.set_ylabel("gain (nats)")

@@ -1,8 +1,11 @@
 """The report of `stickbreak cluster`."""
 
+from functools import partial
+
 import numpy as np
 
-from stickbreak.reports.cluster_figures import draw_clusters, draw_convergence
+from stickbreak.reports import cluster_figures as figures
+from stickbreak.reports import posterior_figures as posterior
 from stickbreak.reports.clustering import Clustering
 from stickbreak.reports.page import image, render
 
@@ -11,16 +14,31 @@ _MOST_COLUMNS = 30
 
 
 def cluster_page(found: Clustering) -> str:
-    profiles = found.profiles[:_MOST_CLUSTERS]
-    telling = np.max([np.abs(profile.contrasts) for profile in profiles], axis=0)
+    model, profiles = found.model, found.profiles[:_MOST_CLUSTERS]
+    telling = np.max([[abs(trait.contrast) for trait in p.columns] for p in profiles], axis=0)
     shown = np.sort(np.argsort(-telling, kind="stable")[:_MOST_COLUMNS])
+    images = {"clusters": image(partial(figures.draw_clusters, found=found), 5.2)}
+    if found.pictures is not None:
+        lines = -(-len(profiles) // figures.PICTURES_ACROSS)
+        images["pictures"] = image(partial(figures.draw_pictures, found=found), 0.2 + lines)
+    if hasattr(model, "draws_"):
+        images["count"] = image(partial(posterior.draw_count, model=model), 2.6)
+        images["chains"] = image(partial(posterior.draw_chains, model=model), 2.6)
+        if found.fitted_here:
+            images["together"] = image(partial(posterior.draw_coclustering, model=model), 5.0)
+        if numeric := [j for j in np.argsort(-telling) if found.columns[j].kind == "numbers"]:
+            images["density"] = image(
+                partial(posterior.draw_density, found=found, j=numeric[0]), 3.2
+            )
+    else:
+        images["convergence"] = image(partial(figures.draw_convergence, trace=model.trace_), 2.4)
     return render(
         "cluster.html",
         found=found,
-        model=found.model,
+        model=model,
         profiles=profiles,
-        shown=[(j, found.columns[found.used[j]]) for j in shown.tolist()],
+        shown=[(j, found.columns[j]) for j in shown.tolist()],
         doubtful=found.least_certain(12),
-        picture=image(lambda axes: draw_clusters(axes, found), 5.2),
-        convergence=image(lambda axes: draw_convergence(axes, found.model.trace_), 2.4),
+        unusual=found.most_unusual(10),
+        images=images,
     )

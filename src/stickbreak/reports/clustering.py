@@ -1,82 +1,87 @@
-"""What there is to say about a clustering, in the user's units."""
+"""What there is to say about a clustering."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
 from stickbreak import __version__
-from stickbreak.estimators.mixture import DirichletProcessMixture
+from stickbreak.data.schema import cells_of, codes
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.profiles import Column, Profile, compare
 
 _SURE = 0.9
 _CHUNK_NUMBERS = 4_000_000
-_SAMPLE_ROWS = 50_000  # quartiles of larger sets of rows are taken from this many
-
-
-@dataclass(frozen=True)
-class Trait:
-    """A column in which a cluster stands out."""
-
-    column: str
-    side: str
-    quartiles: Array
-    others: float
-    """The median among the rows of other clusters."""
-
-
-@dataclass(frozen=True)
-class Profile:
-    number: int
-    size: int
-    share: float
-    medians: Array
-    contrasts: Array
-    """How far each median is from the other rows', in their standard deviations."""
-    traits: list[Trait]
+_PROFILE_NUMBERS = 200_000  # profiles of more are made from a sample
 
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """A model's verdict on the rows of one table."""
+    """A mixture's verdict on the rows of one table."""
 
-    model: DirichletProcessMixture
+    model: Any
+    frame: pl.DataFrame
     source: str
+    ignored: dict[str, str]
     fitted_here: bool
-    columns: list[str]
-    values: Array
-    set_aside: dict[str, str]
-    labels: Array
-    probabilities: Array
 
-    @classmethod
-    def of(
-        cls,
-        model: DirichletProcessMixture,
-        frame: pl.DataFrame,
-        source: str,
-        set_aside: dict[str, str],
-        fitted_here: bool,
-    ) -> Self:
-        labels, probabilities = [], []
-        for chunk in frame.iter_slices(_CHUNK_NUMBERS // model.n_clusters_):
-            chances = _chances(model, chunk)
-            labels.append(chances.argmax(axis=1))
-            probabilities.append(chances.max(axis=1))
-        unused = {
-            frame.columns[key] if isinstance(key, int) else key: why
-            for key, why in model.set_aside_.items()
-        }
-        verdicts = np.concatenate(labels), np.concatenate(probabilities)
-        values = frame.to_numpy()
-        return cls(model, source, fitted_here, frame.columns, values, set_aside | unused, *verdicts)
+    def _name(self, key: str | int) -> str:
+        return self.frame.columns[key] if isinstance(key, int) else key
 
     @cached_property
-    def used(self) -> Array:
-        """The places of the columns that the model looks at."""
-        return np.flatnonzero([name not in self.set_aside for name in self.columns])
+    def set_aside(self) -> dict[str, str]:
+        found = self.model.set_aside_ if self.fitted_here else {}
+        return self.ignored | {self._name(key): why for key, why in found.items()}
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        shares, periods = self.model.category_shares_, self.model.periods_
+        return [
+            Column(
+                self._name(key),
+                kind,
+                [*shares[key], "(new)"] if key in shares else None,
+                periods.get(key, 0.0),
+            )
+            for key, kind in self.model.columns_.items()
+        ]
+
+    @cached_property
+    def values(self) -> Array:
+        """(rows, `columns`), with NaN for a gap."""
+        frame, values = (
+            nw.from_native(self.frame),
+            np.empty((self.frame.height, len(self.columns)), order="F"),
+        )
+        for cells, column in zip(values.T, self.columns, strict=True):
+            found = cells_of(frame.get_column(column.name))
+            cells[:] = found if column.categories is None else codes(found, column.categories[:-1])
+        return values
+
+    @cached_property
+    def _verdicts(self) -> tuple[Array, Array]:
+        """Each row's cluster and its probability."""
+        labels, probabilities = [], []
+        for start in range(0, self.frame.height, size := _CHUNK_NUMBERS // self.model.n_clusters_):
+            chances = self.model.predict_proba(self.frame.slice(start, size))
+            own = (
+                self.model.labels_[start : start + size] if self.fitted_here else chances.argmax(1)
+            )
+            labels.append(own)
+            probabilities.append(chances[np.arange(len(own)), own])
+        return np.concatenate(labels), np.concatenate(probabilities)
+
+    @property
+    def labels(self) -> Array:
+        return self._verdicts[0]
+
+    @property
+    def probabilities(self) -> Array:
+        return self._verdicts[1]
 
     @cached_property
     def members(self) -> list[Array]:
@@ -85,80 +90,111 @@ class Clustering:
         return np.split(np.argsort(self.labels, kind="stable"), sizes.cumsum()[:-1])
 
     @cached_property
+    def classes(self) -> list[str]:
+        """The known class of each cluster, or nothing."""
+        known = list(map(str, getattr(self.model, "classes_", ())))
+        return known + [""] * (self.model.n_clusters_ - len(known))
+
+    @cached_property
     def profiles(self) -> list[Profile]:
         """One for each cluster that has rows here."""
-        backdrop = thinned(np.arange(len(self.labels)), max(500, 200_000 // len(self.used)))
-        return [self._profile(k, backdrop) for k, rows in enumerate(self.members) if len(rows)]
+        n, most = len(self.labels), max(500, _PROFILE_NUMBERS // len(self.columns))
+        backdrop, profiles = thinned(np.arange(n), most), []
+        for k, rows in enumerate(self.members):
+            if len(rows):
+                inside, outside = (
+                    self.values[thinned(rows, most)],
+                    self.values[backdrop[self.labels[backdrop] != k]],
+                )
+                traits = list(map(compare, self.columns, inside.T, outside.T))
+                profiles.append(Profile(k, self.classes[k], len(rows), len(rows) / n, traits))
+        return profiles
 
-    def _profile(self, k: int, backdrop: Array) -> Profile:
-        rows = self.members[k]
-        inside = self.values[np.ix_(thinned(rows, _SAMPLE_ROWS), self.used)]
-        others = backdrop[self.labels[backdrop] != k]
-        outside = self.values[np.ix_(others, self.used)] if len(others) else inside
-        quartiles = np.quantile(inside, [0.25, 0.5, 0.75], axis=0)
-        low, middle, high = np.quantile(outside, [0.1, 0.5, 0.9], axis=0)
-        width = np.where(high > low, (high - low) / 2.56, outside.std(axis=0))
-        width = np.maximum(width, 1e-3 * np.abs(quartiles[1] - middle)) + 1e-300
-        contrasts = (quartiles[1] - middle) / width
-        traits = [
-            Trait(
-                self.columns[self.used[j]],
-                "high" if contrasts[j] > 0 else "low",
-                quartiles[:, j],
-                middle[j],
-            )
-            for j in np.argsort(-np.abs(contrasts), kind="stable")[:3]
-            if abs(contrasts[j]) > 0.5
-        ]
-        return Profile(k, len(rows), len(rows) / len(self.labels), quartiles[1], contrasts, traits)
-
-    def least_certain(self, count: int) -> list[dict[str, Any]]:
-        """The rows most in doubt, each with its two best clusters."""
+    def least_certain(self, count: int) -> list[tuple[Any, list[tuple[Any, float]]]]:
+        """The rows most in doubt, each with its two best clusters and their probabilities."""
         rows = np.flatnonzero(self.probabilities < 0.995)
         rows = rows[np.argsort(self.probabilities[rows], kind="stable")[:count]]
-        if not len(rows):
-            return []
-        chances = _chances(self.model, pl.DataFrame(self.values[rows], self.columns, orient="row"))
+        chances = self.model.predict_proba(self.frame[rows]) if len(rows) else []
         return [
-            {
-                "row": row,
-                "choices": [(k, chance[k]) for k in np.argsort(-chance)[:2]],
-                "cells": self.values[row, self.used],
-            }
-            for row, chance in zip(rows, chances, strict=True)
+            (row, [(k, p[k]) for k in np.argsort(-p)[:2]])
+            for row, p in zip(rows, chances, strict=True)
         ]
+
+    def most_unusual(self, count: int) -> list[tuple[int, float]]:
+        scores = self.model.unusualness(self.frame)
+        return [(row, scores[row]) for row in np.argsort(-scores, kind="stable")[:count]]
+
+    @cached_property
+    def pictures(self) -> Array | None:
+        """Each cluster's mean as a square, if the table looks like flattened square pictures."""
+        side, means = math.isqrt(self.model.means_.shape[1]), self.model.means_
+        if side < 8 or side**2 != means.shape[1] or np.isnan(means).any():
+            return None
+        squares = means.reshape(-1, side, side)
+        # In a picture a pixel is more like the one below it than like the next but one.
+        below, along = (
+            np.abs(np.diff(squares, axis=1)).mean(),
+            np.abs(means[:, 3:] - means[:, :-3]).mean(),
+        )
+        return squares if below < 0.85 * along else None
 
     def headline(self) -> str:
         clusters = _counted(self.model.n_clusters_, "cluster")
-        rows, columns = _counted(len(self.labels), "row"), _counted(len(self.used), "column")
+        rows, columns = _counted(len(self.labels), "row"), _counted(len(self.columns), "column")
         if self.fitted_here:
             return f"{clusters} in {self.source} ({rows}, {columns})."
         return f"Labelled {rows} of {self.source} with a model of {clusters}."
 
-    def certainty(self) -> str:
-        sure = int((self.probabilities >= _SURE).sum())
-        return (
-            f"{sure:,} of {_counted(len(self.labels), 'row')} are placed with "
-            f"probability {_SURE} or more."
-        )
+    def notes(self, most: int) -> list[str]:
+        """What was made of the columns, naming up to `most` in a list."""
+        notes = []
+        kinds = {column.name: column.kind for column in self.columns if column.kind != "numbers"}
+        for opening, facts in ("Read as {}", kinds), ("Set aside ({})", self.set_aside):
+            for fact in dict.fromkeys(facts.values()):
+                names = [name for name in facts if facts[name] == fact]
+                notes.append(f"{opening.format(fact)}: {_listed(names, most)}.")
+        if gaps := int(np.isnan(self.values).sum()):
+            notes.append(f"{_counted(gaps, 'missing cell')}; no row was dropped.")
+        return notes
+
+    def certainty(self) -> list[str]:
+        sure, rows = int((self.probabilities >= _SURE).sum()), _counted(len(self.labels), "row")
+        lines = [f"{sure:,} of {rows} are placed with probability {_SURE} or more."]
+        if hasattr(self.model, "draws_"):
+            low, high = np.quantile(self.model.draws_["n_clusters"], [0.05, 0.95], method="nearest")
+            lines.append(
+                f"Counting the tiniest too, the posterior holds {low} to {high} clusters (90%)."
+            )
+        return lines
 
     def per_row(self) -> pl.DataFrame:
-        rows = np.arange(len(self.labels))
-        return pl.DataFrame(
-            {"row": rows, "cluster": self.labels, "probability": self.probabilities}
-        )
+        rows, probabilities = np.arange(len(self.labels)), self.probabilities.round(4)
+        table = pl.DataFrame({"row": rows, "cluster": self.labels, "probability": probabilities})
+        if any(self.classes):
+            return table.with_columns(
+                pl.Series("class", [c or None for c in self.classes])[self.labels]
+            )
+        return table
 
     def summary(self) -> dict[str, Any]:
-        model, names = self.model, [self.columns[j] for j in self.used]
-        return {
+        model = self.model
+        places = {
+            self._name(key): j
+            for j, key in enumerate(
+                getattr(model, "feature_names_in_", range(model.n_features_in_))
+            )
+        }
+        averaged = [column.name for column in self.columns if column.categories is None]
+        summary = {
             "n_clusters": model.n_clusters_,
             "n_rows": len(self.labels),
             "source": self.source,
-            "columns": names,
+            "model": type(model).__name__,
+            "columns": {column.name: column.kind for column in self.columns},
             "set_aside": self.set_aside,
             "sizes": [len(rows) for rows in self.members],
             "weights": model.weights_.tolist(),
-            "means": [dict(zip(names, mean[self.used], strict=True)) for mean in model.means_],
+            "means": [{name: mean[places[name]] for name in averaged} for mean in model.means_],
             "power": model.power_,
             "concentration": model.concentration_,
             "stop_reason": model.stop_reason_,
@@ -166,6 +202,13 @@ class Clustering:
             "seed": model.random_state,
             "version": __version__,
         }
+        if hasattr(model, "draws_"):
+            summary["n_clusters_posterior"] = model.n_clusters_posterior_
+            summary["diagnostics"] = {
+                name: {key: value if math.isfinite(value) else None for key, value in found.items()}
+                for name, found in model.diagnostics_.items()
+            }
+        return summary
 
 
 def thinned(rows: Array, most: int) -> Array:
@@ -173,9 +216,9 @@ def thinned(rows: Array, most: int) -> Array:
     return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)
 
 
-def _chances(model: DirichletProcessMixture, frame: pl.DataFrame) -> Array:
-    return model.predict_proba(frame if hasattr(model, "feature_names_in_") else frame.to_numpy())
-
-
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _listed(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

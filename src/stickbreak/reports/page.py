@@ -20,7 +20,7 @@ def render(template: str, **values: Any) -> str:
     """Fill one of the templates. Everything put into it is escaped."""
     loader = jinja2.PackageLoader("stickbreak.reports", "templates")
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    templates.filters.update(number=_number, colour=colour, shade=_shade)
+    templates.filters.update(number=number, colour=colour, shade=_shade)
     return templates.get_template(template).render(version=__version__, **values)
 
 
@@ -51,7 +51,7 @@ def image(draw: Callable[[Axes], None], height: float) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     """Four significant digits, and every digit before the point."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
 

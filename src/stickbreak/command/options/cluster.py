@@ -3,13 +3,33 @@ from argparse import ArgumentParser, ArgumentTypeError
 from stickbreak.command.options import common
 
 ABOUT = "find the clusters in a table"
+MODELS = ["dirichlet-process", "pitman-yor", "finite-mixtures", "finite"]
 
 
 def add_to(verb: ArgumentParser) -> None:
     common.add_basics(verb, common.TABLE_FILES, common.TABLE_EXAMPLES, "stickbreak-out")
     common.add_columns(verb)
     common.add_reading(verb)
+    common.add_names(verb, "--categories", "columns of codes, although they look like numbers")
+    common.add_names(verb, "--counts", "columns of counts, overdispersed or not")
+    common.add_names(verb, "--angles", "columns of angles")
     add = verb.add_argument
+    add(
+        "--angle-unit",
+        type=_unit,
+        default="degrees",
+        metavar="UNIT",
+        help="degrees (default), radians, or the length of a turn",
+    )
+    add("--impute", action="store_true", help="also write imputed.csv, with the gaps filled in")
+    add("--known", metavar="COLUMN", help="a column with the class of some rows, else empty")
+    add("--model", choices=MODELS, default=MODELS[0], help=f"(default: {MODELS[0]})")
+    add(
+        "--inference",
+        choices=["variational", "gibbs", "slice", "em"],
+        help="samplers give the posterior of the count (default: variational; em for finite)",
+    )
+    add("--draws", type=int, metavar="N", help="sweeps to keep from each of a sampler's chains")
     add(
         "--covariance",
         choices=["auto", "full", "diagonal", "spherical"],
@@ -22,6 +42,10 @@ def add_to(verb: ArgumentParser) -> None:
         default="auto",
         help="power on the likelihood: 1 is the textbook posterior (default: auto)",
     )
+
+
+def _unit(text: str) -> str | float:
+    return text if text in ("degrees", "radians") else float(text)
 
 
 def _power(text: str) -> str | float:

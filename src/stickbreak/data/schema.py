@@ -1,0 +1,158 @@
+"""From a frame with columns of any type to one numeric matrix, and back."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+
+from stickbreak.archive import stored
+from stickbreak.numerics.arrays import Array
+
+MOST_CATEGORIES = 1000
+_FEW_CATEGORIES = 20  # this many are categories however few rows there are
+_DATE = re.compile(
+    r"\d{4}[-/.]\d\d?([-/.]\d\d?)?([T ].*)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?( .*)?|\d\d?:\d\d.*"
+    r"|(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z.]*[- ][\d, ]*\d\d",
+    re.IGNORECASE,
+)
+
+
+def cells_of(series: nw.Series[Any]) -> Array:
+    """Numbers and flags as doubles with NaN for a gap; anything else as objects with None."""
+    missing = series.is_null().to_numpy()
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        cells = np.full(len(series), np.nan)
+        cells[~missing] = (
+            series.drop_nulls().to_numpy()
+            if series.dtype == nw.Boolean
+            else (series.cast(nw.Float64).to_numpy()[~missing])
+        )
+        return cells
+    cells = np.fromiter(series.to_list(), object, len(series))
+    cells[missing] = None
+    return cells_of_objects(cells) if series.dtype == nw.Object else cells
+
+
+def cells_of_objects(cells: Array) -> Array:
+    """The same for an array of objects or strings."""
+    cells = cells.astype(object)
+    cells[cells != cells] = None
+    if all(cell is None or isinstance(cell, int | float | np.number | np.bool_) for cell in cells):
+        return cells.astype(float)
+    return cells
+
+
+def _key(value: Any) -> str:
+    """So that 1, 1.0 and "1" are one category, whichever way a file was read."""
+    if isinstance(value, float | bool | np.bool_) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def _distinct(cells: Array) -> list[Any]:
+    if cells.dtype != object:
+        return np.unique(cells[~np.isnan(cells)]).tolist()
+    try:
+        found = set(cells.tolist())
+    except TypeError:  # lists and the like
+        found = {None if cell is None else str(cell) for cell in cells}
+    return [value for _, value in sorted({_key(v): v for v in found - {None}}.items())]
+
+
+def is_identifier(name: object, cells: Array) -> bool:
+    """Whether numbers only tell rows apart: all different, and counted off or named as such."""
+    if len(cells) < 10 or not (cells[:100] == np.floor(cells[:100])).all():
+        return False
+    words, extent = re.split(r"[\W_]+", str(name).lower()), np.ptp(cells)
+    unnamed = str(name) in ("", "column 1", "Unnamed: 0") and extent < 3 * len(cells)
+    if not (extent == len(cells) - 1 or unnamed or "id" in words or str(name).endswith("ID")):
+        return False
+    return bool((cells == np.floor(cells)).all() and len(np.unique(cells)) == len(cells))
+
+
+def _unusable(values: list[Any], n: int) -> str | None:
+    """Why distinct `values` among `n` cells are not categories."""
+    if len(values) < 2:
+        return "constant" if values else "empty"
+    if all(_DATE.fullmatch(str(value)) for value in values[:100]) or hasattr(values[0], "days"):
+        return "dates or times"
+    if len(values) <= MOST_CATEGORIES and (
+        2 * len(values) <= n or len(values) < min(n, _FEW_CATEGORIES)
+    ):
+        return None
+    wordy = np.mean([str(value).count(" ") for value in values[:100]]) >= 2
+    return "free text" if wordy else "an identifier, or too many categories"
+
+
+@stored("schema")
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Which columns are coded as categories, and which are not read at all. Both by place."""
+
+    categories: dict[int, Array]
+    skipped: dict[int, str]
+
+    @classmethod
+    def infer(
+        cls,
+        columns: Mapping[int, Array],
+        names: list[Any],
+        declared: Collection[int],
+        categorical: Mapping[int, Any],
+    ) -> Self:
+        """`declared` columns are never skipped. `categorical` ones may bring their categories."""
+        categories, skipped = {}, {}
+        for j, cells in columns.items():
+            if j in categorical or cells.dtype == object:
+                values = _distinct(cells) if categorical.get(j) is None else list(categorical[j])
+                if j in declared and j not in categorical:
+                    raise ValueError(f"column {names[j]!r} holds {values[:1]}, not numbers")
+                if j not in declared and (why := _unusable(values, len(cells))):
+                    skipped[j] = why
+                elif not 0 < len(values) <= MOST_CATEGORIES:
+                    raise ValueError(
+                        f"column {names[j]!r} has {len(values)} categories, "
+                        f"but must have from 1 to {MOST_CATEGORIES}"
+                    )
+                else:
+                    plain = (v if isinstance(v, str | int | float) else str(v) for v in values)
+                    categories[j] = np.fromiter(plain, object)
+            elif j not in declared and isinstance(names[j], str) and is_identifier(names[j], cells):
+                skipped[j] = "a row number or identifier"
+        return cls(categories, skipped)
+
+    def encode(self, columns: Mapping[int, Array], names: list[Any], n: int) -> Array:
+        """A column not among `columns` is missing. A new category gets the code after the last."""
+        matrix = np.full((n, len(names)), np.nan, order="F")
+        for j, cells in columns.items():
+            if j in self.categories:
+                matrix[:, j] = codes(cells, self.categories[j])
+            elif j not in self.skipped:
+                if cells.dtype == object and (found := _distinct(cells)):
+                    raise ValueError(f"column {names[j]!r} holds {found[0]!r}, not numbers")
+                matrix[:, j] = cells.astype(float)
+        return matrix
+
+    def decode(self, values: Array, column: int) -> Array:
+        """One column of a matrix in the user's terms."""
+        if column not in self.categories:
+            return values
+        known = np.array([*self.categories[column], None], object)
+        return known[np.nan_to_num(values, nan=-1).astype(int)]
+
+    def levels(self, width: int) -> Array:
+        return np.array([len(self.categories.get(j, ())) for j in range(width)])
+
+
+def codes(cells: Array, categories: Iterable[Any]) -> Array:
+    """The place of each cell among `categories`, their number if it is none of them, or NaN."""
+    places = {_key(value): float(place) for place, value in enumerate(categories)}
+    if cells.dtype != object:
+        values, which = np.unique(cells, return_inverse=True)
+        cells_or_none = np.array([None if v != v else v for v in values.tolist()], object)
+        return codes(cells_or_none, categories)[which]
+    found = {cell: places.get(_key(cell), len(places)) for cell in set(cells.tolist())}
+    return np.fromiter(map((found | {None: np.nan}).get, cells), float, len(cells))

@@ -1,0 +1,343 @@
+"""What all mixtures share: fitting, and the questions that a fitted one answers."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from stickbreak.allocations.base import Allocation
+from stickbreak.archive import require
+from stickbreak.data.rows import Rows
+from stickbreak.data.schema import Schema, cells_of_objects, codes
+from stickbreak.estimators.base import as_evidence, check_weights
+from stickbreak.estimators.partitions import PartitionDraws
+from stickbreak.estimators.tabular import Tabular
+from stickbreak.families.base import Family, Tabulated
+from stickbreak.inference import questions
+from stickbreak.inference.conditional import Choice, Conditional
+from stickbreak.inference.diagnostics import disagreements
+from stickbreak.inference.em import EM
+from stickbreak.inference.known import by_class, with_labels
+from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.prediction import Predictor
+from stickbreak.inference.result import Result
+from stickbreak.inference.sampling.engines import Gibbs, Sampler, SliceGibbs
+from stickbreak.inference.variational import Variational
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import positive, whole
+
+Answer = TypeVar("Answer")
+Engine = Variational | Sampler | EM
+_ENGINES = {
+    "variational": Variational,
+    "gibbs": Gibbs,
+    "slice": SliceGibbs,
+    "slicegibbs": SliceGibbs,
+    "em": EM,
+}
+
+PARAMETERS = """family : "auto" or a family
+        What one cluster looks like. With "auto", numbers share one `Gaussian`, categories and
+        flags get their own families, and columns of no use are set aside. `Product` overrides
+        that column by column. Sparse input is `Bernoulli` if it holds 0 and 1, else `Multinomial`.
+    inference : "variational", "gibbs", "slice", "em", or one of those engines
+        How the model is fitted.
+    power : "auto" or float in (0, 1]
+        The power on the likelihood. 1 is the textbook posterior, and the best for densities and
+        imputation. With variational inference, "auto" lowers it until groups that do not quite
+        fit the family stay in one piece. With other engines it means 1.
+    random_state : int, Generator or RandomState, optional
+        One seed gives one result, whatever `n_jobs` is.
+    n_jobs : int, optional
+        The number of threads. Left out, every core.
+
+    Attributes
+    ----------
+    n_clusters_ : int
+    labels_ : array of shape (rows,)
+        Each row's most probable cluster or, from a sampler, the partition of least expected
+        variation of information. Clusters are numbered by falling size.
+    weights_ : array of shape (clusters,)
+        Each cluster's expected share of the rows.
+    means_ : array of shape (clusters, columns)
+        In the units of the data. NaN for columns of categories, and for those not read.
+    covariances_ : array or None
+        Among the Gaussian columns, in the table's order: matrices, or else their diagonals.
+    category_shares_ : dict
+        For each column of categories, each category's share in every cluster.
+    periods_ : dict
+        For each column of angles, the length of a turn.
+    columns_, set_aside_ : dict
+        What each modelled column is taken to hold, and why each other column was left out.
+    n_components_ : int
+        The components of the density. With `power="auto"` a cluster can be made of several.
+    power_, concentration_ : float
+        The values used. From a sampler, the posterior mean.
+    classes_ : array
+        With `known_labels`: the class of each of the first clusters.
+    trace_ : array
+        The bound or log-likelihood after each step. From a sampler, shaped (chain, draw).
+    n_iter_ : int
+        The passes over all the rows after the search for structure, or each chain's sweeps.
+    stop_reason_ : {"converged", "max_iter", "chains_disagree"}
+    draws_, diagnostics_, n_clusters_posterior_ : dict
+        From a sampler: label-free quantities shaped (chain, draw), their "r_hat" and "ess", and the
+        probability of each number of clusters."""
+
+
+class Mixture(ClusterMixin, PartitionDraws, Tabular):
+    inference: Any
+    power: Any
+
+    _saved = (
+        "_design",
+        "_predictor",
+        "_stats",
+        "_allocation",
+        "labels_",
+        "power_",
+        "trace_",
+        "n_iter_",
+        "stop_reason_",
+        "_optional",
+    )
+
+    @abstractmethod
+    def _prior(self) -> Allocation:
+        """The prior on labels that the parameters state."""
+
+    def _engine(self) -> Engine:
+        engine = self.inference
+        if isinstance(engine, str):
+            engine = _ENGINES.get(
+                engine.lower().replace("_", "").replace("-", ""), lambda: engine
+            )()
+        if not isinstance(engine, Engine):
+            raise ValueError(
+                'inference must be "variational", "gibbs", "slice", "em" or an engine, '
+                f"got {engine!r}"
+            )
+        engine.check()
+        return engine
+
+    def _run(
+        self,
+        engine: Engine,
+        family: Family,
+        rows: Rows,
+        power: float | None,
+        rng: np.random.Generator,
+    ) -> Result:
+        return engine.run(
+            Posterior(family, self._prior(), np.zeros((0, family.width))), rows, power, rng
+        )
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, known_labels: Any = None
+    ) -> Self:
+        """Find the clusters of `X`: an array, a frame or a sparse matrix. `y` is ignored.
+
+        A row of weight 2 counts as two rows. With `power="auto"`, weights that are not small
+        whole numbers are taken as relative, so shares and survey weights work as they are.
+
+        `known_labels` gives the class of some rows, and None, NaN or -1 for the others. Those rows
+        stay put, the classes become the first clusters in sorted order, and new clusters follow.
+        """
+        engine, rng = self._engine(), self._rng()
+        power = None if self.power == "auto" else positive('power, if not "auto",', self.power)
+        if power is not None and power > 1:
+            raise ValueError(f"power must be at most 1, got {power}")
+        self._prior()
+
+        def weigh(n: int) -> Array | None:
+            weights = check_weights(sample_weight, n)
+            return weights if power else as_evidence(weights)
+
+        with self._fitting() as pool:
+            family, rows = self._plan(X, weigh, pool, rng)
+            if not family.conjugate and not isinstance(engine, Gibbs):
+                raise ValueError('a family that is not conjugate needs inference="gibbs"')
+            for name in self.__dict__.pop("_optional", {}):
+                delattr(self, name)
+            self._optional: dict[str, Any] = {}
+            classes, known = _known(known_labels, len(rows))
+            if len(classes):
+                self._optional["classes_"] = classes
+                family, rows = with_labels(family, rows, known, len(classes))
+            result = self._run(engine, family, rows, power, rng)
+            found = by_class(result.clustering, known) if len(classes) else result.clustering
+        self._predictor, self._stats, self.labels_ = found.predictor, found.stats, found.labels
+        self._allocation, self.power_, self.trace_ = result.allocation, result.power, result.trace
+        self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
+        if result.draws is not None:
+            self._optional |= {
+                "draws_": result.draws,
+                "diagnostics_": result.diagnostics,
+                "_partitions": result.partitions,
+            }
+        self._describe()
+        self._warn()
+        return self
+
+    def _warn(self) -> None:
+        if self.stop_reason_ == "max_iter":
+            advice = (
+                f"the fit was still improving after {self.n_iter_} passes: raise max_iter or tol"
+            )
+        elif self.stop_reason_ == "chains_disagree":
+            names = ", ".join(disagreements(self.diagnostics_))
+            advice = (
+                f"the chains disagree on {names} (see diagnostics_): raise n_warmup and n_draws"
+            )
+        else:
+            return
+        warnings.warn(f"{advice} in the inference engine", ConvergenceWarning, stacklevel=3)
+
+    def _describe(self) -> None:
+        """Set the attributes that follow from the saved ones."""
+        design, predictor, names, stats = self._design, self._predictor, self._names, self._stats
+        self.__dict__.update(self._optional)
+        self.n_clusters_, self.weights_ = len(stats), stats[:, 0] / stats[:, 0].sum()
+        self.n_components_ = int(np.count_nonzero(predictor.stats[predictor.draws == 0, 0]))
+        self.concentration_ = self._allocation.law.concentration
+        clusters = predictor.family.predictive(stats)
+        self.means_, covariances = design.restore(clusters.means()), clusters.covariances()
+        self.covariances_ = (
+            None if covariances is None else design.redundancy.restore_covariances(covariances)
+        )
+        self.columns_ = {
+            names[design.used[i]]: str(design.kinds[i]) for i in np.argsort(design.used)
+        }
+        self.set_aside_ = {names[j]: why for j, why in design.unused.items()}
+        self.category_shares_, self.periods_ = {}, {}
+        for i in np.flatnonzero(np.isin(design.kinds, ["categories", "angles"])):
+            column, j = (
+                clusters.column(np.full((1, len(design.used)), np.nan), int(i)),
+                design.used[i],
+            )
+            assert isinstance(column, Tabulated)
+            if column.period:
+                self.periods_[names[j]] = column.period
+            else:
+                shares = zip(design.schema.categories[j], column.chances.T, strict=False)
+                self.category_shares_[names[j]] = dict(shares)
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        design, family = self._design, self._predictor.family
+        if len(design.used) != family.n_columns or design.width != self.n_features_in_:
+            raise ValueError("the family does not match the columns")
+        require(self._stats, len(self._predictor.claims), family.width)
+        if not set(self._optional) <= {"classes_", "bic_", "draws_", "diagnostics_", "_partitions"}:
+            raise ValueError("it has attributes that a mixture does not")
+        self._describe()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_clusters_")
+
+    def _answer(self, question: Callable[..., Answer], X: Any, *more: Any) -> Answer:
+        with self._pool() as pool:
+            rows = self._rows(X, pool)
+            return question(self._predictor, rows, *more)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable cluster. A frame's columns are matched by name."""
+        return self._answer(Predictor.labels, X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """(rows, clusters): the chance of each cluster, given that the row is in one of them."""
+        return self._answer(Predictor.probabilities, X)
+
+    def score_samples(self, X: Any) -> Array:
+        """The log posterior predictive density of each row, over the modelled cells that it has.
+
+        It allows for uncertain parameters, and for the row starting a cluster of its own.
+        """
+        return self._answer(Predictor.log_density, X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Rows drawn from the posterior predictive, and their clusters (-1 for a new one)."""
+        check_is_fitted(self)
+        values, labels = self._predictor.sample(whole("n_samples", n_samples), self._rng())
+        return self._decoded(values), labels
+
+    def impute(self, X: Any, n_draws: int | None = None) -> Any:
+        """A copy of `X` with its gaps filled in, or with `n_draws`, a list of copies with draws.
+
+        The best value is the posterior mean, rounded for counts, or the most probable category.
+        """
+        with self._pool() as pool:
+            rows, rng = self._rows(X, pool), self._rng()
+            closed, count = (
+                self._design.kinds == "categories",
+                whole("n_draws", 1 if n_draws is None else n_draws),
+            )
+            if not isinstance(rows.values, np.ndarray):  # a sparse matrix has no gaps
+                tables = [X.copy() for _ in range(count)]
+            else:
+                draws = (
+                    questions.imputed(self._predictor, rows, closed, rng if n_draws else None)
+                    for _ in range(count)
+                )
+                tables = [self._completed(X, values) for values in draws]
+        return tables if n_draws else tables[0]
+
+    def conditional(self, X: Any, column: Any) -> Conditional:
+        """The distribution of `column` in each row, given the row's other cells.
+
+        It has `best()`, `interval(level)` and `quantile(level)`. For numbers and counts it also has
+        `mean()`, `cdf` and `pdf`; for categories and flags, `values` and `probabilities`.
+        """
+        check_is_fitted(self)
+        design, place = self._design, self._place(column)
+        if place in design.unused:
+            raise ValueError(f"column {column!r} was set aside: {design.unused[place]}")
+        with self._pool() as pool:
+            rows = self._rows(X, pool, unknown=place)
+            rows = rows.subset(np.arange(len(rows)))
+            answer = questions.conditional(self._predictor, rows, design.used.tolist().index(place))
+        if isinstance(answer, Choice):
+            answer.values = design.schema.decode(answer.values, place)
+        return answer
+
+    def unusualness(self, X: Any) -> Array:
+        """How unusual each row is: about 0 for a typical row, above 1 for one row in six.
+
+        It is how far the row's log density falls below the median for the model's own rows, with
+        the same cells missing, in units of their spread.
+        """
+        return self._answer(questions.unusualness, X, self._rng())
+
+    def density_bands(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
+        """The ends of a central credible interval for the density at each row."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, got {level!r}")
+        if isinstance(self._engine(), EM):
+            raise ValueError("EM gives no posterior to take bands from")
+        draws = self._answer(questions.density_draws, X, self._rng())
+        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        return low, high
+
+
+def _known(labels: Any, n: int) -> tuple[Array, Array]:
+    """The classes, and each row's place among them or -1."""
+    if labels is None:
+        return np.zeros(0), np.zeros(0, int)
+    if np.shape(labels) != (n,):
+        raise ValueError(f"known_labels has shape {np.shape(labels)}, but there are {n} rows")
+    cells = cells_of_objects(
+        np.array([None if str(v) in ("-1", "-1.0", "<NA>") else v for v in labels], object)
+    )
+    if all(cell is None or cell != cell for cell in cells):
+        return _known(None, n)
+    classes = Schema.infer({0: cells}, ["known_labels"], [0], {0: None}).categories[0]
+    return classes, np.nan_to_num(codes(cells, classes), nan=-1).astype(int)

@@ -1,0 +1,155 @@
+"""Which family models which column of a table."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from stickbreak.archive import require, stored
+from stickbreak.data.redundancy import Redundancy
+from stickbreak.data.rows import Rows
+from stickbreak.data.schema import Schema
+from stickbreak.data.survey import Extent, Survey
+from stickbreak.families.base import Family
+from stickbreak.families.joint import Joint
+from stickbreak.families.quadratic import Gapped
+from stickbreak.families.stated.base import Stated
+from stickbreak.families.stated.discrete import Bernoulli, Binomial, Categorical, Multinomial
+from stickbreak.numerics.arrays import Array
+
+Groups = list[tuple[Stated, list[int]]]
+
+
+@stored("design")
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The way from a table's matrix to the columns that the model's family sees, and back."""
+
+    schema: Schema
+    numbers: Array
+    """The columns of the first Gaussian family, redundant ones included."""
+    redundancy: Redundancy
+    others: Array
+    kinds: Array
+    """For each column in `used`, what it holds."""
+    limits: Array
+    unused: dict[int, str]
+
+    @classmethod
+    def plan(
+        cls,
+        declared: Groups,
+        numeric: Stated,
+        schema: Schema,
+        rows: Rows,
+        names: list[Any],
+        rng: np.random.Generator,
+    ) -> tuple[Self, Family]:
+        """Give the columns that were not `declared` a family, and bind all the families.
+
+        Those that hold numbers get `numeric`.
+        """
+        extent, unused = Extent.of(rows), dict(schema.skipped)
+        unused |= {
+            int(j): "empty" for j in np.flatnonzero(extent.low > extent.high) if j not in unused
+        }
+        groups = [(family, [j for j in own if j not in unused]) for family, own in declared]
+        taken = unused.keys() | {j for _, own in groups for j in own}
+        free = np.array([j for j in range(len(names)) if j not in taken], int)
+        groups += _by_content(free, numeric, schema, extent, sparse.issparse(rows.values))
+        groups = sorted(
+            (group for group in groups if group[1]), key=lambda g: g[0].kind != "numbers"
+        )
+        if not groups:
+            why = ", ".join(f"{names[j]!r} is {why}" for j, why in list(unused.items())[:5])
+            raise ValueError(f"no column can be modelled: {why}")
+        if (
+            len(groups) > 1
+            and groups[0][0].prunes
+            and not (extent.high > extent.low)[groups[0][1]].any()
+        ):
+            unused |= dict.fromkeys(groups.pop(0)[1], "constant")
+        for family, own in groups:
+            if sparse.issparse(rows.values) and not family.takes_sparse:
+                raise ValueError(f"{family!r} does not take sparse input: make it dense")
+            places = np.array(own)
+            limits = family.limits(len(own))
+            extent.select(places).require(rows.select(places), [names[j] for j in own], limits)
+
+        whole = Survey.of(rows, extent, schema.levels(len(names)), rng)
+        parts, kinds, limits_of_parts = [], [], []
+        numbers = np.array(groups[0][1] if groups[0][0].kind == "numbers" else [], int)
+        redundancy = Redundancy.none(len(numbers))
+        for place, (family, own) in enumerate(groups):
+            survey = whole.select(np.array(own))
+            if place == 0 and family.prunes:
+                ranges = survey.extent.high - survey.extent.low
+                redundancy = Redundancy.find(
+                    rows.select(numbers), survey.sample, survey.units, ranges
+                )
+                survey = survey.select(redundancy.kept) if len(redundancy.dropped) else survey
+            part = family.bind(survey)
+            parts.append(
+                Gapped(part) if family.kind == "numbers" and survey.extent.gapped.any() else part
+            )
+            kinds += [family.kind] * survey.width
+            limits_of_parts.append(family.limits(survey.width))
+        unused |= {int(numbers[j]): why for j, why in redundancy.reasons().items()}
+        others = np.array([j for _, own in groups for j in own][len(numbers) :], int)
+        limits = np.hstack(limits_of_parts)
+        design = cls(
+            schema,
+            numbers,
+            redundancy,
+            others,
+            np.array(kinds),
+            limits,
+            dict(sorted(unused.items())),
+        )
+        return design, parts[0] if len(parts) == 1 else Joint(tuple(parts))
+
+    @cached_property
+    def used(self) -> Array:
+        """The columns that the family sees, in its order."""
+        return np.concatenate((self.numbers[self.redundancy.kept], self.others))
+
+    @property
+    def width(self) -> int:
+        return len(self.used) + len(self.unused)
+
+    @property
+    def takes_sparse(self) -> bool:
+        return set(self.kinds) <= {Bernoulli.kind, Binomial.kind, Multinomial.kind}
+
+    def check(self) -> None:
+        if sorted([*self.used.tolist(), *self.unused]) != list(range(self.width)):
+            raise ValueError("the column numbers do not add up")
+        require(self.limits, 3, len(self.used))
+
+    def restore(self, values: Array) -> Array:
+        """All the columns from the used ones. Those that cannot be told are NaN."""
+        whole, kept = np.full((len(values), self.width), np.nan), len(self.redundancy.kept)
+        whole[:, self.numbers] = self.redundancy.restore(values[:, :kept])
+        whole[:, self.others] = values[:, kept:]
+        return whole
+
+
+def _by_content(
+    columns: Array, numeric: Stated, schema: Schema, extent: Extent, is_sparse: bool
+) -> Groups:
+    coded = np.isin(columns, list(schema.categories))
+    binary = (extent.whole & (extent.low >= 0) & (extent.high <= 1))[columns] & ~coded
+    flags = binary & (extent.high > extent.low)[columns]
+    if is_sparse:
+        if not extent.whole[columns].all():
+            raise ValueError(
+                "sparse input must hold counts, or 0 and 1: make other numbers dense, "
+                "or give family=Multinomial() for fractional counts"
+            )
+        return [(Bernoulli() if binary.all() else Multinomial(), columns.tolist())]
+    if binary.all() and flags.any():  # pictures, whose corners may be blank in every row so far
+        flags = binary
+    kinds = (numeric, ~coded & ~flags), (Categorical(), coded), (Bernoulli(), flags)
+    return [(family, columns[chosen].tolist()) for family, chosen in kinds]

@@ -1,0 +1,1 @@
+"""Families as users state them, each of which also works alone."""

@@ -1,0 +1,32 @@
+"""Whether Markov chains have mixed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from stickbreak.numerics.arrays import Array
+
+WORST_R_HAT = 1.05
+
+
+def diagnose(draws: Mapping[str, Array]) -> dict[str, dict[str, float]]:
+    """Rank-normalised R-hat and bulk effective sample size of draws shaped (chain, draw)."""
+    return {name: _diagnose(np.asarray(values, float)) for name, values in draws.items()}
+
+
+def _diagnose(values: Array) -> dict[str, float]:
+    if np.ptp(values) <= 1e-9 * np.abs(values).max():
+        return {"r_hat": 1.0, "ess": float(values.size)}
+    if values.shape[1] < 8:
+        return {"r_hat": np.nan, "ess": np.nan}
+    half = values.shape[1] // 2
+    chains = values if len(values) > 1 else values[0, : 2 * half].reshape(2, half)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r_hat = np.fmax(array_stats.rhat(chains), array_stats.rhat(chains, method="z_scale"))
+        return {"r_hat": float(r_hat), "ess": float(array_stats.ess(values))}
+
+
+def disagreements(diagnostics: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """The quantities on which the chains do not agree, or are too short to say."""
+    return [name for name, found in diagnostics.items() if not found["r_hat"] <= WORST_R_HAT]

@@ -1,0 +1,1 @@
+"""Markov chains on partitions, and summaries of their draws."""

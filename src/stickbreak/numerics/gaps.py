@@ -1,0 +1,208 @@
+"""Integrating missing cells out of Gaussian log-likelihoods.
+
+A log-likelihood is given by its coefficients on the terms of `gram.expand`. With the missing
+cells x set to zero it is short by g'x - x'Px / 2, where P is their conditional precision.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import vector_kernel
+from stickbreak.numerics.simd import LANES, aligned, full, if_greater, load, log2, store
+
+_LN2 = math.log(2.0)
+_NAT_PER_CELL = 0.5 * math.log(2 * math.pi * math.e)
+
+
+class IndependentGaps:
+    """The missing cells of standardised rows, for coefficients without cross terms."""
+
+    def __init__(self, standard: Array) -> None:
+        self.missing = np.isnan(standard)
+        self.rows = np.where(self.missing, 0.0, standard)
+
+    def _moments(self, coefficients: Array) -> tuple[Array, Array]:
+        d = self.rows.shape[1]
+        variances = -0.5 / coefficients[:, d + 1 : 2 * d + 1]
+        return coefficients[:, 1 : d + 1] * variances, variances
+
+    def integrate(self, coefficients: Array) -> tuple[Array, Array]:
+        """The most that the missing cells can add, and log |P|. Both (components, rows)."""
+        means, variances = self._moments(coefficients)
+        mask = self.missing.T.astype(float)
+        return (0.5 * means**2 / variances) @ mask, -np.log(variances) @ mask
+
+    def expected(self, coefficients: Array, shares: Array) -> tuple[Array, Array]:
+        """What the missing cells add to each component's statistics, and their entropy."""
+        (means, variances), counts = self._moments(coefficients), shares @ self.missing
+        stats = np.column_stack((0 * means[:, 0], counts * means, counts * (means**2 + variances)))
+        return stats, (counts * (_NAT_PER_CELL + 0.5 * np.log(variances))).sum(axis=1)
+
+    def filled(self, coefficients: Array, labels: Array, noise: Array) -> Array:
+        """The rows, each completed under its own component, with standard normal `noise`."""
+        means, variances = self._moments(coefficients)
+        return np.where(self.missing, means[labels] + np.sqrt(variances)[labels] * noise, self.rows)
+
+    def column(self, coefficients: Array, column: int) -> tuple[Array, Array]:
+        """The mean and variance, (components, rows), of a column that every row lacks."""
+        means, variances = self._moments(coefficients)
+        return means[:, column, None], variances[:, column, None]
+
+
+class CorrelatedGaps(IndependentGaps):
+    """The same, for coefficients with cross terms."""
+
+    def _with(self, coefficients: Array) -> tuple[Array, Array, Array]:
+        """Kernels take components across their vectors, so those are transposed and padded."""
+        count = -(-len(coefficients) // LANES) * LANES
+        across = coefficients.take(np.arange(count), axis=0, mode="clip").T
+        return np.ascontiguousarray(across), self.rows, self.missing
+
+    def integrate(self, coefficients: Array) -> tuple[Array, Array]:
+        lifts, log_dets = _integrate(*self._with(coefficients))
+        return lifts.T[: len(coefficients)], log_dets.T[: len(coefficients)]
+
+    def expected(self, coefficients: Array, shares: Array) -> tuple[Array, Array]:
+        return _expected(*self._with(coefficients), shares)
+
+    def filled(self, coefficients: Array, labels: Array, noise: Array) -> Array:
+        return _filled(*self._with(coefficients), labels.astype(np.int64), noise)
+
+    def column(self, coefficients: Array, column: int) -> tuple[Array, Array]:
+        means, variances = _column(*self._with(coefficients), column)
+        return means.T[: len(coefficients)], variances.T[: len(coefficients)]
+
+
+@vector_kernel
+def _at(a: int, b: int) -> int:
+    """The place of an entry in a packed symmetric matrix."""
+    return a * (a + 1) // 2 + b if a > b else b * (b + 1) // 2 + a
+
+
+@vector_kernel
+def _scratch(d: int) -> tuple[Array, Array]:
+    return np.empty(d, np.int64), aligned((d + 1) * (d + 2) // 2 + 1, LANES)
+
+
+@vector_kernel
+def _find(missing: Array, i: int, places: Array) -> int:
+    m = 0
+    for a in range(missing.shape[1]):
+        places[m] = a
+        m += missing[i, a]
+    return m
+
+
+@vector_kernel
+def _eliminate(
+    across: Array, first: int, rows: Array, i: int, places: Array, m: int, work: Array
+) -> Any:
+    """Sweep the packed matrix [[P, g], [g', 0]] for one vector of components. Returns log |P|.
+
+    Leaves -inverse(P) in `work`, with the conditional means in its last row, and -g'inverse(P)g.
+    """
+    count, last = across.shape[1], m * (m + 1) // 2
+    for a in range(m):
+        cell = places[a] + 1
+        pull = load(across, _at(cell, 0) * count + first)
+        for b in range(rows.shape[1]):
+            pull = pull + load(across, _at(cell, b + 1) * count + first) * rows[i, b]
+        store(work, (last + a) * LANES, pull)
+        for b in range(a + 1):
+            entry = load(across, _at(cell, places[b] + 1) * count + first)
+            store(work, _at(a, b) * LANES, entry * (-2.0 if a == b else -1.0))
+    store(work, (last + m) * LANES, full(0.0))
+    bits = full(0.0)
+    for p in range(m):
+        pivot = load(work, _at(p, p) * LANES)
+        pivot = if_greater(pivot, 1e-200, pivot, 1e-200)
+        bits, scale = bits + log2(pivot), 1.0 / pivot
+        for a in range(m + 1):
+            if a != p:
+                ratio = load(work, _at(a, p) * LANES) * scale
+                for b in range(a + 1):
+                    if b != p:
+                        at = _at(a, b) * LANES
+                        store(work, at, load(work, at) - ratio * load(work, _at(b, p) * LANES))
+        for a in range(m + 1):
+            store(work, _at(a, p) * LANES, load(work, _at(a, p) * LANES) * scale)
+        store(work, _at(p, p) * LANES, 0.0 - scale)
+    return bits * _LN2
+
+
+@vector_kernel
+def _integrate(across: Array, rows: Array, missing: Array) -> tuple[Array, Array]:
+    (n, d), count = rows.shape, across.shape[1]
+    lifts, log_dets = aligned(n, count), aligned(n, count)
+    places, work = _scratch(d)
+    for i in range(n):
+        m = _find(missing, i, places)
+        for first in range(0, count, LANES):
+            store(log_dets, i * count + first, _eliminate(across, first, rows, i, places, m, work))
+            store(lifts, i * count + first, load(work, _at(m, m) * LANES) * -0.5)
+    return lifts, log_dets
+
+
+@vector_kernel
+def _expected(across: Array, rows: Array, missing: Array, shares: Array) -> tuple[Array, Array]:
+    n, d = rows.shape
+    stats = np.zeros((len(shares), (d + 1) * (d + 2) // 2))
+    entropies, spare = np.zeros(len(shares)), (d + 1) * (d + 2) // 2
+    places, work = _scratch(d)
+    for i in range(n):
+        m, ready = _find(missing, i, places), -1
+        for k in range(len(shares) if m else 0):
+            share, lane = shares[k, i], k % LANES
+            if share == 0.0:
+                continue
+            if ready != k - lane:
+                ready = k - lane
+                store(work, spare * LANES, _eliminate(across, ready, rows, i, places, m, work))
+            entropies[k] += share * (m * _NAT_PER_CELL - 0.5 * work[spare, lane])
+            for a in range(m):
+                cell, mean = places[a] + 1, work[_at(m, a), lane]
+                stats[k, _at(cell, 0)] += share * mean
+                for b in range(d):
+                    stats[k, _at(cell, b + 1)] += share * mean * rows[i, b]
+                for b in range(a + 1):
+                    product = mean * work[_at(m, b), lane] - work[_at(a, b), lane]
+                    stats[k, _at(cell, places[b] + 1)] += share * product
+    return stats, entropies
+
+
+@vector_kernel
+def _filled(across: Array, rows: Array, missing: Array, labels: Array, noise: Array) -> Array:
+    filled = rows.copy()
+    places, work = _scratch(rows.shape[1])
+    for i in range(len(rows)):
+        m, lane = _find(missing, i, places), labels[i] % LANES
+        _eliminate(across, labels[i] - lane, rows, i, places, m, work)
+        for a in range(m):  # each cell in turn, and then the rest given it
+            variance = max(-work[_at(a, a), lane], 1e-300)
+            shift = math.sqrt(variance) * noise[i, places[a]]
+            filled[i, places[a]] = work[_at(m, a), lane] + shift
+            for b in range(a + 1, m):
+                slope = -work[_at(b, a), lane] / variance
+                work[_at(m, b), lane] += slope * shift
+                for c in range(a + 1, b + 1):
+                    work[_at(b, c), lane] -= slope * work[_at(c, a), lane]
+    return filled
+
+
+@vector_kernel
+def _column(across: Array, rows: Array, missing: Array, column: int) -> tuple[Array, Array]:
+    (n, d), count = rows.shape, across.shape[1]
+    means, variances = aligned(n, count), aligned(n, count)
+    places, work = _scratch(d)
+    for i in range(n):
+        m, a = _find(missing, i, places), 0
+        while a < m - 1 and places[a] != column:
+            a += 1
+        for first in range(0, count, LANES):
+            _eliminate(across, first, rows, i, places, m, work)
+            store(means, i * count + first, load(work, _at(m, a) * LANES))
+            store(variances, i * count + first, 0.0 - load(work, _at(a, a) * LANES))
+    return means, variances

@@ -1,0 +1,46 @@
+"""Figures of a sampler's draws, each drawn on Matplotlib axes."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from stickbreak.reports.clustering import Clustering, thinned
+
+
+def draw_count(axes: Axes, model: Any) -> None:
+    posterior = model.n_clusters_posterior_
+    axes.bar(list(posterior), list(posterior.values()))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set(xlabel="number of clusters", ylabel="posterior probability")
+
+
+def draw_chains(axes: Axes, model: Any) -> None:
+    sweeps = np.arange(0, model.trace_.shape[1], 1 + model.trace_.shape[1] // 400)
+    axes.plot(sweeps, model.trace_[:, sweeps].T, linewidth=0.7, alpha=0.7)
+    axes.set(xlabel="draw, one line for each chain", ylabel="log-likelihood")
+
+
+def draw_coclustering(axes: Axes, model: Any) -> None:
+    rows = thinned(np.arange(len(model.labels_)), 300)
+    together = model.coclustering(rows)
+    order = np.lexsort((-together.sum(axis=1), model.labels_[rows]))
+    shown = axes.imshow(together[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1)
+    axes.figure.colorbar(shown, label="probability of sharing a cluster")
+    axes.set(xticks=[], yticks=[], xlabel=f"{len(rows)} rows, sorted by cluster")
+
+
+def draw_density(axes: Axes, found: Clustering, j: int) -> None:
+    """The density of one column with its 90% band, over the rows' histogram."""
+    name, values = found.columns[j].name, found.values[:, j]
+    values = values[~np.isnan(values)]
+    low, high = np.quantile(values, [0.002, 0.998]) if len(values) else (0.0, 1.0)
+    grid = np.linspace(low - 0.1 * (high - low), high + 0.1 * (high - low), 200)
+    rows = found.frame.clear(len(grid)).with_columns(pl.Series(name, grid))
+    bins = int(np.clip(2 * np.sqrt(len(values)), 10, 80))
+    axes.hist(values, bins, range=(grid[0], grid[-1]), density=len(values) > 0, color="0.85")
+    axes.fill_between(grid, *found.model.density_bands(rows), alpha=0.3, linewidth=0)
+    axes.plot(grid, np.exp(found.model.score_samples(rows)))
+    axes.set(xlabel=name[:40], ylabel="density, with its 90% band")
