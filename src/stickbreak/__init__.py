@@ -14,6 +14,8 @@ __version__ = "0.1.0.dev0"
 # Names are imported on first use, so that `stickbreak --help` does not wait for NumPy.
 _HOMES = {
     "DirichletProcessMixture": "estimators.mixture",
+    "FactorGraph": "estimators.factor_graph",
+    "Ising": "estimators.ising",
     "Gaussian": "families.gaussian",
     "Variational": "inference.variational",
     "load": "estimators.loading",
