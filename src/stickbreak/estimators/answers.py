@@ -12,7 +12,7 @@ Methods = Mapping[str, Callable[..., Outcome]]
 
 ADVICE = {
     "max_iter": "stopped at its limit of sweeps: allow more, damp more, or use another method",
-    "not_mixed": "has chains that disagree or are stuck: take more draws, or use another method",
+    "not_mixed": "left its chains apart or stuck: take more draws, or use another method",
     "no_state_found": "found no state of positive probability: the evidence may be impossible",
 }
 

@@ -17,7 +17,6 @@ from stickbreak.messages.graph import Graph, Impossible, flatten, log_weight, ob
 from stickbreak.messages.runs import Outcome, Settings
 from stickbreak.numerics.checks import whole
 
-
 _MOST_JOINT = 2**20
 _ESTIMATES: Methods = {"loopy": methods.loopy_marginals, "mean_field": methods.mean_field_marginals}
 _MARGINALS = {"exact": methods.exact_marginals, **_ESTIMATES, "gibbs": methods.gibbs_marginals}

@@ -4,7 +4,7 @@ import numpy as np
 
 from stickbreak.messages import gibbs, junction, loopy, mean_field
 from stickbreak.messages.elimination import TooLarge
-from stickbreak.messages.graph import BEST, Graph, Impossible, informative, log_weight
+from stickbreak.messages.graph import BEST, Graph, informative, log_weight
 from stickbreak.messages.runs import Chain, Outcome, Settings, iterate, run_chains
 from stickbreak.numerics.arrays import Array
 
@@ -140,7 +140,7 @@ def _sample(graph: Graph, settings: Settings, n: int) -> tuple[Outcome, Array]:
     beliefs, stop_reason, _ = _propagate(graph, active, _guide(settings), maximise=False)
     blocks = gibbs.choose_blocks(graph, active, gibbs.constraints(graph, active, beliefs))
 
-    def start(rng: np.random.Generator) -> Chain:
+    def start(_: int, rng: np.random.Generator) -> Chain:
         flat = loopy.blank(graph)
         flat.logs[beliefs.logs == -np.inf] = -np.inf
         state = _possible_state(graph, active, flat, settings, rng=rng)

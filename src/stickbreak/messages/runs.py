@@ -82,15 +82,16 @@ Chain = Callable[[int, Array], Array]
 
 
 def run_chains(
-    start: Callable[[np.random.Generator], Chain], length: int, settings: Settings, n: int = 0
+    start: Callable[[int, np.random.Generator], Chain], length: int, settings: Settings, n: int = 0
 ) -> tuple[Outcome, Array]:
     """The frequency of each of `length` states, and `n` draws spread evenly over the chains."""
     chains, share = settings.n_chains, -(-n // settings.n_chains)
     half = (max(settings.n_draws, share) + 1) // 2
     kept = {2 * half * (i + 1) // share for i in range(share)}
 
-    def run(rng: np.random.Generator) -> tuple[Array, list[Array]]:
-        chain, counts, draws, done = start(rng), np.zeros((2, length)), [], -settings.n_warmup
+    def run(number: int) -> tuple[Array, list[Array]]:
+        chain, done = start(number, rngs[number]), -settings.n_warmup
+        counts, draws = np.zeros((2, length)), []
         batch = max(1, 20_000 // length)  # calls stay short, as Ctrl-C waits for them
         for stop in sorted(kept | {0, half, 2 * half}):
             while done < stop and not abandoned:
@@ -101,15 +102,15 @@ def run_chains(
             if stop == 0:
                 counts[:] = 0
             elif stop in kept and not abandoned:
-                draws.append(state.copy())
+                draws.append(state.astype(np.int32))
         counts /= half
         return counts, draws
 
-    n_iter, abandoned = settings.n_warmup + 2 * half, False
+    n_iter, rngs, abandoned = settings.n_warmup + 2 * half, settings.rng().spawn(chains), False
     mean, square, draws = np.zeros(length), np.zeros(length), []
     with Pool(settings.n_jobs) as pool:
         try:
-            for halves, states in pool.map(run, settings.rng().spawn(chains)):
+            for halves, states in pool.map(run, range(chains)):
                 mean += halves.sum(axis=0)
                 square += np.einsum("hs,hs->s", halves, halves)
                 draws.append(states)

@@ -1,0 +1,96 @@
+"""A graphical model drawn on Matplotlib axes."""
+
+from collections.abc import Collection
+from itertools import islice
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+
+from stickbreak.estimators.factor_graph import FactorGraph
+
+MOST_DRAWN = 150
+MOST_LINES = 600
+_WIDTH = 7.6  # inches
+_LETTERS = 20
+_OBSERVED, _HIDDEN, _LINE = "#ffd08a", "#e4eefa", "#7b8594"
+
+
+def draw_graph(model: FactorGraph, axes: Axes, observed: Collection[Any] = ()) -> None:
+    """Draw a model of up to 150 variables, with the `observed` ones in orange."""
+    if not 0 < len(graph := model.to_networkx()) <= MOST_DRAWN:
+        raise ValueError(f"a drawing holds 1 to {MOST_DRAWN} variables, not {len(graph):,}")
+    Drawing(graph, observed).draw(axes)
+
+
+class Drawing:
+    """Parents go above their children. A graph without arrows is laid out by its distances."""
+
+    def __init__(self, graph: Any, observed: Collection[Any]) -> None:
+        self.graph, self.observed = graph, observed
+        self.size = 9 if len(graph) <= 20 else 7 if len(graph) <= 60 else 5
+        if graph.is_directed():
+            rows = self._rows()
+            self.height = min(0.3 + 0.065 * self.size * len(rows), 14)
+            self.places = _align(graph, rows)
+        else:
+            self.height = min(1 + np.sqrt(len(graph)), 7)
+            self.places = nx.kamada_kawai_layout(graph, dist=_distances(graph))
+
+    def _rows(self) -> list[list[Any]]:
+        """Generations, with roots lowered to just above a child, wrapped to fit the page."""
+        generations = enumerate(nx.topological_generations(self.graph))
+        depths = {name: depth for depth, names in generations for name in names}
+        layers: list[list[Any]] = [[] for _ in range(max(depths.values()) + 1)]
+        for name in nx.dfs_preorder_nodes(self.graph.to_undirected()):
+            lowered = min((depths[child] - 1 for child in self.graph[name]), default=0)
+            layers[depths[name] or lowered].append(name)
+        rows = []
+        for layer in layers:
+            widest = max(len(_label(name)) for name in layer)
+            parts = int(np.ceil(len(layer) * (widest + 2) * self.size / 110 / _WIDTH))
+            rows += [layer[i::parts] for i in range(min(parts, len(layer)))]
+        return rows
+
+    def draw(self, axes: Axes) -> None:
+        boxes = {}
+        for name, (x, y) in self.places.items():
+            face = _OBSERVED if name in self.observed else _HIDDEN
+            box = {"boxstyle": "round,pad=0.3", "fc": face, "ec": _LINE, "lw": 0.6}
+            style = {"ha": "center", "va": "center", "size": self.size, "parse_math": False}
+            boxes[name] = axes.text(x, y, _label(name), bbox=box, in_layout=False, **style)
+        for a, b in islice(self.graph.edges, MOST_LINES):
+            line = {"arrowstyle": "-|>" if self.graph.is_directed() else "-", "color": _LINE}
+            ends = {"patchB": boxes[b], "shrinkA": 0, "shrinkB": 3}
+            rows = self.places[a][1] - self.places[b][1]
+            bend = 0.1 * (rows > 1 and self.graph.is_directed())  # around the rows between
+            line["connectionstyle"] = f"arc3,rad={bend}"
+            arrow = {**line, **ends, "lw": 0.6, "mutation_scale": self.size + 2}
+            axes.annotate(
+                "", self.places[b], self.places[a], arrowprops=arrow, zorder=2, in_layout=False
+            )
+        axes.update_datalim(list(self.places.values()))
+        axes.margins(0.08)
+        axes.set_axis_off()
+
+
+def _label(name: Any) -> str:
+    text = "".join(filter(str.isprintable, str(name)[:200]))
+    return text if len(text) <= _LETTERS else f"{text[: _LETTERS - 1]}…"
+
+
+def _distances(graph: Any) -> dict[Any, dict[Any, int]]:
+    """Path lengths, with separate parts a little further apart than any path is long."""
+    lengths = dict(nx.shortest_path_length(graph))
+    far = 1 + max(max(row.values()) for row in lengths.values())
+    return {a: {b: lengths[a].get(b, far) for b in graph} for a in graph}
+
+
+def _align(graph: Any, rows: list[list[Any]]) -> dict[Any, tuple[float, float]]:
+    """Space each row evenly, ordered by where its neighbours are, so that few arrows cross."""
+    across = {name: (i + 0.5) / len(row) for row in rows for i, name in enumerate(row)}
+    for row in (rows + rows[::-1]) * 3:
+        row.sort(key=lambda a: np.mean([across[b] for b in (a, *nx.all_neighbors(graph, a))]))
+        across |= {name: (i + 0.5) / len(row) for i, name in enumerate(row)}
+    return {name: (across[name], -depth) for depth, row in enumerate(rows) for name in row}
