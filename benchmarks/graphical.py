@@ -184,8 +184,8 @@ noisy = clean ^ (np.random.default_rng(0).random(clean.shape) < 0.1)
 model, start = sb.Ising.from_image(noisy, flip=0.1), time.perf_counter()
 found = model.marginals(method=sys.argv[1], n_draws=200, n_warmup=50, random_state=0, n_jobs=1)
 peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
-wrong = ((found.up > 0.5) != clean).mean()
-print(f"{time.perf_counter() - start:.2f} {found.n_iter} {found.stop_reason} {wrong:.3%} {peak:.0f}")
+seconds, wrong = time.perf_counter() - start, ((found.up > 0.5) != clean).mean()
+print(f"{seconds:.2f} {found.n_iter} {found.stop_reason} {wrong:.3%} {peak:.0f}")
 """
 
 FIRST_QUERY = """

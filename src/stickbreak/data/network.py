@@ -22,10 +22,6 @@ class Factor(NamedTuple):
     table: Array
 
 
-class NotNormalised(ValueError):
-    """A conditional table has a row that does not sum to one."""
-
-
 class Network:
     """A name or state may be any hashable value, and is matched by its text: 1 finds "1"."""
 
@@ -33,6 +29,7 @@ class Network:
         self._names: list[Hashable] = []
         self._states: list[Sequence[Hashable]] = []
         self._numbers: dict[str, int] = {}
+        self._state_numbers: dict[int, dict[str, int]] = {}
         self._conditionals: dict[int, Factor] = {}
         self._factors: list[Factor] = []
         self._arrows = nx.DiGraph()
@@ -81,15 +78,12 @@ class Network:
         for tail in tails:
             if nx.has_path(self._arrows, head, tail):
                 raise ValueError(f"{self._names[tail]!r} as a parent of {child!r} makes a cycle")
-        with np.errstate(over="ignore"):
-            sums = values.sum(axis=-1, keepdims=True)
-        if (wrong := abs(sums - 1) > _ROUNDING).any():
-            row = np.unravel_index(wrong.argmax(), wrong.shape)
-            given = f" given {self.describe(zip(tails, row, strict=False))}" if tails else ""
-            raise NotNormalised(
-                f"the probabilities of {child!r}{given} sum to {sums[row]:.4g}, not 1"
-            )
-        self._conditionals[head] = Factor(variables, values / sums)
+        if not (right := sums_to_one(values)).all():
+            row = np.unravel_index(right.argmin(), right.shape)
+            given = f" given {self.describe(zip(tails, row, strict=True))}" if tails else ""
+            total = sum(values[row].tolist())
+            raise ValueError(f"the probabilities of {child!r}{given} sum to {total:.4g}, not 1")
+        self._conditionals[head] = Factor(variables, values / values.sum(-1, keepdims=True))
         self._arrows.add_edges_from((tail, head) for tail in tails)
         self._n_entries += values.size
         return self
@@ -97,17 +91,20 @@ class Network:
     def number(self, name: Any) -> int:
         """The position of a variable."""
         if (number := self._numbers.get(str(name))) is None:
-            raise ValueError(f"there is no variable {name!r}{_hint(name, list(self._numbers))}")
+            raise ValueError(f"there is no variable {name!r}{_hint(name, self._numbers)}")
         return number
 
     def state_number(self, variable: int, state: Any) -> int:
         """The position of a state, for the variable at this position."""
-        texts = list(map(str, self._states[variable]))
-        if str(state) not in texts:
+        if variable not in self._state_numbers:
+            self._state_numbers[variable] = {
+                str(s): i for i, s in enumerate(self._states[variable])
+            }
+        if str(state) not in (texts := self._state_numbers[variable]):
             raise ValueError(
                 f"{self._names[variable]!r} has no state {state!r}{_hint(state, texts)}"
             )
-        return texts.index(str(state))
+        return texts[str(state)]
 
     def describe(self, pairs: Iterable[tuple[int, Any]]) -> str:
         """Positions of variables and states, as name=state."""
@@ -146,12 +143,18 @@ class Network:
         return Factor(tuple(map(self.number, names)), values)
 
 
+def sums_to_one(table: Array) -> Array:
+    """For each row along the last axis, whether it is a distribution but for rounding."""
+    return np.asarray(abs(table.clip(max=2).sum(axis=-1) - 1) <= _ROUNDING)
+
+
 def brief(items: Sequence[Any], most: int = 12) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(str(item)[:80] for item in items[:most]) + more
 
 
-def _hint(wrong: Any, known: list[str]) -> str:
+def _hint(wrong: Any, names: Iterable[str]) -> str:
+    known = list(names)
     if len(known) > 12:
         folded = {text[:80].casefold(): text for text in known[:5000]}
         if close := get_close_matches(str(wrong)[:80].casefold(), folded, 1):

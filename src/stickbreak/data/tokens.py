@@ -70,7 +70,7 @@ class Tokens:
         except ValueError:
             raise unexpected(token, what) from None
         if not 0 <= value < float("inf"):
-            raise ValueError(f"{token[:40]} cannot be {what}")
+            raise ValueError(f"{token[:40]} is not a finite number from 0 up")
         return value
 
     def place(self) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stickbreak.data.network import Network, NotNormalised
+from stickbreak.data.network import Network, sums_to_one
 from stickbreak.data.tokens import Tokens, unexpected
+from stickbreak.numerics.arrays import Array
 
 _TOKEN = re.compile(r"(?:#|//)[^\n]*|([^\s#]+)")
 _NAMED_SCOPE = re.compile(r"^\d+(?: \d+){3,32}   # \S", re.MULTILINE)  # as aGrUM writes them
@@ -20,7 +21,7 @@ def is_uai(text: str) -> bool:
 
 def read_uai(source: object, text: str, network: Network) -> None:
     """Add the file's variables, named "0", "1" and so on, and its tables to `network`."""
-    tokens, doubt = Tokens(source, text, _TOKEN), ""
+    tokens = Tokens(source, text, _TOKEN)
     with tokens.locating():
         directed = tokens.take("BAYES or MARKOV").upper() == "BAYES"
         for v in range(tokens.count("the number of variables")):
@@ -30,27 +31,40 @@ def read_uai(source: object, text: str, network: Network) -> None:
             arity = tokens.count("the number of variables in a table")
             scopes.append([str(tokens.count("a variable")) for _ in range(arity)])
             network.shape(scopes[-1])
-        for scope in scopes:
-            size = math.prod(shape := network.shape(scope))
+        tables, positions = [], []
+        for shape in map(network.shape, scopes):
+            size = math.prod(shape)
             if (count := tokens.count("the number of entries in a table")) != size:
                 raise ValueError(f"a table of shape {shape} has {size} entries, not {count}")
-            position = tokens.position
-            table = np.fromiter((tokens.weight("a table entry") for _ in range(size)), float)
-            tokens.position, table = position, table.reshape(shape)
-            if directed and scope:
-                try:
-                    network.add_conditional(scope[-1], scope[:-1], table)
-                    continue
-                except NotNormalised as error:  # some files have evidence multiplied in
-                    doubt = doubt or f"{tokens.place()}: {error}, so they are taken as weights"
-            network.add_factor(scope, table)
+            positions.append(tokens.position)
+            entries = (tokens.weight("a table entry") for _ in range(size))
+            tables.append(np.fromiter(entries, float).reshape(shape))
         if tokens.peek():
             raise unexpected(tokens.take(""), "the end of the file")
-    if directed and _NAMED_SCOPE.search(text):
-        doubt = f"{source} looks written by aGrUM, which lets the first parent change fastest"
-    if doubt:
-        advice = "In UAI the last variable changes fastest. If it does not here, export BIF instead"
-        warnings.warn(f"{doubt}. {advice}.", stacklevel=3)
+
+        tables, note = _reorder(source, text, tables) if directed else (tables, "")
+        for scope, table, tokens.position in zip(scopes, tables, positions, strict=True):
+            if directed and scope and sums_to_one(table).all():
+                network.add_conditional(scope[-1], scope[:-1], table)
+                continue
+            network.add_factor(scope, table)
+            if directed and not note:  # some files have their evidence multiplied in
+                note = f"{tokens.place()}: rows that do not sum to 1 are taken as plain weights"
+    if note:
+        warnings.warn(note, stacklevel=3)
+
+
+def _reorder(source: object, text: str, tables: list[Array]) -> tuple[list[Array], str]:
+    """The format has the last variable change fastest. Two writers of BAYES files do not."""
+    if _NAMED_SCOPE.search(text):
+        turned = [table.reshape(*table.shape[-2::-1], -1) for table in tables]
+        turned = [np.moveaxis(table.T, 0, -1) for table in turned]
+        return turned, f"{source} looks written by aGrUM: read with the first parent fastest"
+    if not all(sums_to_one(table).all() for table in tables):
+        turned = [table.reshape(table.shape[::-1]).T for table in tables]
+        if all(sums_to_one(table).all() for table in turned):
+            return turned, f"{source} looks written by pgmpy: read with the first variable fastest"
+    return tables, ""
 
 
 def read_evidence(source: object, text: str, network: Network) -> dict[Any, Any]:

@@ -59,10 +59,10 @@ class Ising:
             raise ValueError("field has an infinite or missing number: fix spins with evidence")
         if not (isinstance(coupling, Real) and abs(float(coupling)) <= MOST_COUPLING):
             raise ValueError(f"coupling must be within ±{MOST_COUPLING:g}, got {coupling!r}")
-        self.coupling = float(coupling)
+        self.coupling: float = float(coupling)
 
     @classmethod
-    def from_image(cls, image: Any, flip: float = 0.1, coupling: float = 1.0) -> Self:
+    def from_image(cls, image: Any, flip: float = 0.1, coupling: float = 0.8) -> Self:
         """The posterior of a two-tone image whose pixels were each flipped with chance `flip`.
 
         Pixels above 0 are +1, the others -1, and NaN is a pixel that was not seen.

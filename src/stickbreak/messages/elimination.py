@@ -33,6 +33,7 @@ class Elimination(NamedTuple):
 
 def plan(graph: Graph, max_memory: float) -> Elimination:
     """The cheaper of a least-fill order and a breadth-first one, which suits lattices."""
+    max_memory = min(max_memory, 2.0**50)  # so that no index can overflow
     cap = _REACH * max_memory / 8
     best = Elimination(*_eliminate(graph, graph.order[:0], cap))
     if 8 * best.entries > min(8 * _CHEAP, max_memory):

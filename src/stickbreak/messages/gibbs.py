@@ -34,7 +34,7 @@ def constraints(graph: Graph, active: Array, beliefs: Beliefs) -> Array:
     for f in range(len(active)):
         n = expand(graph, f, beliefs) if active[f] else 0
         for i in range(n):
-            if graph.logs[beliefs.index[i]] == -np.inf:
+            if graph.logs[beliefs.places[i]] == -np.inf:
                 sizes[f] = n
     return sizes
 

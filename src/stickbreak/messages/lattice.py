@@ -127,7 +127,7 @@ def _farthest(change: Any, a: Any, b: Any) -> Any:
 
 
 @kernel
-def _randomise(uniforms: Array, key: int, start: int) -> None:
+def _randomise(uniforms: Array, key: np.uint64, start: int) -> None:
     """The SplitMix64 stream from `key`, which can be entered at any place."""
     for i in range(len(uniforms)):
         z = key + np.uint64(start + i) * np.uint64(0x9E3779B97F4A7C15)
@@ -138,7 +138,7 @@ def _randomise(uniforms: Array, key: int, start: int) -> None:
 
 @vector_kernel
 def _update(
-    field: Array, reach: int, coupling: float, spins: Array, key: int, counts: Array
+    field: Array, reach: int, coupling: float, spins: Array, key: np.uint64, counts: Array
 ) -> float:
     """Set each spin to its mean given its neighbours, or if there are `counts` to a draw.
 

@@ -20,9 +20,9 @@ class Beliefs(NamedTuple):
     logs: Array
     messages: Array
     score: Array
-    """Room for one factor, as are `weight` and `index`."""
+    """Room for one factor, as are `weight` and `places`."""
     weight: Array
-    index: Array
+    places: Array
 
 
 def blank(graph: Graph) -> Beliefs:
@@ -46,7 +46,7 @@ def _largest(graph: Graph) -> int:
 @kernel
 def expand(graph: Graph, f: int, beliefs: Beliefs) -> int:
     """For each entry of factor `f`, its index and the sum of what its variables send to it."""
-    score, index, n = beliefs.score, beliefs.index, 1
+    score, index, n = beliefs.score, beliefs.places, 1
     score[0], index[0] = 0.0, graph.offsets[f]
     for e in range(graph.starts[f + 1] - 1, graph.starts[f] - 1, -1):
         v = graph.scope[e]
@@ -64,7 +64,7 @@ def _believe(graph: Graph, f: int, beliefs: Beliefs) -> tuple[int, float]:
     """Leave the factor's log belief in `score`. Gives its length and its maximum."""
     n, top = expand(graph, f, beliefs), -np.inf
     for i in range(n):
-        beliefs.score[i] += graph.logs[beliefs.index[i]]
+        beliefs.score[i] += graph.logs[beliefs.places[i]]
         top = max(top, beliefs.score[i])
     return n, top
 

@@ -14,7 +14,7 @@ def _expect(graph: Graph, beliefs: Beliefs, start: int, stop: int) -> float:
     total = 0.0
     for i in range(start, stop):
         if beliefs.score[i] > -np.inf:
-            log = graph.logs[beliefs.index[i]]
+            log = graph.logs[beliefs.places[i]]
             total += log if log == -np.inf else log * np.exp(beliefs.score[i])
     return total
 

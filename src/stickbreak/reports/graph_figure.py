@@ -58,7 +58,12 @@ class Drawing:
         for name, (x, y) in self.places.items():
             face = _OBSERVED if name in self.observed else _HIDDEN
             box = {"boxstyle": "round,pad=0.3", "fc": face, "ec": _LINE, "lw": 0.6}
-            style = {"ha": "center", "va": "center", "size": self.size, "parse_math": False}
+            style: dict[str, Any] = {
+                "ha": "center",
+                "va": "center",
+                "size": self.size,
+                "parse_math": False,
+            }
             boxes[name] = axes.text(x, y, _label(name), bbox=box, in_layout=False, **style)
         for a, b in islice(self.graph.edges, MOST_LINES):
             line = {"arrowstyle": "-|>" if self.graph.is_directed() else "-", "color": _LINE}
