@@ -129,10 +129,11 @@ def test_stuck_chains_say_so(n_chains):
 
 
 def test_damping_settles_what_oscillates():
-    model = complete(6, [[1, 4], [4, 1]]).add_factor(0, [1, 1.2])
+    rng, pairs = np.random.default_rng(24), itertools.combinations(range(5), 2)
+    model = binary(5, [(pair, np.exp(2 * rng.normal(size=(2, 2)))) for pair in pairs])
     with pytest.warns(ConvergenceWarning, match="limit of sweeps"):
-        found = model.marginals(method="loopy", max_iter=2)
-    assert (found.converged, found.stop_reason, found.n_iter) == (False, "max_iter", 2)
+        found = model.marginals(method="loopy", damping=0)
+    assert (found.converged, found.stop_reason, found.n_iter) == (False, "max_iter", 1000)
     assert model.marginals(method="loopy").converged
 
 
