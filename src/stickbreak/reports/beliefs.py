@@ -77,10 +77,11 @@ def infer_page(found: Findings) -> str:
     """A graph too large to draw is shown around the evidence, or else its first variable."""
     graph = found.graph
     if len(graph) > MOST_DRAWN:
-        centre = list(found.evidence or found.chances)[: len(found.evidence) or 1]
+        centre = list(found.evidence) or [next(iter(graph))]
         layers = nx.bfs_layers(graph.to_undirected(as_view=True), centre)
         near = [name for layer in layers for name in sorted(layer)]
-        graph = graph.subgraph(near[:MOST_DRAWN])
+        graph = graph.copy()  # a subgraph's order would differ from run to run
+        graph.remove_nodes_from(set(graph) - set(near[:MOST_DRAWN]))
     drawing = Drawing(graph, found.evidence)
     return render(
         "infer.html",

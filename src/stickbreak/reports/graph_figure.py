@@ -65,16 +65,22 @@ class Drawing:
                 "parse_math": False,
             }
             boxes[name] = axes.text(x, y, _label(name), bbox=box, in_layout=False, **style)
+        directed = self.graph.is_directed()
+        # Lines go over the boxes that they pass, so as not to seem to end there, unless crowded.
+        layer = 4 if len(boxes) <= 60 else 2
         for a, b in islice(self.graph.edges, MOST_LINES):
-            line = {"arrowstyle": "-|>" if self.graph.is_directed() else "-", "color": _LINE}
-            ends = {"patchB": boxes[b], "shrinkA": 0, "shrinkB": 3}
-            rows = self.places[a][1] - self.places[b][1]
-            bend = 0.1 * (rows > 1 and self.graph.is_directed())  # around the rows between
-            line["connectionstyle"] = f"arc3,rad={bend}"
-            arrow = {**line, **ends, "lw": 0.6, "mutation_scale": self.size + 2}
-            axes.annotate(
-                "", self.places[b], self.places[a], arrowprops=arrow, zorder=2, in_layout=False
-            )
+            start, end = self.places[a], self.places[b]
+            arrow = {
+                "arrowstyle": "-|>" if directed else "-",
+                "connectionstyle": f"arc3,rad={0.1 * (directed and start[1] - end[1] > 1)}",
+                "patchA": boxes[a],
+                "patchB": boxes[b],
+                "shrinkA": 0,
+                "color": _LINE,
+                "lw": 0.6,
+                "mutation_scale": self.size + 2,
+            }
+            axes.annotate("", end, start, arrowprops=arrow, zorder=layer, in_layout=False)
         axes.update_datalim(list(self.places.values()))
         axes.margins(0.08)
         axes.set_axis_off()
