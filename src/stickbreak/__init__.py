@@ -7,6 +7,8 @@ __version__ = "0.1.0.dev0"
 
 # Names are imported on first use, so that `stickbreak --help` does not wait for NumPy.
 _MODULES = {
+    "estimators.factor_graph": ["FactorGraph"],
+    "estimators.ising": ["Ising"],
     "estimators.loading": ["load"],
     "estimators.mixtures": [
         "DirichletProcessMixture",
@@ -23,6 +25,7 @@ _MODULES = {
     "inference.em": ["EM"],
     "inference.sampling.engines": ["Gibbs", "SliceGibbs"],
     "inference.variational": ["Variational"],
+    "reports.graph_figure": ["draw_graph"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [*_HOMES, "processes"]
