@@ -111,3 +111,59 @@ def test_help_imports_nothing_heavy():
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "cluster" in run.stdout
     assert "numpy" not in run.stderr
+
+
+def write_mixed():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(X, ["a", "b", "c"]).with_columns(
+        name=pl.Series([f"=row {i}" for i in range(len(X))]),
+        town=pl.Series(np.array(["Oslo", "Lima", "Pune"])[LABELS]),
+        code=10 * LABELS,
+        visits=rng.poisson(1 + 9 * LABELS),
+        hour=(rng.normal(8 * LABELS) % 24).round(1),
+        kind=pl.Series([["x", "y", None][k] if i % 4 == 0 else None for i, k in enumerate(LABELS)]),
+    )
+    frame[0, "a"], frame[1, "town"], frame[2, "town"] = None, "NA", frame[2, "town"].upper()
+    frame.write_csv("mixed.csv")
+    return frame
+
+
+def test_mixed_columns_known_classes_and_imputation(tmp_path, capsys):
+    frame = write_mixed()
+    options = "--categories code --counts visits --angles hour --angle-unit 24 --known kind"
+    assert main(["cluster", "mixed.csv", *options.split(), "--impute", "--out", "out"]) == 0
+    assert "Read as categories: town, code." in capsys.readouterr().out
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert [summary["columns"][name] for name in ("visits", "hour")] == ["counts", "angles"]
+    assert list(summary["set_aside"]) == ["name"]
+    assert pl.read_csv("out/labels.csv")["class"].to_list() == [["x", "y", None][k] for k in LABELS]
+    filled = pl.read_csv("out/imputed.csv")
+    assert filled.columns == frame.columns
+    assert filled["town"].to_list() == [["Oslo", "Lima", "Pune"][k] for k in LABELS]
+    assert filled[0, "a"] == pytest.approx(X[0, 0], abs=3)
+    assert filled[1:, ["a", "b", "code", "visits"]].equals(frame[1:, ["a", "b", "code", "visits"]])
+    assert filled[0, "name"] == "'=row 0"
+
+    assert main(["apply", "out", "mixed.csv", "--impute", "--out", "new"]) == 0
+    assert pl.read_csv("new/imputed.csv").equals(filled)
+
+
+@pytest.mark.parametrize("options", ["--inference gibbs", "--inference slice --model pitman-yor"])
+def test_a_sampler_reports_its_posterior(tmp_path, options):
+    assert (
+        main(["cluster", "table.csv", "--ignore", "truth", "--draws", "200", *options.split()]) == 0
+    )
+    summary = json.loads((tmp_path / "stickbreak-out/summary.json").read_text())
+    assert summary["n_clusters"] == 3
+    assert sum(summary["n_clusters_posterior"].values()) == pytest.approx(1)
+    page = (tmp_path / "stickbreak-out/report.html").read_text(encoding="utf-8")
+    assert "R-hat" in page
+    assert page.count("<img") == 5
+
+
+def test_square_pictures_are_shown_as_pictures(tmp_path):
+    assert (
+        main(["cluster", "--example", "digits", "--covariance", "spherical", "--power", "0.02"])
+        == 0
+    )
+    assert "as a picture" in (tmp_path / "stickbreak-out/report.html").read_text(encoding="utf-8")

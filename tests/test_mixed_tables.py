@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 
 import stickbreak as sb
-from stickbreak.families.quadratic import Gapped
+from stickbreak.families.gapped import Gapped
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -242,3 +242,33 @@ def test_digits_that_were_never_given_are_discovered():
 def test_columns_that_do_not_fit_their_family_are_named(X, family, cause):
     with pytest.raises(ValueError, match=cause):
         fit(X, family)
+
+
+@pytest.fixture(scope="module")
+def wide():
+    """Three groups in 300 columns, which four factors correlate within every group."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(N, 4)) @ rng.normal(size=(4, 300))
+    return (rng.normal(size=(3, 300))[LABELS] + factors + rng.normal(size=(N, 300))) * np.arange(
+        1, 301
+    )
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_correlated_wide_columns_give_the_true_groups_with_gaps_too(wide, kind):
+    gapped = np.where(np.random.default_rng(0).random(wide.shape) < 0.1, np.nan, wide)
+    model = MODELS[kind].set_params(family="auto", random_state=0).fit(gapped)
+    assert agreement(model.labels_, LABELS) == 1
+    errors = (model.impute(gapped[:20]) - wide[:20]) / np.arange(1, 301)
+    assert errors[np.isnan(gapped[:20])].std() < 1.15
+
+
+def test_the_wide_predictive_has_exact_marginals(wide):
+    model, rows = fit(wide, power=1), wide[:4].copy()
+    rows[2:, 100:] = np.nan
+    lacking = rows.copy()
+    lacking[:, 7] = np.nan
+    given = np.log(model.conditional(rows, 7).pdf(rows[:, 7]))
+    np.testing.assert_allclose(model.score_samples(rows) - model.score_samples(lacking), given)
+    assert model.score_samples(np.full((1, 300), np.nan))[0] == pytest.approx(0, abs=1e-9)
+    assert abs(np.median(model.unusualness(wide))) < 1

@@ -12,8 +12,8 @@ import stickbreak as sb
 from stickbreak.allocations.finite import Finite
 from stickbreak.allocations.sticks import Sticks
 from stickbreak.data.rows import Rows
+from stickbreak.families.gapped import Gapped
 from stickbreak.families.joint import Joint
-from stickbreak.families.quadratic import Gapped
 from stickbreak.inference.sampling.auxiliary import AuxiliaryChain
 from stickbreak.inference.sampling.collapsed_chain import CollapsedChain
 from stickbreak.inference.sampling.sliced import SlicedChain
@@ -117,7 +117,7 @@ def test_angles_by_auxiliary_components():
 
 @pytest.mark.parametrize(
     "sampler",
-    [(CollapsedChain, 0.5, 4000, 0.045), SLICE, AUXILIARY],
+    [(CollapsedChain, 0.5, 30_000, 0.03), SLICE, AUXILIARY],
     ids=["collapsed", "slice", "auxiliary"],
 )
 def test_missing_cells_are_integrated_out(sampler):

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 _TILE_NUMBERS = 48_000  # a tile's terms and scores together stay in a 512 kB cache
 _BLOCK_WORK = 12_000_000  # multiply-adds that are worth handing to a thread
 _BLOCK_NUMBERS = 500_000  # at most this much of the input is copied for a block
+_SPARSE_ROWS = 2000
 _BLOCKS = 32  # enough to balance the threads
 
 
@@ -65,9 +66,11 @@ class Rows:
 
     def read(self, index: slice | Array) -> tuple[Array, Array]:
         """The values and weights, before the power, of some rows."""
-        values = self.values[index]
+        every = isinstance(index, slice) and index.indices(len(self)) == (0, len(self), 1)
+        values = self.values if every else self.values[index]
         if sparse.issparse(values):
-            values = (values if self.columns is None else values[:, self.columns]).astype(float)
+            values = values if self.columns is None else values[:, self.columns]
+            values = values.astype(float, copy=False)
         else:
             values = values if self.columns is None else values.take(self.columns, axis=1)
             values = np.require(values, np.float64, ("C", "W", "A", "E"))
@@ -89,10 +92,11 @@ class Rows:
         weights = weights * self.power
         # An odd number of vectors keeps a tile's lines from all falling into the same cache sets.
         size = LANES * (max(_TILE_NUMBERS // (terms + components), 48) // LANES | 1)
-        if sparse.issparse(values):  # slicing and multiplying these has a high cost per call
-            size = max(size, 64 * LANES)
+        if sparse.issparse(values):
+            size = max(size, 2 * _SPARSE_ROWS)
         for start in range(0, len(weights), size):
-            part, weight = values[start : start + size], weights[start : start + size]
+            part = values[start : start + size] if size < len(weights) else values
+            weight = weights[start : start + size]
             span = slice(block.start + start, block.start + start + len(weight))
             if padding := -len(weight) % LANES:
                 part = part[np.arange(len(weight) + padding) % len(weight)]
@@ -103,6 +107,8 @@ class Rows:
         """Equal runs of rows, for `work` multiply-adds a row. Threads do not change them."""
         n = len(self)
         worthwhile = min(2 * (n * work // (2 * _BLOCK_WORK)), _BLOCKS)
+        if sparse.issparse(self.values):  # each block costs as much as a few hundred sparse rows
+            worthwhile = min(worthwhile, n // _SPARSE_ROWS)
         count = max(1, worthwhile, -(-self.values.size // _BLOCK_NUMBERS))
         size = 16 * -(-n // (16 * count))
         return [slice(start, min(start + size, n)) for start in range(0, n, size or 1)]
@@ -133,7 +139,7 @@ class Rows:
             keys = values @ np.random.default_rng(0).random((values.shape[1], 1))
         order = np.argsort(keys[:, 0])
         if not (np.diff(keys[order, 0]) > 0).all():
-            order = np.lexsort(keys.T[::-1])
+            order = np.lexsort((np.nansum(keys, axis=1), *keys.T[:32][::-1]))
         keys = np.nan_to_num(keys[order], copy=False, nan=np.inf)
         starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)])
         weights = np.add.reduceat((weights * factor)[order], starts)

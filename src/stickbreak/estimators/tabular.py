@@ -112,7 +112,7 @@ class Tabular(Estimator):
             values = schema.encode(columns, names, table.shape[0])
         rows = Rows(values, weigh(table.shape[0]), pool=pool)
         self._design, family = Design.plan(declared, product.numbers, schema, rows, names, rng)
-        return family, rows.select(self._design.used)
+        return family, self._design.thinned(rows.select(self._design.used))
 
     def _rows(self, X: Any, pool: Pool, unknown: int | None = None) -> Rows:
         """The columns that the model uses. That at place `unknown` is left blank."""

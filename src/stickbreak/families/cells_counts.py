@@ -11,7 +11,7 @@ from stickbreak.archive import require, stored
 from stickbreak.families.base import Parametric, Predictive, Tabulated
 from stickbreak.families.cells import Cells
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.matrices import dense, row_sums_of, times
+from stickbreak.numerics.matrices import dense, row_sums_of, score, total
 from stickbreak.numerics.special import gammaln
 
 
@@ -78,21 +78,22 @@ class Trials(_Counted):
 
     def log_likelihood(self, components: Array, terms: _Terms) -> Array:
         failing = components[:, 3::2] * self.trials
-        scores = times(components[:, 2::2] - components[:, 3::2], terms.counts.T)
+        scores = score(components[:, 2::2] - components[:, 3::2], terms.counts)
         scores += failing.sum(axis=1, keepdims=True) + terms.coefficients
         return scores if terms.missing is None else scores - failing @ terms.missing.T
 
     def accumulate(self, shares: Array, terms: _Terms, components: Array | None = None) -> Array:
-        stats, successes = np.empty((len(shares), self.width)), times(shares, terms.counts)
+        stats, successes = np.empty((len(shares), self.width)), total(shares, terms.counts)
         stats[:, 0], stats[:, 1] = shares.sum(axis=1), shares @ terms.coefficients
         seen = stats[:, :1] if terms.missing is None else stats[:, :1] - shares @ terms.missing
-        stats[:, 2::2], stats[:, 3::2] = successes, np.maximum(seen * self.trials - successes, 0.0)
+        stats[:, 2::2] = successes
+        np.maximum(seen * self.trials - stats[:, 2::2], 0.0, out=stats[:, 3::2])
         return stats
 
     def views(self, rows: Array) -> list[Array]:
         if not sparse.issparse(rows):
             rows = np.where(np.isnan(rows), self.shares[::2] * self.trials, rows)
-        return [np.asarray(rows @ (2 * self.basis / self.trials[:, None]))]
+        return [score((2 * self.basis / self.trials[:, None]).T, rows).T]
 
     def predictive(self, stats: Array) -> Predictive:
         return _BetaBinomial(self, stats)
@@ -152,14 +153,14 @@ class Words(_Counted):
         return rows
 
     def log_likelihood(self, components: Array, terms: _Terms) -> Array:
-        return np.asarray(times(components[:, 2:], terms.counts.T) + terms.coefficients)
+        return np.asarray(score(components[:, 2:], terms.counts) + terms.coefficients)
 
     def accumulate(self, shares: Array, terms: _Terms, components: Array | None = None) -> Array:
-        sums = shares.sum(axis=1), shares @ terms.coefficients, times(shares, terms.counts)
+        sums = shares.sum(axis=1), shares @ terms.coefficients, total(shares, terms.counts)
         return np.column_stack(sums)
 
     def views(self, rows: Array) -> list[Array]:
-        points = np.asarray(rows @ self.basis)
+        points = score(self.basis.T, rows).T
         lengths = np.linalg.norm(points, axis=1, keepdims=True) + 1e-100
         return [points * (np.sqrt(points.shape[1]) / lengths)]
 
@@ -176,11 +177,9 @@ class _DirichletMultinomial(Predictive):
         counts, totals = sparse.csr_array(rows), self.cells.sum(axis=1, keepdims=True)
         scores = gammaln(totals) - gammaln(totals + counts.sum(axis=1))
         owners = np.arange(counts.shape[0]).repeat(np.diff(counts.indptr))
-        for score, cells in zip(scores, self.cells, strict=True):
+        for line, cells in zip(scores, self.cells, strict=True):
             before = cells[counts.indices]
-            score += np.bincount(
-                owners, gammaln(before + counts.data) - gammaln(before), len(score)
-            )
+            line += np.bincount(owners, gammaln(before + counts.data) - gammaln(before), len(line))
         return np.asarray(scores + self.family.expand(counts).coefficients)
 
     def column(self, rows: Array, column: int) -> Parametric:

@@ -1,6 +1,6 @@
 """Which family models which column of a table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,8 +13,8 @@ from stickbreak.data.rows import Rows
 from stickbreak.data.schema import Schema
 from stickbreak.data.survey import Extent, Survey
 from stickbreak.families.base import Family
+from stickbreak.families.gapped import Gapped
 from stickbreak.families.joint import Joint
-from stickbreak.families.quadratic import Gapped
 from stickbreak.families.stated.base import Stated
 from stickbreak.families.stated.discrete import Bernoulli, Binomial, Categorical, Multinomial
 from stickbreak.numerics.arrays import Array
@@ -92,7 +92,7 @@ class Design:
                 survey = survey.select(redundancy.kept) if len(redundancy.dropped) else survey
             part = family.bind(survey)
             parts.append(
-                Gapped(part) if family.kind == "numbers" and survey.extent.gapped.any() else part
+                Gapped(part) if hasattr(part, "gaps") and survey.extent.gapped.any() else part
             )
             kinds += [family.kind] * survey.width
             limits_of_parts.append(family.limits(survey.width))
@@ -122,6 +122,15 @@ class Design:
     @property
     def takes_sparse(self) -> bool:
         return set(self.kinds) <= {Bernoulli.kind, Binomial.kind, Multinomial.kind}
+
+    def thinned(self, rows: Rows) -> Rows:
+        """Wide rows that are mostly zeros as a sparse matrix, which is faster."""
+        values = rows.values
+        if not self.takes_sparse or sparse.issparse(values) or len(self.used) < 100:
+            return rows
+        if np.count_nonzero(values) > 0.25 * values.size or np.isnan(values.sum()):
+            return rows
+        return replace(rows, values=sparse.csr_array(values))
 
     def check(self) -> None:
         if sorted([*self.used.tolist(), *self.unused]) != list(range(self.width)):

@@ -17,8 +17,8 @@ import numpy as np
 from stickbreak.archive import stored
 from stickbreak.data.units import Units
 from stickbreak.families.base import Family, Predictive
+from stickbreak.families.gapped import Gapped
 from stickbreak.families.normal import Normal
-from stickbreak.families.quadratic import Gapped
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.gaps import IndependentGaps
 

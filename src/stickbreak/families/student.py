@@ -29,16 +29,17 @@ class Student(Predictive):
 
     def _observed(self, rows: Array) -> tuple[Array, Array, Array]:
         """Squared distances, log volumes and the number of cells, over the cells that are there."""
-        missing = np.isnan(rows)
-        gapped, log_dets = missing.any(), self.log_dets[:, None] + 2 * self.units.log_volume
-        terms = self.family.expand(np.where(missing, self.units.centre, rows) if gapped else rows)
-        squares = self.family.log_likelihood(self.distances, terms)
-        cells = np.full(1, rows.shape[1])
-        if gapped:
-            lifts, gap_log_dets = self.family.gaps(rows).integrate(-0.5 * self.distances)
+        gaps = self.family.gaps(rows) if np.isnan(rows.sum()) else None
+        terms = self.family.expand(gaps.centred if gaps else rows)
+        squares, cells = (
+            self.family.log_likelihood(self.distances, terms),
+            np.full(1, rows.shape[1]),
+        )
+        log_dets = self.log_dets[:, None] + 2 * self.units.log_volume
+        if gaps:
+            lifts, gap_log_dets = gaps.integrate(-0.5 * self.distances)
             squares -= 2 * lifts
-            log_dets = log_dets + gap_log_dets - 2 * missing @ np.log(self.units.spread)
-            cells = cells - missing.sum(axis=1)
+            log_dets, cells = log_dets + gap_log_dets - 2 * gaps.log_volumes, cells - gaps.counts
         return np.maximum(squares, 0.0, out=squares), log_dets, cells
 
     def log_density(self, rows: Array) -> Array:

@@ -13,6 +13,8 @@ from typing import Self
 import numpy as np
 from scipy.special import entr
 
+from stickbreak.inference import moves
+from stickbreak.inference.membership import Membership
 from stickbreak.inference.pieces import join_pieces
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.prediction import Predictor
@@ -21,6 +23,7 @@ from stickbreak.inference.search import Search
 log = logging.getLogger(__name__)
 
 _STEADY = 0.03  # nats of label entropy: merging 4% of the rows in pairs loses this much
+_COSTLY = 500_000  # statistics in all the rows of a sample
 _PACKED = 0.2  # nats of doubt per row
 _MOST_UNSTEADY_ROWS = 1500  # what all the rows count for at most, if no power gives steady clusters
 
@@ -64,6 +67,26 @@ class Rung:
         return self.at(search, search.roughly(self.posterior.scaled(power / self.power)))
 
 
+def _least_power(n: float) -> float:
+    return min(_cautious_power(n), _MOST_UNSTEADY_ROWS / n)
+
+
+def from_below(top: Search, blank: Posterior, count: int) -> tuple[Search, Posterior] | None:
+    """The optimum at the least power, if it shows that no higher one would be steady.
+
+    For rows so wide that the many components of a high power would take long to find.
+    """
+    rows, least = top.rows, _least_power(top.rows.count)
+    if len(rows) * blank.family.cost < _COSTLY or rows.power < 2 * least:
+        return None
+    search = Search(rows.at_power(least), top.rng)
+    posterior = search.explore(blank, count)
+    raised = posterior.scaled(rows.power / least).swept(rows)
+    offers = moves.splits(raised, Membership.of(raised, rows), top.rng)
+    breaking = sum(move.new[:, 0].sum() for move in offers if move.gain > 0) / raised.counts.sum()
+    return (search, posterior) if len(posterior) >= 8 and breaking > 0.8 else None
+
+
 def choose_power(top: Rung) -> tuple[Rung, float]:
     """The rung to keep, and the highest power that its rows would bear if they are a sample."""
     rung, power = _walk_down(top)
@@ -74,8 +97,7 @@ def choose_power(top: Rung) -> tuple[Rung, float]:
 
 def _walk_down(top: Rung) -> tuple[Rung, float]:
     n = top.search.rows.count
-    cautious = _cautious_power(n)
-    least = min(cautious, _MOST_UNSTEADY_ROWS / n)
+    cautious, least = _cautious_power(n), _least_power(n)
     rung, unbroken = top, True
     while rung.power > least:
         below = rung.lowered(least if rung.power < 2.5 * least else rung.power / 2)

@@ -15,6 +15,7 @@ from stickbreak.numerics.kmeans import cut
 from stickbreak.numerics.softmax import softmax
 
 _ODD_ROWS = 1024
+_DECISIVE = 10.0  # nats: the present mixture, fitted to a sample, is a weak rival
 _BIRTHS = 12  # candidates at a time
 
 
@@ -97,4 +98,4 @@ def with_births(posterior: Posterior, odd: Rows, rng: np.random.Generator) -> Po
             return posterior
     labels = [posterior.label_gain(np.append(posterior.counts, n)) for n in stats[:, 0]]
     gains = family.log_evidence(stats) - taken + labels
-    return replace(posterior, stats=np.concatenate((posterior.stats, stats[gains > 0])))
+    return replace(posterior, stats=np.concatenate((posterior.stats, stats[gains > _DECISIVE])))

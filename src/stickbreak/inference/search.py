@@ -68,10 +68,12 @@ class Search:
         best = self._climb(posterior, True, self.trace)
         work = len(self.rows) * (best.family.cost + 14) * (len(best) + 4)
         failures = shakes = 0
-        while failures < np.clip(5e6 // work, 1, 4) and shakes < np.clip(1e8 // work, 1, 12):
+        while failures < np.clip(5e6 // work, 1, 4) and shakes < np.clip(
+            1e8 // work, work < 5e7, 12
+        ):
             rival = self._climb(self._shake(best, shakes), work < 2e7, [], best)
             failures = 0 if rival.merit > best.merit + _noise(best) else failures + 1
-            shakes += 1
+            failures, shakes = failures + _alike(rival, best), shakes + 1  # it was found again
             if rival.merit > best.merit + _MARGIN:
                 best = rival
                 self.trace.append(best.merit)

@@ -10,7 +10,7 @@ from stickbreak.data.rows import Rows
 from stickbreak.families.base import Family
 from stickbreak.inference.pieces import as_clusters
 from stickbreak.inference.posterior import Posterior
-from stickbreak.inference.power import Rung, choose_power
+from stickbreak.inference.power import Rung, choose_power, from_below
 from stickbreak.inference.prediction import Clustering
 from stickbreak.inference.rare import Census, with_births
 from stickbreak.inference.result import Result
@@ -79,6 +79,7 @@ class Variational:
         self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator
     ) -> Optimum:
         size = max(sample_size(blank.family), 10 * (self.init_clusters or 0))
+        size = len(rows) if size < len(rows) < 1.3 * size else size
         sample = _sample(rows, size, power, rng)
         count = self.init_clusters or max(1, min(_FIRST_CLUSTERS, len(sample) // 4))
         count = int(min(count, blank.allocation.most))
@@ -87,17 +88,19 @@ class Variational:
             rows = sample if len(rows) <= size else rows.at_power(power or 1.0)
             return self._converge(posterior.scaled(rows.power / sample.power), rows, [])
 
-        search = Search(sample, rng)
-        posterior = search.explore(blank, count)
+        search, chosen = Search(sample, rng), power is None
+        if chosen and (low := from_below(search, blank, count)):
+            (search, posterior), power = low, low[0].rows.power
+        else:
+            posterior = search.explore(blank, count)
         while len(rows) > size and _is_crowded(search, posterior, size, power):
             size *= 4
-            sample, previous = _sample(rows, size, power, rng), sample
-            search = Search(sample, rng)
-            posterior = search.roughly(posterior.scaled(sample.power / previous.power))
-        chosen = power is None
+            search, previous = Search(_sample(rows, size, power, rng), rng), search.rows
+            posterior = search.roughly(posterior.scaled(search.rows.power / previous.power))
         if power is None:
             rung, power = choose_power(Rung.at(search, posterior))
-            search, posterior, sample = rung.search, rung.posterior, rung.search.rows
+            search, posterior = rung.search, rung.posterior
+        sample = search.rows
         posterior = search.thoroughly(posterior)
 
         if len(rows) <= size:

@@ -10,19 +10,38 @@ from typing import Any
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.jit import vector_kernel
-from stickbreak.numerics.simd import LANES, aligned, full, if_greater, load, log2, store
+from stickbreak.numerics.jit import bare_kernel, inner_kernel, vector_kernel
+from stickbreak.numerics.simd import (
+    LANES,
+    across_lanes,
+    aligned,
+    full,
+    if_greater,
+    load,
+    log2,
+    store,
+)
 
 _LN2 = math.log(2.0)
-_NAT_PER_CELL = 0.5 * math.log(2 * math.pi * math.e)
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_NAT_PER_CELL = _HALF_LOG_TAU + 0.5
 
 
 class IndependentGaps:
-    """The missing cells of standardised rows, for coefficients without cross terms."""
+    """The missing cells of some rows, for coefficients without cross terms.
 
-    def __init__(self, standard: Array) -> None:
-        self.missing = np.isnan(standard)
-        self.rows = np.where(self.missing, 0.0, standard)
+    `rows` are standardised, with zeros in the gaps, and `centred` are not, with centres in them.
+    `counts` has each row's gaps, and `log_volumes` the log of the product of their spreads.
+    """
+
+    def __init__(self, rows: Array, centre: Array, spread: Array) -> None:
+        found = _locate(np.ascontiguousarray(rows), centre, spread)
+        self.rows, self.centred, self.missing, self.counts, self.log_volumes = found
+
+    def marginalise(self, coefficients: Array, scores: Array) -> None:
+        """Turn log-likelihoods of `centred` into those of the cells that are there."""
+        lifts, log_dets = (np.ascontiguousarray(part) for part in self._by_row(coefficients))
+        _add_transposed(scores, lifts, log_dets, self.log_volumes + _HALF_LOG_TAU * self.counts)
 
     def _moments(self, coefficients: Array) -> tuple[Array, Array]:
         d = self.rows.shape[1]
@@ -31,9 +50,12 @@ class IndependentGaps:
 
     def integrate(self, coefficients: Array) -> tuple[Array, Array]:
         """The most that the missing cells can add, and log |P|. Both (components, rows)."""
-        means, variances = self._moments(coefficients)
-        mask = self.missing.T.astype(float)
-        return (0.5 * means**2 / variances) @ mask, -np.log(variances) @ mask
+        lifts, log_dets = self._by_row(coefficients)
+        return lifts.T[: len(coefficients)], log_dets.T[: len(coefficients)]
+
+    def _by_row(self, coefficients: Array) -> tuple[Array, Array]:
+        (means, variances), mask = self._moments(coefficients), self.missing.astype(float)
+        return mask @ (0.5 * means**2 / variances).T, mask @ -np.log(variances).T
 
     def expected(self, coefficients: Array, shares: Array) -> tuple[Array, Array]:
         """What the missing cells add to each component's statistics, and their entropy."""
@@ -56,14 +78,10 @@ class CorrelatedGaps(IndependentGaps):
     """The same, for coefficients with cross terms."""
 
     def _with(self, coefficients: Array) -> tuple[Array, Array, Array]:
-        """Kernels take components across their vectors, so those are transposed and padded."""
-        count = -(-len(coefficients) // LANES) * LANES
-        across = coefficients.take(np.arange(count), axis=0, mode="clip").T
-        return np.ascontiguousarray(across), self.rows, self.missing
+        return across_lanes(np.ascontiguousarray(coefficients)), self.rows, self.missing
 
-    def integrate(self, coefficients: Array) -> tuple[Array, Array]:
-        lifts, log_dets = _integrate(*self._with(coefficients))
-        return lifts.T[: len(coefficients)], log_dets.T[: len(coefficients)]
+    def _by_row(self, coefficients: Array) -> tuple[Array, Array]:
+        return _integrate(*self._with(coefficients))
 
     def expected(self, coefficients: Array, shares: Array) -> tuple[Array, Array]:
         return _expected(*self._with(coefficients), shares)
@@ -77,6 +95,29 @@ class CorrelatedGaps(IndependentGaps):
 
 
 @vector_kernel
+def _locate(rows: Array, centre: Array, spread: Array) -> tuple[Array, Array, Array, Array, Array]:
+    n, d = rows.shape
+    standard, centred, missing = np.empty((n, d)), np.empty((n, d)), np.empty((n, d), np.bool_)
+    counts, log_volumes, logs, factors = np.empty(n), np.empty(n), np.log(spread), 1 / spread
+    for i in range(n):
+        count = log_volume = 0.0
+        for a in range(d):
+            missing[i, a] = gap = rows[i, a] != rows[i, a]
+            centred[i, a] = centre[a] if gap else rows[i, a]
+            standard[i, a] = (centred[i, a] - centre[a]) * factors[a]
+            count, log_volume = count + gap, log_volume + gap * logs[a]
+        counts[i], log_volumes[i] = count, log_volume
+    return standard, centred, missing, counts, log_volumes
+
+
+@bare_kernel
+def _add_transposed(scores: Array, lifts: Array, log_dets: Array, constants: Array) -> None:
+    for i in range(scores.shape[1]):
+        for k in range(len(scores)):
+            scores[k, i] += lifts[i, k] - 0.5 * log_dets[i, k] + constants[i]
+
+
+@inner_kernel
 def _at(a: int, b: int) -> int:
     """The place of an entry in a packed symmetric matrix."""
     return a * (a + 1) // 2 + b if a > b else b * (b + 1) // 2 + a
@@ -87,7 +128,7 @@ def _scratch(d: int) -> tuple[Array, Array]:
     return np.empty(d, np.int64), aligned((d + 1) * (d + 2) // 2 + 1, LANES)
 
 
-@vector_kernel
+@inner_kernel
 def _find(missing: Array, i: int, places: Array) -> int:
     m = 0
     for a in range(missing.shape[1]):
@@ -96,7 +137,7 @@ def _find(missing: Array, i: int, places: Array) -> int:
     return m
 
 
-@vector_kernel
+@inner_kernel
 def _eliminate(
     across: Array, first: int, rows: Array, i: int, places: Array, m: int, work: Array
 ) -> Any:
@@ -108,18 +149,22 @@ def _eliminate(
     for a in range(m):
         cell = places[a] + 1
         pull = load(across, _at(cell, 0) * count + first)
+        other = full(0.0)  # two sums, so that neither waits for its last step
         for b in range(rows.shape[1]):
-            pull = pull + load(across, _at(cell, b + 1) * count + first) * rows[i, b]
+            pull, other = other, pull + load(across, _at(cell, b + 1) * count + first) * rows[i, b]
+        pull = pull + other
         store(work, (last + a) * LANES, pull)
         for b in range(a + 1):
             entry = load(across, _at(cell, places[b] + 1) * count + first)
             store(work, _at(a, b) * LANES, entry * (-2.0 if a == b else -1.0))
     store(work, (last + m) * LANES, full(0.0))
-    bits = full(0.0)
+    bits, product = full(0.0), full(1.0)
     for p in range(m):
         pivot = load(work, _at(p, p) * LANES)
-        pivot = if_greater(pivot, 1e-200, pivot, 1e-200)
-        bits, scale = bits + log2(pivot), 1.0 / pivot
+        pivot = if_greater(pivot, 1e-70, pivot, 1e-70)
+        product, scale = product * pivot, 1.0 / pivot
+        if p % 4 == 3 or p == m - 1:
+            bits, product = bits + log2(product), full(1.0)
         for a in range(m + 1):
             if a != p:
                 ratio = load(work, _at(a, p) * LANES) * scale

@@ -68,14 +68,16 @@ def factorise_one(packed: Array, size: int, invert: bool, work: Array, inverse: 
         row, source = work[a], packed[a * (a + 1) // 2 :]
         for b in range(a + 1):
             row[b] = source[b]
-    log_det = 0.0
+    log_det, product = 0.0, 1.0
     for p in range(size):
         first = 0 if invert else p
         for a in range(first, size):
             column[a] = work[p, a] if a < p else work[a, p]
         least = 1e-15 * packed[p * (p + 3) // 2]
         pivot = column[p] if column[p] > least else least
-        log_det += math.log(pivot)
+        product *= pivot
+        if not 1e-50 < product < 1e50:
+            log_det, product = log_det + math.log(product), 1.0
         scale = 1.0 / pivot
         for b in range(first // LANES * LANES, size, LANES):
             part = load(column, b) * scale
@@ -91,7 +93,7 @@ def factorise_one(packed: Array, size: int, invert: bool, work: Array, inverse: 
         row, target = work[a], inverse[a * (a + 1) // 2 :]
         for b in range(a + 1):
             target[b] = -row[b]
-    return log_det
+    return log_det + math.log(product)
 
 
 @functools.cache

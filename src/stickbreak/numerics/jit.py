@@ -46,13 +46,20 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def kernel(function: Function, reorder: bool = True, allocates: bool = True) -> Function:
+def kernel(
+    function: Function, reorder: bool = True, allocates: bool = True, inline: bool = False
+) -> Function:
     """Compile on first call, without the GIL, so that the block pool can run it on threads.
 
     Each dtype, layout and read-only flag compiles anew: pass writable C-ordered arrays.
     """
     flags = _FASTMATH if reorder else False
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
+    options = {
+        "error_model": "numpy",
+        "no_cfunc_wrapper": True,
+        "_nrt": allocates,
+        "forceinline": inline,
+    }
     compiled: Any = numba.njit(nogil=True, fastmath=flags, **options)(function)
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
@@ -75,3 +82,8 @@ def bare_kernel(function: Function) -> Function:
     Counting would cost more than the work of a small kernel that is passed many arrays.
     """
     return kernel(function, reorder=False, allocates=False)
+
+
+def inner_kernel(function: Function) -> Function:
+    """A bare kernel that is called for every row, and so is copied into its callers."""
+    return kernel(function, reorder=False, allocates=False, inline=True)

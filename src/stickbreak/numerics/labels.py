@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.jit import bare_kernel, vector_kernel
+from stickbreak.numerics.jit import inner_kernel, vector_kernel
 from stickbreak.numerics.simd import LANES, exp2, full, if_greater, load, store
 
 BITS = 1.0 / math.log(2.0)
@@ -16,7 +16,7 @@ def choose(log_chances: Array, rng: np.random.Generator) -> Array:
     return np.asarray((log_chances + rng.gumbel(size=log_chances.shape)).argmax(axis=-1))
 
 
-@bare_kernel
+@inner_kernel
 def pick(bits: Array, count: int, uniform: float) -> int:
     """One of the first `count` entries, in proportion to 2 ** `bits`, which are overwritten.
 

@@ -183,3 +183,14 @@ def aligned(height: int, width: int) -> Array:
     memory = np.empty(height * width + 8)
     skip = (-np.int64(memory.ctypes.data) % 64) // 8
     return memory[skip : skip + height * width].reshape(height, width)
+
+
+@kernel
+def across_lanes(matrix: Array) -> Array:
+    """The transpose, widened to whole vectors with copies of its last column."""
+    height, width = matrix.shape
+    across = aligned(width, -(-height // LANES) * LANES)
+    for p in range(width):
+        for k in range(across.shape[1]):
+            across[p, k] = matrix[min(k, height - 1), p]
+    return across

@@ -16,9 +16,9 @@ from stickbreak.numerics.simd import (
     total,
 )
 
-# A component this many bits behind a row's best gets exactly zero. That is below rounding error,
-# and it keeps denormal numbers, which are slow, out of the matrix product that follows.
-_NEGLIGIBLE = -60.0
+# A component this many bits behind a row's best gets exactly zero. That is below the error of
+# `exp2`, and it keeps denormal numbers, which are slow, out of the product that follows.
+_NEGLIGIBLE = -40.0
 _BITS = 1.0 / math.log(2.0)
 
 

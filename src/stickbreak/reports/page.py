@@ -53,7 +53,7 @@ def image(draw: Callable[[Axes], None], height: float) -> str:
 
 def number(value: float) -> str:
     """Four significant digits, and every digit before the point."""
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
+    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _shade(contrast: float) -> str:

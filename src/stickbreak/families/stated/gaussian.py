@@ -8,12 +8,14 @@ import numpy as np
 from scipy import stats as distributions
 
 from stickbreak.archive import stored
-from stickbreak.data.survey import Survey
+from stickbreak.data.rows import Rows
+from stickbreak.data.survey import Extent, Survey
 from stickbreak.families.base import Family
 from stickbreak.families.hedged import Hedged
 from stickbreak.families.normal import Normal
 from stickbreak.families.normal_diagonal import DiagonalNormal, SphericalNormal
 from stickbreak.families.normal_full import FullNormal
+from stickbreak.families.projected import Projected, Subspace
 from stickbreak.families.stated.base import Conjugate, as_matrix, per_column
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
@@ -46,7 +48,8 @@ class Gaussian(Conjugate):
     Parameters
     ----------
     covariance : {"auto", "full", "diagonal", "spherical"}
-        "auto" is "full" up to 100 columns if there are more rows than columns, else "diagonal".
+        "auto" is "full", but in wide tables only along the leading principal axes or, if no
+        axis stands out, "diagonal".
         "spherical" gives each group one variance, as a multiple of column scales that all share.
     mean : float or array of shape (columns,), optional
         The prior mean of a group's centre. Left out, the median of each column.
@@ -75,6 +78,13 @@ class Gaussian(Conjugate):
         return self.mean is None and self.scale is None and np.ndim(self.rounding) == 0
 
     def bind(self, survey: Survey) -> Family:
+        if (
+            self.covariance == "auto"
+            and self.prunes
+            and _is_wide(survey)
+            and (projected := _projected(survey))
+        ):
+            return projected
         structure, units, d = self._structure(survey), survey.units, survey.width
         if self.rounding is not None or self.scale is not None:
             step = per_column("rounding", 0 if self.rounding is None else self.rounding, d)
@@ -150,6 +160,21 @@ class Gaussian(Conjugate):
 
     def _predictive(self, family: Any, stats: Array) -> Any:
         return _t(family, family.predictive(stats), 1 + 1 / (stats[0, 0] + family.mean_precision))
+
+
+def _is_wide(survey: Survey) -> bool:
+    """Whether there are too many columns, or too few rows for them, for full covariances."""
+    d, n = survey.width, len(survey.sample)
+    return d > _MOST_AUTO_FULL_COLUMNS or (d > 20 and 16 <= n < 5 * d)
+
+
+def _projected(survey: Survey) -> Family | None:
+    values, weights = survey.read()
+    if (subspace := Subspace.find(values, weights, survey.units)) is None:
+        return None
+    positions = Rows(subspace.project(values)[0], weights)
+    along = Survey(positions, Extent.of(positions), np.zeros(len(subspace.variances), int))
+    return Projected(Gaussian("full").bind(along), subspace)
 
 
 def _t(family: Normal, student: Any, widening: float) -> Any:

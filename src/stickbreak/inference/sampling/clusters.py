@@ -17,7 +17,7 @@ from stickbreak.families.blocks import GAMMA, GRAM, KNOWN, Blocks
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.gram import factorise_one
-from stickbreak.numerics.jit import bare_kernel
+from stickbreak.numerics.jit import bare_kernel, inner_kernel
 from stickbreak.numerics.labels import BITS
 from stickbreak.numerics.simd import LANES
 
@@ -105,7 +105,7 @@ def make_clusters(data: Data, most: int) -> Clusters:
     )
 
 
-@bare_kernel
+@inner_kernel
 def shift(data: Data, clusters: Clusters, k: int, i: int, sign: int) -> None:
     """Add row `i` to the sums of cluster `k`, or take it away."""
     clusters.sizes[k] += sign
@@ -198,7 +198,7 @@ def _known_form(
     return constant
 
 
-@bare_kernel
+@inner_kernel
 def gain(data: Data, clusters: Clusters, k: int, i: int, sign: int) -> float:
     """The change in the evidence of cluster `k` if row `i` joins it or, with -1, leaves it."""
     forms = clusters.joining[:, k] if sign > 0 else clusters.leaving[k, ::1]

@@ -8,7 +8,7 @@ from stickbreak.inference.sampling.clusters import Data, as_data, make_clusters
 from stickbreak.numerics.arrays import Array
 
 _CALL_NUMBERS = 1_000_000  # in one call of the kernel, if nothing else has to change meanwhile
-_SHORT_CALL_ROWS = 2000  # between two steps on the hyperparameters
+_SHORT_CALL_ROWS = 2000  # between two steps on the hyperparameters or the missing cells
 
 
 class CollapsedChain(Chain):
@@ -20,8 +20,12 @@ class CollapsedChain(Chain):
         self.data, self.prior = self._data(), self._prior()
         self.clusters = make_clusters(self.data, self.most)
         self.scratch = np.zeros(len(self.clusters.sizes)), np.zeros(len(self.labels), np.int64)
-        # The kernel leaves out of the evidence what is the same in every partition.
-        self.constant = self.snapshot()[1][0, 1] - self._run(1, False, 0)[1][0, 1]
+        self._calibrate(self._run(1, False, 0)[1])
+
+    def _calibrate(self, measures: Array) -> None:
+        """The kernel leaves out of the evidence what is the same in every partition."""
+        self.stats = self.count_up()
+        self.constant = self.snapshot()[1][0, 1] - measures[-1, 1]
 
     def _data(self) -> Data:
         blocks = self.family.collapse(self.whole.read(slice(None))[0], self.rows.power)
@@ -45,15 +49,16 @@ class CollapsedChain(Chain):
         sweeps = _CALL_NUMBERS // (n + self.data.dense.size + self.data.values.size)
         if self.allocation.sampled:
             self.allocation = self.allocation.resample(self.sizes, self.rng)
-            self.prior, sweeps = self._prior(), min(sweeps, _SHORT_CALL_ROWS // n, 10)
+            self.prior = self._prior()
         if len(self.gapped):
             self.components = self.family.draw(self.stats, self.rng)
             self.reseat(self.prior.joins)
-            self.data, sweeps = self._data(), 1
+            self.data = self._data()
+        if self.allocation.sampled or len(self.gapped):
+            sweeps = min(sweeps, _SHORT_CALL_ROWS // n, 10)
         sweeps = min(max(sweeps, 1), most)
         labels, measures = self._run(sweeps, self.scans, self.moves_due(sweeps))
         if len(self.gapped):
-            self.stats = self.count_up()
-            return self.snapshot()
+            self._calibrate(measures)
         measures[:, 1] += self.constant
         return labels, measures
