@@ -219,7 +219,7 @@ def test_a_model_can_grow_after_a_query():
         (lambda m: m.marginals(method="fast"), "method must be one of"),
         (lambda m: m.sample(method="loopy"), "method must be one of"),
         (lambda m: m.marginals(damping=1), "damping must be"),
-        (lambda m: m.sample(random_state=-1), "not a seed"),
+        (lambda m: m.sample(random_state=-1), "random_state must be"),
         (lambda m: m.joint(["wet", "wet"]), "names 'wet' twice"),
         (lambda m: m.independent("rain", "wet", "wet"), "two of the three sets"),
         (lambda m: m.add_variable("rain"), "already a variable"),

@@ -162,7 +162,7 @@ def test_damaged_files_give_a_model_or_a_located_error_in_little_memory(read, fo
                 read("".join(damaged), reader=reader)
             except ValueError as error:
                 handled += bool(
-                    re.search(r"model.txt(, line \d+: | has no var| is not)", str(error))
+                    re.search(r"model.txt(, line \d+: | has no var|: it is not)", str(error))
                 )
             else:
                 handled += 1

@@ -29,6 +29,8 @@ def read(tmp_path):
         GERMAN.replace("1200", "1.200").replace("4500", "4 500"),
         CLEAN.replace("1200.25", '"$1,200.25"').replace("-2.25", "(2.25)"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("-2.25", "2.25-").replace(",a", " kg,a").replace(",b", " kg,b"),
+        CLEAN + "Total,5730.75,\n",
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),

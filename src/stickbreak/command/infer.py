@@ -1,17 +1,18 @@
 """`stickbreak infer`."""
 
-import csv
 import json
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.data.network import brief
 from stickbreak.estimators.factor_graph import FactorGraph
 from stickbreak.io.network_examples import EXAMPLES
-from stickbreak.io.outputs import check_destination, write_all
+from stickbreak.io.outputs import check_destination, write_all, write_table
 from stickbreak.numerics.checks import positive
 from stickbreak.reports.beliefs import Findings, infer_page
 
@@ -74,17 +75,12 @@ def _evidence(model: FactorGraph, arguments: Namespace) -> dict[str, str]:
 
 
 def _write_table(found: Findings, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(["variable", "state", "probability"])
-        for name, chances in found.chances.items():
-            table.writerows([_cell(name), _cell(state), f"{p:.8g}"] for state, p in chances.items())
-
-
-def _cell(name: str) -> str:
-    """A name that a spreadsheet will not run as a formula."""
-    formula = name.lstrip().startswith(("=", "+", "-", "@")) and not name[1:].isdecimal()
-    return f"'{name}" if formula else name
+    cells = [
+        (name, state, f"{p:.8g}")
+        for name, chances in found.chances.items()
+        for state, p in chances.items()
+    ]
+    write_table(pl.DataFrame(cells, ["variable", "state", "probability"], orient="row"), path)
 
 
 def _tell(found: Findings, folder: Path) -> None:

@@ -1,14 +1,12 @@
 """A model file as a stream of words that knows which line it is on."""
 
-import gzip
-import io
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-import charset_normalizer
+from stickbreak.data.text import decode, read_bytes
 
 MOST_BYTES = 2**26
 
@@ -16,16 +14,9 @@ MOST_BYTES = 2**26
 def read_text(path: str | os.PathLike[str]) -> str:
     """The text of a file, which may be gzipped."""
     try:
-        with (gzip.open if os.fspath(path).endswith(".gz") else open)(path, "rb") as file:
-            data = file.read(MOST_BYTES + 1)
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise ValueError(f"{path} is not a whole gzip file") from None
-    if len(data) > MOST_BYTES:
-        raise ValueError(f"{path} is over the limit of {MOST_BYTES // 2**20} MiB")
-    decoded = charset_normalizer.from_bytes(data).best()
-    if decoded is None:
-        raise ValueError(f"{path} is not a text file")
-    return io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None).read()
+        return decode(read_bytes(Path(path), MOST_BYTES))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
 
 
 class Tokens:

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from stickbreak import archive
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import generator, threads
 from stickbreak.numerics.pool import Pool
 
 
@@ -38,20 +39,10 @@ class Estimator(BaseEstimator):
             raise
 
     def _rng(self) -> np.random.Generator:
-        seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**32, size=4, dtype=np.uint32)
-        try:
-            return np.random.default_rng(seed)
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"random_state must be None, a whole number from 0 up or a generator, got {seed!r}"
-            ) from None
+        return generator(self.random_state)
 
     def _pool(self) -> Pool:
-        if not (self.n_jobs is None or (isinstance(self.n_jobs, int | np.integer) and self.n_jobs)):
-            raise ValueError(f"n_jobs must be None or a whole number but 0, got {self.n_jobs!r}")
-        return Pool(self.n_jobs)
+        return Pool(threads(self.n_jobs))
 
     @property
     def _names(self) -> Sequence[Any]:

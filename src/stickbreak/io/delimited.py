@@ -4,12 +4,14 @@ import csv
 import io
 from dataclasses import dataclass
 
-import charset_normalizer
 import polars as pl
 from clevercsv import Detector
 
+from stickbreak.data.text import decode
+
 _HEAD = 60  # lines in which the separator and the header are looked for
 _SEPARATORS = [",", ";", "\t", "|", " "]
+_TOTALS = ["total", "totals", "grand total", "sum"]  # a last row that is so named is left out
 _NUMBER = r"^[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
 
 
@@ -26,10 +28,7 @@ class Cells:
 
 def read_cells(data: bytes, header: bool | None) -> Cells:
     """`header` says whether the table has one; None to judge by the cells."""
-    decoded = charset_normalizer.from_bytes(data).best()
-    if decoded is None:
-        raise ValueError("it is neither text nor Parquet: save it as CSV")
-    text = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None).read()
+    text = decode(data)
     head = text.split("\n", _HEAD)[:_HEAD]
     if not any(line.strip() for line in head):
         raise ValueError("it is empty")
@@ -52,7 +51,9 @@ def read_cells(data: bytes, header: bool | None) -> Cells:
         raise ValueError("it is empty")
 
     top = _first_full_row(frame)
-    frame, lines = frame[top:], lines[top:]
+    last = next(cell for cell in frame.row(-1) if cell is not None)
+    end = frame.height - (last.lower().rstrip(":") in _TOTALS and (frame[:, 0] == last).sum() == 1)
+    frame, lines = frame[top:end], lines[top:end]
     has_header = _starts_with_header(frame) if header is None else header
     names = list(frame.row(0)) if has_header else [None] * frame.width
     frame, lines = frame[has_header:], lines[has_header:]

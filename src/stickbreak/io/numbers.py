@@ -18,6 +18,10 @@ def tidy(column: pl.Series) -> pl.Series:
     text = column.str.to_lowercase()
     text = text.set(text.is_in(MISSING), None)
     text = text.str.replace("\u2212", "-").str.replace(r"^\((.*\d.*)\)$", "-${1}")
+    text = text.str.replace(r"^([\d.,]+)-$", "-${1}")
+    units = text.drop_nulls().str.extract(r"^[+-]?[\d.,]+ ([^\d ]{1,8})$")
+    if not units.has_nulls() and units.n_unique() == 1:
+        text = text.str.strip_suffix(f" {units[0]}")
     return text.str.replace(r"^([+-])[$€£¥]", "${1}").str.replace(_UNIT, "")
 
 

@@ -33,7 +33,7 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     """CSV in which no text can be taken for a formula by a spreadsheet."""
 
     def inert(text: pl.Series) -> pl.Series:
-        return text.str.replace(r"^([=@\t\r]|[+-].*[^\d.])", "'${1}")
+        return text.str.replace(r"^(\s*[=@]|[\t\r]|\s*[+-].*[^\d.])", "'${1}")
 
     names = inert(pl.Series(frame.columns))
     textual = pl.String, pl.Categorical, pl.Enum

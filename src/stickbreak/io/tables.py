@@ -1,9 +1,6 @@
 """Reading a table from a file, and deciding which of its columns are measurements."""
 
-import gzip
 import io
-import sys
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from stickbreak.data.schema import is_identifier
+from stickbreak.data.text import read_bytes
 from stickbreak.io import numbers
 from stickbreak.io.delimited import Cells, read_cells
 
@@ -54,14 +52,12 @@ def read_tables(paths: Sequence[Path], options: Options) -> Table:
 
 def _read(path: Path, options: Options) -> Table:
     try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        if path.suffix.lower() == ".gz":
-            data = gzip.decompress(data)
+        data = read_bytes(path)
         if data.startswith(b"PAR1"):
             return choose_columns(path.name, pl.read_parquet(io.BytesIO(data)), options)
         cells = read_cells(data, options.header)
         return choose_columns(path.name, cells.frame, options, cells)
-    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error, pl.exceptions.PolarsError) as error:
+    except (ValueError, pl.exceptions.PolarsError) as error:
         raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
 
 

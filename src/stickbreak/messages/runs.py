@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.checks import generator, positive, threads, whole
 from stickbreak.numerics.pool import Pool
 
 log = logging.getLogger("stickbreak")
@@ -41,14 +41,10 @@ class Settings:
         damping: Any = self.damping
         if not (damping is None or (isinstance(damping, Real) and 0 <= float(damping) < 1)):
             raise ValueError(f"damping must be None, or from 0 to below 1, got {damping!r}")
-        if not (self.n_jobs is None or (isinstance(self.n_jobs, int | np.integer) and self.n_jobs)):
-            raise ValueError(f"n_jobs must be None or a whole number but 0, got {self.n_jobs!r}")
+        threads(self.n_jobs)
 
     def rng(self) -> np.random.Generator:
-        try:
-            return np.random.default_rng(np.random.default_rng(self.random_state).integers(2**63))
-        except (TypeError, ValueError):
-            raise ValueError(f"{self.random_state!r} is not a seed or a generator") from None
+        return np.random.default_rng(generator(self.random_state).integers(2**63))
 
 
 class Outcome(NamedTuple):

@@ -4,6 +4,8 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 
 def positive(name: str, value: Any) -> float:
     """`value` as a float, or an error that names it."""
@@ -17,3 +19,22 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number from {least} up, got {value!r}")
     return int(value)
+
+
+def threads(n_jobs: Any) -> int | None:
+    """`n_jobs` as it is, or an error."""
+    if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs)):
+        raise ValueError(f"n_jobs must be None or a whole number but 0, got {n_jobs!r}")
+    return None if n_jobs is None else int(n_jobs)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """The generator for a `random_state`, or an error."""
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**32, size=4, dtype=np.uint32)
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be None, a whole number from 0 up or a generator, got {seed!r}"
+        ) from None
