@@ -36,7 +36,7 @@ def test_products_match_numpy(seed):
     np.testing.assert_allclose(collect(shares, terms), shares @ terms.T)
 
 
-@pytest.mark.parametrize("size", [1, 2, 5, 16, 17, 40])
+@pytest.mark.parametrize("size", [1, 2, 4, 5, 16, 17, 40])
 def test_factorise_matches_numpy(size):
     roots = np.random.default_rng(size).normal(size=(3, size, size + 2))
     matrices = roots @ roots.swapaxes(1, 2)

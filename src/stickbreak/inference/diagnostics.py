@@ -23,7 +23,9 @@ def _diagnose(values: Array) -> dict[str, float]:
     half = values.shape[1] // 2
     chains = values if len(values) > 1 else values[0, : 2 * half].reshape(2, half)
     with np.errstate(divide="ignore", invalid="ignore"):
-        r_hat = np.fmax(array_stats.rhat(chains), array_stats.rhat(chains, method="z_scale"))
+        r_hat = array_stats.rhat(chains)
+        if np.isnan(r_hat):  # two values, folded about their median, become one
+            r_hat = array_stats.rhat(chains, method="z_scale")
         return {"r_hat": float(r_hat), "ess": float(array_stats.ess(values))}
 
 
