@@ -14,6 +14,11 @@ __version__ = "0.1.0.dev0"
 # Names are imported on first use, so that `stickbreak --help` does not wait for NumPy.
 _HOMES = {
     "DirichletProcessMixture": "estimators.mixture",
+    "DPMeans": "estimators.dp_means",
+    "HDPMeans": "estimators.hdp_means",
+    "BPMeans": "estimators.bp_means",
+    "IndianBuffetFactorization": "estimators.buffet",
+    "HierarchicalBetaProcess": "estimators.hierarchical_beta",
     "Gaussian": "families.gaussian",
     "Variational": "inference.variational",
     "load": "estimators.loading",

@@ -1,0 +1,152 @@
+"""The linear-Gaussian latent feature model of Griffiths and Ghahramani.
+
+features ~ Indian buffet(mass)
+values   ~ Normal(0, scale ** 2)
+rows     ~ Normal(features @ values, noise ** 2)
+"""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logit
+from sklearn.exceptions import ConvergenceWarning
+
+from stickbreak.archive import require
+from stickbreak.estimators.factorization import Factorization
+from stickbreak.inference.features.buffet import LEAST_RIDGE
+from stickbreak.inference.features.chains import Sampler
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import positive, whole
+from stickbreak.processes.buffet import IndianBuffet
+
+
+class IndianBuffetFactorization(Factorization):
+    """Writes each row as a sum of features, and samples the posterior of how many there are.
+
+    Cells may be missing (NaN). One noise level serves all columns: scale those whose units differ.
+
+    Parameters
+    ----------
+    noise, scale : float, optional
+        The standard deviations of the noise and of a feature's values. Left out, they are learned.
+    mass : float, optional
+        The prior mean of the number of features in a row. Left out, it is learned.
+    power : "auto" or float in (0, 1]
+        The power on the evidence. 1 is the textbook posterior, which spends features on any noise
+        that columns share, such as lighting. "auto" lowers it to the share of independent columns
+        in the noise, if that is under a half and no cell is missing.
+    n_draws, n_warmup : int
+        The sweeps kept, and those discarded before them. Chains start from `BPMeans`.
+    n_chains : int
+        They run side by side.
+    random_state : int, Generator or RandomState, optional
+        One seed gives one result, whatever `n_jobs` is.
+    n_jobs : int, optional
+        The number of threads. Left out, every core.
+
+    Attributes
+    ----------
+    n_components_ : int
+    components_ : array of shape (features, columns)
+        What each feature adds to a row, in the best draw of the most probable count. The
+        commonest feature is first.
+    weights_ : array of shape (features,)
+        The share of the rows that have each.
+    noise_, scale_, mass_ : float
+        Posterior medians.
+    power_ : float
+    draws_ : dict of arrays of shape (chains, draws)
+        "n_components", "noise", "scale", "mass" and "log_joint".
+    n_iter_ : int
+    stop_reason_ : {"n_draws", "max_features"}
+    """
+
+    _saved = (
+        "components_",
+        "weights_",
+        "image_shape_",
+        "draws_",
+        "power_",
+        "_n_rows",
+        "n_iter_",
+        "stop_reason_",
+    )
+
+    def __init__(
+        self,
+        *,
+        noise: float | None = None,
+        scale: float | None = None,
+        mass: float | None = None,
+        power: str | float = "auto",
+        n_draws: int = 100,
+        n_warmup: int = 100,
+        n_chains: int = 2,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.noise = noise
+        self.scale = scale
+        self.mass = mass
+        self.power = power
+        self.n_draws = n_draws
+        self.n_warmup = n_warmup
+        self.n_chains = n_chains
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the features of `X`, an array or frame of numbers. `y` is ignored."""
+        stated = {name: getattr(self, name) for name in ("noise", "scale", "mass")}
+        given = {name: positive(name, value) for name, value in stated.items() if value is not None}
+        if (given.get("noise", np.inf) / given.get("scale", 1e-300)) < LEAST_RIDGE**0.5:
+            raise ValueError(f"noise must be at least {LEAST_RIDGE**0.5:g} of scale")
+        draws, warmup = whole("n_draws", self.n_draws), whole("n_warmup", self.n_warmup, 0)
+        power = None if self.power == "auto" else positive('power, if not "auto",', self.power)
+        if power is not None and power > 1:
+            raise ValueError(f"power must be at most 1, got {power}")
+        sampler = Sampler(draws, warmup, whole("n_chains", self.n_chains), power)
+        with self._fitting() as pool:
+            values = self._numbers(X, fitting=True)
+            if (empty := np.isnan(values).all(axis=0)).any():
+                raise ValueError(f"column {self._names[empty.argmax()]!r} is missing in every row")
+            if power not in (None, 1) and np.isnan(values).any():
+                raise ValueError("a power below 1 cannot be used with missing cells (NaN)")
+            found = sampler.run(values, given, self._rng(), pool)
+        features, components, self.draws_, self.power_ = found
+        self.draws_["n_components"] = self.draws_["n_components"].astype(int)
+        self._n_rows, self.n_iter_, self.stop_reason_ = len(values), warmup + draws, "n_draws"
+        self._keep(features, components, "the rows may not be sums of features; or raise the noise")
+        self._describe()
+        counts = self.draws_["n_components"]
+        if counts.min(axis=1).max() > counts.max(axis=1).min():
+            found = ", ".join(f"{count:.0f}" for count in np.median(counts, axis=1))
+            message = f"the chains disagree, with {found} features: raise n_warmup and n_chains"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _describe(self) -> None:
+        medians = (float(np.median(self.draws_[name])) for name in ("noise", "scale", "mass"))
+        self.noise_, self.scale_, self.mass_ = medians
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        self._describe()
+        require(self._costs(), self.n_components_)
+
+    def _costs(self) -> Array:
+        chances = IndianBuffet(self.mass_).chance(self.weights_ * self._n_rows, self._n_rows)
+        return np.asarray(-2 * self.noise_**2 * logit(chances))
+
+    def impute(self, X: Any) -> Array:
+        """`X` with each missing cell filled in from the features that its row has."""
+        values = self._numbers(X, fitting=False)
+        with self._pool() as pool:
+            fitted = self._encode(values, pool) @ self.components_
+        return np.where(np.isnan(values), fitted, values)

@@ -1,0 +1,87 @@
+"""What the latent feature estimators share: rows as sums of `components_`."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from stickbreak.archive import require
+from stickbreak.data.rows import Rows
+from stickbreak.estimators.base import Estimator
+from stickbreak.estimators.inputs import numbers
+from stickbreak.inference.features.encoding import THOROUGH, encode
+from stickbreak.inference.features.sweep import MOST_FEATURES
+from stickbreak.inference.hard.descent import by_size
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
+
+
+class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Each row is the sum of the features it has, plus noise."""
+
+    components_: Array
+    weights_: Array
+    stop_reason_: str
+    image_shape_: tuple[int, ...] | None = None
+    """Set by the command for a model of images, so that it can read and draw them."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    @property
+    def n_components_(self) -> int:
+        return len(self.components_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _numbers(self, X: Any, fitting: bool) -> Array:
+        values = numbers(self, X, fitting, gaps=self.__sklearn_tags__().input_tags.allow_nan)
+        return np.require(values, np.float64, ("C", "W"))
+
+    def _costs(self) -> Array | None:
+        """What having each feature adds to a row's squared error."""
+        return None
+
+    def _encode(self, values: Array, pool: Pool) -> Array:
+        rows, usual = Rows(values, pool=pool), self.weights_ > 0.5
+        return encode(rows, self.components_, usual, THOROUGH, self._costs())
+
+    def _keep(self, features: Array, components: Array, limit_advice: str) -> None:
+        """Take these as the answer, commonest first."""
+        order = by_size(components, features.sum(axis=0))
+        self.components_, self.weights_ = components[order], features.mean(axis=0)[order]
+        if len(order) >= MOST_FEATURES:
+            self.stop_reason_ = "max_features"
+            message = f"the fit reached the limit of {MOST_FEATURES} features: {limit_advice}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        require(self.components_, len(self.weights_), self.n_features_in_)
+        require(self.weights_, len(self.components_), positive=True)
+        if self.image_shape_ is not None and np.prod(self.image_shape_) != self.n_features_in_:
+            raise ValueError("the shape of an image does not match the columns")
+
+    def transform(self, X: Any) -> Array:
+        """(rows, features): 1 where a row has a feature. A frame's columns are matched by name."""
+        values = self._numbers(X, fitting=False)
+        with self._pool() as pool:
+            return self._encode(values, pool).astype(float)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The rows that have these features, without noise."""
+        check_is_fitted(self)
+        features = check_array(X, ensure_min_features=0)
+        if features.shape[1] != self.n_components_:
+            raise ValueError(f"expected {self.n_components_} features, got {features.shape[1]}")
+        return np.asarray(features @ self.components_)

@@ -1,0 +1,154 @@
+"""The hard HDP: the hierarchical Dirichlet process mixture as its variance goes to zero.
+
+It minimises the squared error, plus `penalty` for each cluster, plus `local_penalty` for each
+cluster that each group uses.
+"""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from stickbreak.archive import require
+from stickbreak.estimators.base import Estimator
+from stickbreak.estimators.dp_means import DPMeans, stop_reason
+from stickbreak.estimators.inputs import group_names, numbers, places
+from stickbreak.inference.hard.descent import by_size
+from stickbreak.inference.hard.grouped import GroupedDescent
+from stickbreak.inference.hard.path import SAMPLE
+from stickbreak.inference.hard.points import as_points
+from stickbreak.inference.hard.search import tolerance
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import positive
+
+
+class HDPMeans(ClusterMixin, Estimator):
+    """Finds clusters that groups of rows share, where each group has only some of them.
+
+    Parameters
+    ----------
+    penalty : float, optional
+        The cost of a cluster. Left out, it is what `DPMeans` chooses for all the rows together.
+    local_penalty : float, optional
+        The cost to a group of using a cluster. Left out, it is 2 log(rows) times the variance
+        within clusters, which the noise in one row seldom repays.
+    rough_count : int, optional
+        Chooses the penalty that gives about this many clusters.
+    max_iter, tol, random_state, n_jobs
+        As for `DPMeans`.
+
+    Attributes
+    ----------
+    n_clusters_, labels_, cluster_centers_, weights_, path_, trace_, n_iter_, stop_reason_
+        As for `DPMeans`.
+    groups_ : array of shape (groups,)
+        The names of the groups, sorted.
+    counts_ : array of shape (groups, clusters)
+        The rows that each group has in each cluster.
+    n_local_clusters_ : int
+        The entries of `counts_` above zero.
+    penalty_, local_penalty_, inertia_, objective_ : float
+    """
+
+    _saved = (
+        "cluster_centers_",
+        "labels_",
+        "groups_",
+        "counts_",
+        "penalty_",
+        "local_penalty_",
+        "inertia_",
+        "path_",
+        "trace_",
+        "stop_reason_",
+    )
+
+    def __init__(
+        self,
+        penalty: float | None = None,
+        local_penalty: float | None = None,
+        *,
+        rough_count: int | None = None,
+        max_iter: int = 300,
+        tol: float | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.local_penalty = local_penalty
+        self.rough_count = rough_count
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Find the clusters of `X`. `groups` names each row's group; left out, there is one."""
+        settings = self.get_params()
+        if (local := settings.pop("local_penalty")) is not None:
+            local = positive("local_penalty", local)
+        with self._fitting() as pool:
+            values = numbers(self, X, fitting=True)
+            names = group_names(
+                np.zeros(len(values), int) if groups is None else groups, len(values)
+            )
+            self.groups_, codes = np.unique(names, return_inverse=True)
+            pooled = DPMeans(**settings).fit(values)
+            local = local or 2 * math.log(len(values)) * pooled.inertia_ / values.size
+            points = as_points(values, None, pool)
+            tol = tolerance(self.tol, len(points))
+            descent = GroupedDescent(
+                points, pooled.penalty_, None, tol, groups=codes, local_penalty=local
+            )
+            state = descent.assign(pooled.cluster_centers_, pooled.labels_)
+            if len(values) <= SAMPLE:
+                state = descent.shake(descent.settle(state, self.max_iter)[0])
+            state, converged = descent.settle(state, self.max_iter)
+            counts = descent.counts(state.labels, len(state))
+        order = by_size(state.centres, counts.sum(axis=0))
+        self.cluster_centers_, self.counts_ = state.centres[order], counts[:, order]
+        self.labels_, self.inertia_ = np.argsort(order)[state.labels], float(state.error)
+        self.penalty_, self.local_penalty_, self.path_ = pooled.penalty_, local, pooled.path_
+        self.trace_ = np.array(descent.trace)
+        self.stop_reason_ = stop_reason(converged, self.max_iter)
+        self._describe()
+        return self
+
+    def _describe(self) -> None:
+        self.n_clusters_, self.n_iter_ = len(self.cluster_centers_), len(self.trace_)
+        self.weights_ = self.counts_.sum(axis=0) / self.counts_.sum()
+        self.n_local_clusters_ = int(np.count_nonzero(self.counts_))
+        penalties = self.penalty_ * self.n_clusters_ + self.local_penalty_ * self.n_local_clusters_
+        self.objective_ = self.inertia_ + penalties
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        count = max(len(self.cluster_centers_), 1)
+        require(self.cluster_centers_, count, self.n_features_in_)
+        require(self.counts_.astype(float), len(self.groups_), count)
+        require(self.counts_.sum(axis=1, dtype=float), len(self.groups_), positive=True)
+        self._describe()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_clusters_")
+
+    def predict(self, X: Any, groups: Any = None) -> Array:
+        """Each row's cheapest cluster, where one that its group lacks costs `local_penalty_` more.
+
+        A row of a new group, or of none, gets its nearest centre.
+        """
+        values = numbers(self, X, fitting=False)
+        with self._pool() as pool:
+            points = as_points(values, None, pool)
+            labels, distances = points.nearest(self.cluster_centers_)
+            if groups is None:
+                return labels
+            codes = places(group_names(groups, len(values)), self.groups_)
+            strays = np.flatnonzero((codes >= 0) & (self.counts_[codes, labels] == 0))
+            for code in np.unique(codes[strays]):
+                rows, menu = strays[codes[strays] == code], np.flatnonzero(self.counts_[code])
+                own, farther = points.subset(rows).nearest(self.cluster_centers_[menu])
+                stay = farther <= distances[rows] + self.local_penalty_
+                labels[rows[stay]] = menu[own[stay]]
+        return labels

@@ -1,0 +1,1 @@
+"""Latent features: each row is a sum of some of them."""

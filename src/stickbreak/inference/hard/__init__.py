@@ -1,0 +1,1 @@
+"""Hard clustering: what mixtures become as the variance of a cluster goes to zero."""

@@ -1,0 +1,201 @@
+"""Descent on squared error + penalty x clusters: Lloyd passes, splits, births and merges.
+
+Every move works out a bound on its change to the objective beforehand, so none raises it.
+"""
+
+import logging
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from stickbreak.inference.hard.points import Points
+from stickbreak.inference.hard.ward import agglomerate
+from stickbreak.numerics.arrays import Array
+
+log = logging.getLogger("stickbreak")
+
+MOST_NUMBERS = 50_000_000  # in all the centres together
+MOST_CLUSTERS = 50_000
+_PASSES = 10  # of Lloyd's algorithm, between one round of moves and the next
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Centres, none of them unused, with each row's centre and its squared distance from it."""
+
+    centres: Array
+    labels: Array
+    distances: Array
+    error: float
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+
+def check_count(count: int, width: int) -> None:
+    most = min(MOST_CLUSTERS, MOST_NUMBERS // width)
+    if count > most:
+        raise ValueError(
+            f"this makes more than {most:,} clusters, the limit for {width:,} columns: "
+            "raise the penalty, or leave it out to have it chosen"
+        )
+
+
+def by_size(centres: Array, sizes: Array) -> Array:
+    """The clusters by falling size. Ties go by position, so that no seed changes the order."""
+    return np.lexsort((*centres.T[:8][::-1], -sizes))
+
+
+def compact(centres: Array, labels: Array) -> tuple[Array, Array]:
+    """Without the centres that no row has."""
+    used = np.bincount(labels, minlength=len(centres)) > 0
+    return (centres, labels) if used.all() else (centres[used], (used.cumsum() - 1)[labels])
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    """With a `count`, the number of clusters is held to it instead: that is k-means."""
+
+    points: Points
+    penalty: float = 0.0
+    count: int | None = None
+    tol: float = 1e-4
+    trace: list[float] = field(default_factory=list)
+    """The objective after each pass."""
+
+    def objective(self, state: Partition) -> float:
+        return state.error + self.penalty * len(state)
+
+    def _nearest(self, centres: Array, hints: Array | None) -> tuple[Array, Array]:
+        return self.points.nearest(centres, hints)
+
+    def _refunds(self, state: Partition) -> Array:
+        """(groups, clusters): what a merge saves beside the penalty. See `agglomerate`."""
+        return np.empty((0, len(state)))
+
+    def assign(self, centres: Array, hints: Array | None = None) -> Partition:
+        labels, distances = self._nearest(centres, hints)
+        state = Partition(*compact(centres, labels), distances, self.points.weights @ distances)
+        self.trace.append(self.objective(state))
+        return state
+
+    def start(self) -> Partition:
+        """One cluster."""
+        labels = np.zeros(len(self.points), np.int64)
+        return self.refit(self.points.take(labels[:1]), labels)
+
+    def refit(self, anchors: Array, labels: Array) -> Partition:
+        """One pass: the means of `labels`, and then each row to its best."""
+        anchors, labels = compact(anchors, labels)
+        return self.assign(self.points.means(labels, anchors)[1], labels)
+
+    def _gained(self, before: Partition, after: Partition, least: float = 0.0) -> bool:
+        gain = self.objective(before) - self.objective(after)
+        return gain > max(self.tol * after.error, least)
+
+    def lloyd(self, state: Partition, passes: int = _PASSES) -> Partition:
+        for _ in range(passes):
+            before, state = state, self.refit(state.centres, state.labels)
+            if not self._gained(before, state):
+                break
+        return state
+
+    def _cut_gains(self, state: Partition, sides: Array) -> tuple[Array, Array]:
+        """What each cluster gains by parting at `sides`, and the means of the parts."""
+        sizes, means = self.points.means(2 * state.labels + sides, state.centres.repeat(2, axis=0))
+        one, other = sizes[::2], sizes[1::2]
+        return one * other / (one + other) * ((means[::2] - means[1::2]) ** 2).sum(axis=1), means
+
+    def _cut(self, state: Partition) -> tuple[Array, Array, Array]:
+        sides = self.points.halve(state.labels, state.centres)
+        return sides, *self._cut_gains(state, sides)
+
+    def _birth_gains(self, state: Partition) -> Array:
+        """What each row gains by leaving for a cluster of its own."""
+        return self.points.weights * state.distances
+
+    def cuts(self, state: Partition) -> tuple[Array, Array, Array]:
+        """The best way found to part each cluster: each row's side, the gains, and the centres.
+
+        That is a 2-means cut, or the birth of a cluster at its worst row.
+        """
+        sides, gains, centres = self._cut(state)
+        births = self._birth_gains(state)
+        rows = np.flatnonzero(births > gains[state.labels])
+        rows = rows[np.argsort(-births[rows], kind="stable")]
+        parents, first = np.unique(state.labels[rows], return_index=True)
+        if len(parents):
+            rows = rows[first]
+            sides[np.isin(state.labels, parents)] = False
+            sides[rows], gains[parents] = True, births[rows]
+            centres[2 * parents] = state.centres[parents]
+            centres[2 * parents + 1] = self.points.take(rows)
+        return sides, gains, centres
+
+    def split(self, state: Partition, least: float, most: int | None = None) -> Partition:
+        """Part the clusters that gain more than `least` by it: the best `most` of them."""
+        sides, gains, centres = self.cuts(state)
+        chosen = np.zeros(len(state), bool)
+        chosen[np.argsort(-gains, kind="stable")[:most]] = True
+        chosen &= gains > least
+        if not chosen.any():
+            return state
+        check_count(len(state) + chosen.sum(), self.points.width)
+        centres[::2][~chosen] = state.centres[~chosen]
+        return self.assign(*compact(centres, 2 * state.labels + (sides & chosen[state.labels])))
+
+    def merge(
+        self, state: Partition, limit: float, most: int, spread: float = math.inf
+    ) -> Partition:
+        """Up to `most` merges, which each cost under `limit` and `spread` times the first."""
+        sizes, means = self.points.means(state.labels, state.centres)
+        columns, most = means.T.copy(), min(most, len(state) - 1)
+        homes = agglomerate(columns, sizes, self._refunds(state), most, float(limit), spread)
+        if sizes.all():
+            return state
+        return self.assign(*compact(columns.T.copy(), homes[state.labels]))
+
+    def grow(self, state: Partition, count: int) -> Partition:
+        """Split, best first, up to `count` clusters or until all the rows of each are equal."""
+        while len(state) < count:
+            grown = self.split(state, 0.0, min(count - len(state), -(-len(state) // 2)))
+            if len(grown) <= len(state) and grown.error >= state.error:
+                break
+            state = grown
+        return state
+
+    def settle(self, state: Partition, rounds: int = 300) -> tuple[Partition, bool]:
+        """Rounds of all the moves, and whether they came to an end."""
+        for _ in range(rounds):
+            before = state
+            if self.count is None:
+                state = self.split(self.merge(state, self.penalty, len(state)), self.penalty)
+            elif len(state) > self.count:
+                state = self.merge(state, math.inf, len(state) - self.count)
+            else:
+                state = self.grow(state, self.count)
+            # While most clusters are still splitting, there is no use in perfecting them.
+            if len(state) < 1.25 * len(before):
+                state = self.lloyd(state)
+            log.info("%d clusters", len(state))
+            held = self.count is None or len(state) == len(before)
+            if held and not self._gained(before, state):
+                return state, True
+        return state, False
+
+    def shake(self, state: Partition, tries: int = 4) -> Partition:
+        """Add or remove a few clusters at a loss and settle again. Keeps what ends lower."""
+        trial = replace(self, trace=[])
+        for attempt in range(tries):
+            change = max(1, len(state) // (4 << attempt))
+            for direction in 1, -1:
+                if direction > 0:
+                    shaken = trial.split(state, 0.0, change)
+                else:
+                    shaken = trial.merge(state, math.inf, change)
+                shaken = trial.settle(trial.lloyd(shaken))[0]
+                if self._gained(state, shaken):
+                    state = shaken
+                    self.trace.append(self.objective(state))
+        return state

@@ -1,0 +1,197 @@
+"""The loops of hard clustering.
+
+Rows are measured from their own cluster's centre, so that an offset or a distant outlier costs
+no precision.
+"""
+
+import math
+
+import numpy as np
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import kernel
+
+_TILE = 128  # rows in one matrix product
+_STEERING = 512  # rows that choose the direction of a cut, beside four for each column
+_ROUNDS = 5
+
+
+@kernel
+def by_label(labels: Array, count: int) -> Array:
+    """Row numbers in order of label, by counting."""
+    places, order = np.zeros(count + 1, np.int64), np.empty(len(labels), np.int64)
+    for label in labels:
+        places[label + 1] += 1
+    for k in range(count):
+        places[k + 1] += places[k]
+    for i in range(len(labels)):
+        order[places[labels[i]]] = i
+        places[labels[i]] += 1
+    return order
+
+
+@kernel
+def _run_end(labels: Array, start: int) -> int:
+    stop = start
+    while stop < len(labels) and labels[stop] == labels[start]:
+        stop += 1
+    return stop
+
+
+@kernel
+def _squared(a: Array, i: int, b: Array, j: int) -> float:
+    total = 0.0
+    for c in range(a.shape[1]):
+        total += (a[i, c] - b[j, c]) * (a[i, c] - b[j, c])
+    return total
+
+
+@kernel
+def _offset(a: Array, i: int, b: Array, j: int, out: Array, place: int) -> float:
+    """Write row `i` of `a` less row `j` of `b` to a row of `out`. Returns its squared length."""
+    total = 0.0
+    for c in range(a.shape[1]):
+        offset = a[i, c] - b[j, c]
+        out[place, c] = offset
+        total += offset * offset
+    return total
+
+
+@kernel
+def gaps_from(columns: Array, point: Array, gaps: Array) -> None:
+    """Fill `gaps` with the squared distances from `point` to the first of `columns`."""
+    for j in range(len(gaps)):
+        gaps[j] = 0.0
+    for c in range(len(point)):
+        at = point[c]
+        for j in range(len(gaps)):
+            gaps[j] += (columns[c, j] - at) * (columns[c, j] - at)
+
+
+@kernel
+def reassign(values: Array, labels: Array, centres: Array, columns: Array) -> tuple[Array, Array]:
+    """Each row's nearest centre and squared distance. `columns` is the transpose of `centres`.
+
+    Rows come in runs of equal `labels`. By the triangle inequality a row can only leave for a
+    centre within twice its distance from its own, so only those enter the product. Clusters that
+    were split from one parent follow each other, and share one shortlist of nearby centres.
+    """
+    (n, d), count = values.shape, len(centres)
+    found, distances = np.empty(n, np.int64), np.empty(n)
+    gaps, shortlist, rivals = np.empty(count), np.empty(count, np.int64), np.empty(count, np.int64)
+    offsets, steps = np.empty((_TILE, d)), np.empty((count, d))
+    best, choices = np.empty(_TILE), np.empty(_TILE, np.int64)
+    start, end, pivot, span, listed = 0, 0, 0, -1.0, 0
+    while start < n:
+        own, end = labels[start], _run_end(labels, start) if start == end else end
+        size, radius = min(end - start, _TILE), 0.0
+        for i in range(size):
+            total = _offset(values, start + i, centres, own, offsets, i)
+            found[start + i], distances[start + i], radius = own, total, max(radius, total)
+        reach = 2.0 * math.sqrt(radius)
+        if not 0.25 * span <= math.sqrt(_squared(centres, own, centres, pivot)) + reach <= span:
+            gaps_from(columns, centres[own], gaps)
+            pivot, span, listed = own, 1.6 * reach, 0
+            for k in range(count):
+                shortlist[listed] = k
+                listed += gaps[k] <= span * span
+        m = 0
+        for j in range(listed):
+            rivals[m], gaps[m] = (
+                shortlist[j],
+                _offset(centres, shortlist[j], centres, own, steps, m),
+            )
+            m += gaps[m] < reach * reach and shortlist[j] != own
+        if m:
+            products = np.dot(steps[:m], offsets[:size].T)
+            for i in range(size):
+                best[i], choices[i] = 0.0, own
+            for j in range(m):
+                rival, half = rivals[j], 0.5 * gaps[j]
+                for i in range(size):
+                    gain = products[j, i] - half
+                    better = gain > best[i]
+                    choices[i] = rival if better else choices[i]
+                    best[i] = gain if better else best[i]
+            for i in range(size):
+                if choices[i] != own:
+                    distance = _squared(values, start + i, centres, choices[i])
+                    if distance < distances[start + i]:
+                        found[start + i], distances[start + i] = choices[i], distance
+        start += size
+    return found, distances
+
+
+@kernel
+def add_offsets(values: Array, weights: Array, labels: Array, anchors: Array, sums: Array) -> None:
+    """Add each row's weighted offset from its label's anchor to that label's sum."""
+    for i in range(len(values)):
+        k, weight = labels[i], weights[i]
+        for c in range(values.shape[1]):
+            sums[k, c] += weight * (values[i, c] - anchors[k, c])
+
+
+@kernel
+def _steer(offsets: Array, weights: Array, direction: Array) -> float:
+    """A few rounds of 2-means. Turns `direction`, and returns the level along it of the cut."""
+    n, d = offsets.shape
+    whole, part, level, gain = np.zeros(d), np.empty(d), 0.0, 0.0
+    mass = 0.0
+    for i in range(n):
+        mass += weights[i]
+        for c in range(d):
+            whole[c] += weights[i] * offsets[i, c]
+    for _ in range(_ROUNDS):
+        size, count = 0.0, 0
+        for c in range(d):
+            part[c] = 0.0
+        for i in range(n):
+            along = 0.0
+            for c in range(d):
+                along += offsets[i, c] * direction[c]
+            weight = weights[i] * (along > level)
+            size, count = size + weight, count + (along > level)
+            for c in range(d):
+                part[c] += weight * offsets[i, c]
+        if count == 0 or not size < mass:
+            break
+        level, gap = 0.0, 0.0
+        for c in range(d):
+            one, other = part[c] / size, (whole[c] - part[c]) / (mass - size)
+            direction[c] = one - other
+            level += 0.5 * (one - other) * (one + other)
+            gap += (one - other) * (one - other)
+        previous, gain = gain, gap * size * (mass - size) / mass
+        if gain < 1.02 * previous:
+            break
+    return level
+
+
+@kernel
+def halve(values: Array, weights: Array, labels: Array, centres: Array) -> Array:
+    """Each row's side of a 2-means cut of its run of equal `labels`.
+
+    A cut starts facing the farthest row, so it needs no random draw.
+    """
+    n, d = values.shape
+    most = min(_STEERING + 4 * d, n)
+    sides, offsets, shares = np.empty(n, np.bool_), np.empty((most, d)), np.empty(most)
+    direction, start = np.empty(d), 0
+    while start < n:
+        own, end = labels[start], _run_end(labels, start)
+        size, farthest, radius = min(end - start, most), 0, 0.0
+        for i in range(size):
+            row = start + i * (end - start) // size
+            shares[i], total = weights[row], _offset(values, row, centres, own, offsets, i)
+            if total > radius:
+                farthest, radius = i, total
+        for c in range(d):
+            direction[c] = offsets[farthest, c]
+        level = _steer(offsets[:size], shares, direction)
+        for row in range(start, end):
+            along = 0.0
+            for c in range(d):
+                along += (values[row, c] - centres[own, c]) * direction[c]
+            sides[row] = along > level
+        start = end
+    return sides

@@ -1,0 +1,154 @@
+"""Weighted rows, dense or sparse, behind the three questions that hard clustering asks of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from stickbreak.data.rows import Rows
+from stickbreak.inference.hard import kernels
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
+
+_SKETCH = 48  # principal directions in which sparse clusters are cut
+_BLOCK_NUMBERS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Dense rows of any dtype. Every weight is above zero."""
+
+    values: Any
+    weights: Array
+    pool: Pool
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(self.values, self.weights, pool=self.pool)
+
+    def take(self, index: Array) -> Array:
+        """Some rows, dense and as doubles."""
+        return np.asarray(self.values.take(index, axis=0), np.float64)
+
+    def subset(self, index: Array) -> Self:
+        return replace(self, values=self.values[index], weights=self.weights[index])
+
+    def flat(self) -> "Points":
+        """Dense rows that lie much as these do."""
+        return self
+
+    def sample(self, size: int, rng: np.random.Generator) -> Self:
+        """About `size` rows that stand for all."""
+        values, weights = self._rows.sample(size, rng).read(slice(None))
+        return replace(self, values=values, weights=weights)
+
+    def nearest(self, centres: Array, hints: Array | None = None) -> tuple[Array, Array]:
+        """Each row's nearest centre and squared distance. Good `hints` of them save most work."""
+        if hints is None:
+            # Measured from a far centre, close rivals can be misjudged. A second look settles them.
+            middle = np.abs(centres - np.median(centres, axis=0)).sum(axis=1).argmin()
+            hints = self.nearest(centres, np.full(len(self), middle))[0]
+        order, columns = kernels.by_label(hints, len(centres)), np.ascontiguousarray(centres.T)
+        labels, distances = np.empty(len(self), np.int64), np.empty(len(self))
+
+        def visit(block: slice) -> None:
+            index = order[block]
+            found = kernels.reassign(self.take(index), hints[index], centres, columns)
+            labels[index], distances[index] = found
+
+        list(self.pool.map(visit, self._rows.blocks((self.width + 8) * (len(centres) + 4))))
+        return labels, distances
+
+    def means(self, labels: Array, anchors: Array) -> tuple[Array, Array]:
+        """The weight and mean of each label. `anchors` lie near the means, and serve the empty."""
+        sizes = np.bincount(labels, self.weights, len(anchors))
+
+        def visit(block: slice) -> Array:
+            sums = np.zeros_like(anchors)
+            kernels.add_offsets(*self._rows.read(block), labels[block], anchors, sums)
+            return sums
+
+        sums = sum(self.pool.map(visit, self._rows.blocks()))
+        return sizes, anchors + sums / np.where(sizes > 0, sizes, 1.0)[:, None]
+
+    def halve(self, labels: Array, centres: Array) -> Array:
+        """Each row's side of a cut through its cluster."""
+        order, sides = kernels.by_label(labels, len(centres)), np.empty(len(self), bool)
+        ends = np.bincount(labels).cumsum()
+        stops = [block.stop for block in self._rows.blocks(64 * self.width)]
+
+        def visit(index: Array) -> None:
+            values, weights = self.take(index), self.weights[index]
+            sides[index] = kernels.halve(values, weights, labels[index], centres)
+
+        whole_clusters = np.unique(ends[np.searchsorted(ends, stops)])[:-1]
+        list(self.pool.map(visit, np.split(order, whole_clusters)))
+        return sides
+
+
+class SparsePoints(Points):
+    """Rows of a CSR matrix of doubles, which is never made dense. The centres are dense."""
+
+    @cached_property
+    def _norms(self) -> Array:
+        return np.asarray(self.values.multiply(self.values).sum(axis=1)).ravel()
+
+    @cached_property
+    def _sketch(self) -> tuple[Array, Points]:
+        basis = randomized_svd(self.values, _SKETCH, n_iter=2, random_state=0)[2].T
+        return basis, Points(self.values @ basis, self.weights, self.pool)
+
+    def take(self, index: Array) -> Array:
+        return np.asarray(self.values[index].toarray())
+
+    def flat(self) -> Points:
+        return self._sketch[1]
+
+    def sample(self, size: int, rng: np.random.Generator) -> Self:
+        if len(self) <= size:
+            return self
+        chances = np.minimum(1.0, self.weights * (size / self.weights.sum()))
+        index = np.flatnonzero(rng.random(len(self)) < chances)
+        return replace(self, values=self.values[index], weights=(self.weights / chances)[index])
+
+    def nearest(self, centres: Array, hints: Array | None = None) -> tuple[Array, Array]:
+        columns, lengths = np.ascontiguousarray(-2 * centres.T), (centres**2).sum(axis=1)
+        size = max(1, min(_BLOCK_NUMBERS // len(centres), 2048))
+
+        def visit(start: int) -> tuple[Array, Array]:
+            scores = self.values[start : start + size] @ columns + lengths
+            return scores.argmin(axis=1), scores.min(axis=1)
+
+        labels, scores = zip(*self.pool.map(visit, range(0, len(self), size)), strict=True)
+        return np.concatenate(labels), np.maximum(np.concatenate(scores) + self._norms, 0.0)
+
+    def means(self, labels: Array, anchors: Array) -> tuple[Array, Array]:
+        sizes = np.bincount(labels, self.weights, len(anchors))
+        entries = self.weights / sizes[labels], (labels, np.arange(len(self)))
+        means = (sparse.csr_array(entries, (len(anchors), len(self))) @ self.values).toarray()
+        means[sizes == 0] = anchors[sizes == 0]
+        return sizes, means
+
+    def halve(self, labels: Array, centres: Array) -> Array:
+        basis, sketch = self._sketch
+        return sketch.halve(labels, centres @ basis)
+
+
+def as_points(values: Any, weights: Array | None, pool: Pool) -> Points:
+    """A sparse matrix that is small or mostly full is quicker dense."""
+    weights = np.ones(values.shape[0]) if weights is None else weights
+    if sparse.issparse(values) and np.prod(values.shape) <= max(_BLOCK_NUMBERS, 4 * values.nnz):
+        values = values.toarray()
+    if sparse.issparse(values):
+        return SparsePoints(sparse.csr_array(values, dtype=np.float64), weights, pool)
+    return Points(np.ascontiguousarray(values), weights, pool)
