@@ -115,7 +115,8 @@ class IndianBuffetFactorization(Factorization):
         with self._fitting() as pool:
             values = self._numbers(X, fitting=True)
             if (empty := np.isnan(values).all(axis=0)).any():
-                raise ValueError(f"column {self._names[empty.argmax()]!r} is missing in every row")
+                name = self._names[int(empty.argmax())]
+                raise ValueError(f"column {name!r} is missing in every row")
             if power not in (None, 1) and np.isnan(values).any():
                 raise ValueError("a power below 1 cannot be used with missing cells (NaN)")
             found = sampler.run(values, given, self._rng(), pool)
@@ -126,8 +127,8 @@ class IndianBuffetFactorization(Factorization):
         self._describe()
         counts = self.draws_["n_components"]
         if counts.min(axis=1).max() > counts.max(axis=1).min():
-            found = ", ".join(f"{count:.0f}" for count in np.median(counts, axis=1))
-            message = f"the chains disagree, with {found} features: raise n_warmup and n_chains"
+            medians = ", ".join(f"{count:.0f}" for count in np.median(counts, axis=1))
+            message = f"the chains disagree, with {medians} features: raise n_warmup and n_chains"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 

@@ -125,12 +125,12 @@ class DPMeans(ClusterMixin, Estimator):
         return tags
 
     def _check(self) -> None:
-        checks = {"penalty": positive, "rough_count": whole, "n_clusters": whole}
+        checks: dict[str, Any] = {"penalty": positive, "rough_count": whole, "n_clusters": whole}
         given = [name for name in checks if getattr(self, name) is not None]
         if len(given) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")
         for name in given:
-            checks[name](name, getattr(self, name))  # type: ignore[operator]
+            checks[name](name, getattr(self, name))
         if self.algorithm not in ("split-merge", "published"):
             raise ValueError(
                 f'algorithm must be "split-merge" or "published", got {self.algorithm!r}'

@@ -51,7 +51,11 @@ class HDPMeans(ClusterMixin, Estimator):
     penalty_, local_penalty_, inertia_, objective_ : float
     """
 
+    group_columns_: tuple[str, ...] = ()
+    """Set by the command, so that `apply` can find the groups in a file."""
+
     _saved = (
+        "group_columns_",
         "cluster_centers_",
         "labels_",
         "groups_",

@@ -52,7 +52,8 @@ def group_names(groups: Any, n: int) -> Array:
     frame = nw.from_native(groups, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(frame, nw.DataFrame | nw.Series):
         columns = frame.iter_columns() if isinstance(frame, nw.DataFrame) else [frame]
-        groups = np.array([np.where(c.is_null(), None, c.to_list()) for c in columns], object).T
+        cells = [np.where(c.is_null().to_numpy(), np.array(None), c.to_numpy()) for c in columns]
+        groups = np.column_stack(cells)
     names = np.asarray(groups)
     if names.ndim not in (1, 2) or len(names) != n:
         raise ValueError(f"groups has shape {names.shape}, but there are {n} rows")
@@ -62,6 +63,8 @@ def group_names(groups: Any, n: int) -> Array:
     if names.shape[1] > 1:
         return np.array([repr(tuple(map(str, row))) for row in names])
     names = np.array(names[:, 0].tolist()) if names.dtype.hasobject else names[:, 0]
+    if names.dtype.kind == "f" and np.isinf(names).any():
+        raise ValueError(f"the group of row {np.isinf(names).argmax()} is infinite")
     return names if names.dtype.kind in "biufU" else names.astype(str)
 
 

@@ -99,7 +99,7 @@ class Chain:
     def birth_or_death(self, now: Scored) -> Scored:
         """Add a whole feature, drawn from what the others leave unexplained, or remove one."""
         (n, count), rng = now.features.shape, self.rng
-        anchor = rng.integers(n)
+        anchor = int(rng.integers(n))
         if rng.random() < 0.5:
             if not count:
                 return now
@@ -108,7 +108,7 @@ class Chain:
             chances = self._offer(trial.residuals, anchor)
             return self._accept(now, trial, _log_offer(now.features[:, k], chances))
         chances = self._offer(now.residuals, anchor)
-        column = rng.random(n) < (chances if rng.random() < 0.5 else rng.random())
+        column = np.less(rng.random(n), chances if rng.random() < 0.5 else rng.random())
         if count == MOST_FEATURES or not column.any():
             return now
         trial = self.score(np.insert(now.features, rng.integers(count + 1), column, axis=1))

@@ -38,7 +38,7 @@ def narrowed(values: Array) -> Array:
     """Rows with the same lengths and angles, in no more columns than there are rows."""
     if values.shape[1] <= len(values):
         return values
-    return np.ascontiguousarray(np.linalg.qr(values.T, mode="r").T)
+    return np.ascontiguousarray(np.transpose(np.linalg.qr(values.T, mode="r")))
 
 
 def squares(values: Array) -> Array:
@@ -159,7 +159,7 @@ class Descent:
         return self.fit(sweep(self.values, missing, state.features, rule, np.zeros(0), self.rng))
 
     def settle(self, state: Factors, moves: list[str], rounds: int) -> tuple[Factors, bool]:
-        """Rounds of the named moves, each kept only if it gains, and whether they came to an end."""
+        """Rounds of the named moves, each kept only if it gains, and whether they ended."""
         self.trace.append(self.objective(state))
         for _ in range(rounds):
             before = state

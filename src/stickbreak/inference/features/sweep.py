@@ -236,7 +236,7 @@ def sweep(
     real = features.astype(float)
     gram, cross, start = real.T @ real, real.T @ values, 0
     while start < len(values):
-        spare = min(_SPARE - np.count_nonzero(gram.diagonal() == 0), MOST_FEATURES - len(gram))
+        spare = min(_SPARE - int((gram.diagonal() == 0).sum()), MOST_FEATURES - len(gram))
         spare = max(spare, 0)
         features = np.ascontiguousarray(np.pad(features, ((0, 0), (0, spare))))
         gram, cross = np.pad(gram, (0, spare)), np.pad(cross, ((0, spare), (0, 0)))

@@ -76,7 +76,8 @@ class Descent:
 
     def assign(self, centres: Array, hints: Array | None = None) -> Partition:
         labels, distances = self._nearest(centres, hints)
-        state = Partition(*compact(centres, labels), distances, self.points.weights @ distances)
+        error = float(self.points.weights @ distances)
+        state = Partition(*compact(centres, labels), distances, error)
         self.trace.append(self.objective(state))
         return state
 

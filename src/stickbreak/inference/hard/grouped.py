@@ -6,6 +6,7 @@ clusters are the distinct pairs of a group and a label, and labels are the whole
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -117,7 +118,7 @@ class GroupedDescent(Descent):
 
         rows = np.arange(0, len(order), max(1, _BLOCK_WORK // centres.size))
         cuts = np.unique(np.append(np.searchsorted(edges, rows), len(menus)))
-        list(self.points.pool.map(visit, list(zip(cuts, cuts[1:], strict=False))))
+        list(self.points.pool.map(visit, list(pairwise(cuts))))
         return labels, distances
 
     def _birth_gains(self, state: Partition) -> Array:

@@ -14,6 +14,7 @@ from stickbreak.numerics.jit import kernel
 _TILE = 128  # rows in one matrix product
 _STEERING = 512  # rows that choose the direction of a cut, beside four for each column
 _ROUNDS = 5
+_DISTANT = 16.0  # mean squared distances, beyond which a row may lead a group of its own
 
 
 @kernel
@@ -132,8 +133,8 @@ def add_offsets(values: Array, weights: Array, labels: Array, anchors: Array, su
 
 
 @kernel
-def _steer(offsets: Array, weights: Array, direction: Array) -> float:
-    """A few rounds of 2-means. Turns `direction`, and returns the level along it of the cut."""
+def _steer(offsets: Array, weights: Array, direction: Array) -> tuple[float, float]:
+    """A few rounds of 2-means. Turns `direction`; returns the cut's level along it, and gain."""
     n, d = offsets.shape
     whole, part, level, gain = np.zeros(d), np.empty(d), 0.0, 0.0
     mass = 0.0
@@ -164,34 +165,52 @@ def _steer(offsets: Array, weights: Array, direction: Array) -> float:
         previous, gain = gain, gap * size * (mass - size) / mass
         if gain < 1.02 * previous:
             break
-    return level
+    return level, gain
+
+
+@kernel
+def _along(values: Array, row: int, centres: Array, own: int, direction: Array) -> float:
+    along = 0.0
+    for c in range(len(direction)):
+        along += (values[row, c] - centres[own, c]) * direction[c]
+    return along
 
 
 @kernel
 def halve(values: Array, weights: Array, labels: Array, centres: Array) -> Array:
-    """Each row's side of a 2-means cut of its run of equal `labels`.
+    """Each row's side of a cut of its run of equal `labels`. No random draw is needed.
 
-    A cut starts facing the farthest row, so it needs no random draw.
+    A 2-means cut is steered by some of the rows, from the farthest of them. They can miss a small
+    distant group, so a cut that parts the farthest of all with its neighbours is tried as well.
     """
     n, d = values.shape
     most = min(_STEERING + 4 * d, n)
     sides, offsets, shares = np.empty(n, np.bool_), np.empty((most, d)), np.empty(most)
-    direction, start = np.empty(d), 0
+    direction, start = np.empty((1, d)), 0
     while start < n:
         own, end = labels[start], _run_end(labels, start)
-        size, farthest, radius = min(end - start, most), 0, 0.0
+        size, farthest, radius, error = min(end - start, most), start, 0.0, 0.0
         for i in range(size):
             row = start + i * (end - start) // size
             shares[i], total = weights[row], _offset(values, row, centres, own, offsets, i)
+            error += total / size
             if total > radius:
-                farthest, radius = i, total
-        for c in range(d):
-            direction[c] = offsets[farthest, c]
-        level = _steer(offsets[:size], shares, direction)
+                farthest, radius = row, total
+        _offset(values, farthest, centres, own, direction, 0)
+        level, gain = _steer(offsets[:size], shares, direction[0])
         for row in range(start, end):
-            along = 0.0
-            for c in range(d):
-                along += (values[row, c] - centres[own, c]) * direction[c]
-            sides[row] = along > level
+            sides[row] = _along(values, row, centres, own, direction[0]) > level
+            total = _squared(values, row, centres, own) if size < end - start else 0.0
+            if total > radius:
+                farthest, radius = row, total
+        if radius > _DISTANT * error:
+            _offset(values, farthest, centres, own, direction, 0)
+            saved = 0.0
+            for row in range(start, end):
+                nearer = 2.0 * _along(values, row, centres, own, direction[0]) - radius
+                saved += weights[row] * max(nearer, 0.0)
+            if saved > gain * (end - start) / size:
+                for row in range(start, end):
+                    sides[row] = 2.0 * _along(values, row, centres, own, direction[0]) > radius
         start = end
     return sides

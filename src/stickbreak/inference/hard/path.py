@@ -80,9 +80,9 @@ def choose(points: Points, rng: np.random.Generator, about: int | None = None) -
     choice = _choose(points, size, rng, about)
     # The clusters may be too many for the first sample to show.
     affordable = (2 * size / 8) ** 2 * points.width < _WORK
-    if choice.ratio < _FAINT and len(points) > size and affordable and not about:
+    if choice.ratio < _CLEAR and len(points) > size / 4 and affordable and not about:
         finer = _choose(points, 4 * size, rng, about)
-        return finer if finer.ratio >= _FAINT else choice
+        return finer if finer.ratio > max(_FAINT, 1.2 * choice.ratio) else choice
     return choice
 
 

@@ -114,13 +114,6 @@ class SparsePoints(Points):
     def flat(self) -> Points:
         return self._sketch[1]
 
-    def sample(self, size: int, rng: np.random.Generator) -> Self:
-        if len(self) <= size:
-            return self
-        chances = np.minimum(1.0, self.weights * (size / self.weights.sum()))
-        index = np.flatnonzero(rng.random(len(self)) < chances)
-        return replace(self, values=self.values[index], weights=(self.weights / chances)[index])
-
     def nearest(self, centres: Array, hints: Array | None = None) -> tuple[Array, Array]:
         columns, lengths = np.ascontiguousarray(-2 * centres.T), (centres**2).sum(axis=1)
         size = max(1, min(_BLOCK_NUMBERS // len(centres), 2048))

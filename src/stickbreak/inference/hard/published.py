@@ -43,7 +43,7 @@ def _sweep(points: Points, centres: Array, penalty: float) -> Partition:
         labels[index], distances[index], count = found
         check_count(count, points.width)
     centres = columns[:, :count].T.copy()
-    return Partition(*compact(centres, labels), distances, points.weights @ distances)
+    return Partition(*compact(centres, labels), distances, float(points.weights @ distances))
 
 
 def published(descent: Descent, passes: int) -> tuple[Partition, bool]:
@@ -66,7 +66,7 @@ def farthest_first(points: Points, count: int) -> float:
     """
     costs = points.weights * Descent(points).start().distances
     for _ in range(count - 1):
-        row = points.take(costs.argmax(keepdims=True))
+        row = points.take(np.array([costs.argmax()]))
         distances = points.nearest(row, np.zeros(len(points), np.int64))[1]
         costs = np.minimum(costs, points.weights * distances)
     return float(costs.max())

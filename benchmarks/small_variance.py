@@ -1,0 +1,206 @@
+"""DP-means, the hard HDP and the latent feature models, beside their peers.
+
+pdc-dp-means pins an old scikit-learn: set PDC_PYTHON to the Python of an environment that has it.
+faiss is used if it can be imported. Kernels are compiled before any timing but that of `compiling`.
+"""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import row, run, timed
+from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.metrics import adjusted_rand_score as ari
+from sklearn.metrics import normalized_mutual_info_score
+from sklearn.naive_bayes import BernoulliNB
+from threadpoolctl import threadpool_limits
+
+import stickbreak as sb
+
+THREADS = int(os.environ.get("THREADS", "1"))
+BLOBS = [(200_000, 16, 50), (100_000, 128, 100)]
+# The first two of each give the peer about the true count. The last is where that count is best.
+PENALTIES = {16: [100, 200, 10_000], 128: [400, 1000, 3000]}
+UCI = "wine iris pima soybean car balance_scale breast_cancer_ljubljana vehicle"
+PDC = """
+import json, sys, time, numpy as np
+from pdc_dp_means import DPMeans
+sys.unraisablehook = lambda _: None  # it raises and ignores an error in every iteration
+X, penalty = np.load(sys.argv[1]), float(sys.argv[2])
+start = time.perf_counter()
+model = DPMeans(n_clusters=1, n_init=1, delta=penalty, random_state=0).fit(X)
+count = len(model.cluster_centers_)
+print(json.dumps([time.perf_counter() - start, count, model.inertia_ + penalty * count]))
+"""
+nmi = partial(normalized_mutual_info_score, average_method="geometric")
+
+
+def ours(kind, *arguments, seed=0, **settings):
+    return kind(*arguments, random_state=seed, n_jobs=THREADS, **settings)
+
+
+def equal_penalty(_):
+    """The objective is squared error + penalty x clusters for both."""
+    row("rows x columns", "penalty", *["seconds", "clusters", "objective"] * 2, "times faster")
+    for n, d, k in BLOBS:
+        X = make_blobs(n, d, centers=k, random_state=0)[0]
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(path := Path(folder, "rows.npy"), X)
+            for penalty in PENALTIES[d]:
+                seconds, model = timed(partial(ours(sb.DPMeans, penalty).fit, X), 3)
+                command = [os.environ["PDC_PYTHON"], "-c", PDC, path, str(penalty)]
+                environment = os.environ | {"OMP_NUM_THREADS": str(THREADS)}
+                peer = json.loads(subprocess.check_output(command, env=environment))
+                found = seconds, model.n_clusters_, model.objective_
+                row(f"{n} x {d}", penalty, *found, *peer, peer[0] / seconds)
+
+
+def faiss_labels(X, k):
+    import faiss
+
+    faiss.omp_set_num_threads(THREADS)
+    model, X = faiss.Kmeans(X.shape[1], k), X.astype(np.float32)
+    model.train(X)
+    return model.assign(X)[1]
+
+
+def no_penalty(_):
+    row("rows x columns", "method", "seconds", "clusters", "index")
+    for n, d, k in BLOBS:
+        X, labels = make_blobs(n, d, centers=k, random_state=0)
+        methods = {
+            "DPMeans": ours(sb.DPMeans).fit_predict,
+            "KMeans, told the count": KMeans(k, random_state=0).fit_predict,
+            "faiss, told the count": partial(faiss_labels, k=k),
+        }
+        for name, method in methods.items():
+            try:
+                with threadpool_limits(THREADS):
+                    seconds, found = timed(partial(method, X), 3)
+            except ImportError:
+                continue
+            row(f"{n} x {d}", name, seconds, len(np.unique(found)), ari(labels, found))
+
+
+def counts(data):
+    row("set", "clusters", "found with seeds 0 to 2", "index", "seconds")
+    for name in ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "d31", "r15", "birch1"]:
+        table = pd.read_csv(next(data.glob(f"clustering/{name}.csv*")))
+        labels = table.pop("label")
+        fits = [timed(partial(ours(sb.DPMeans, seed=seed).fit, table)) for seed in range(3)]
+        found = [model.n_clusters_ for _, model in fits]
+        row(name, labels.nunique(), found, ari(labels, fits[0][1].labels_), min(s for s, _ in fits))
+
+
+def uci(data):
+    """Mean NMI over 70% subsamples of the raw columns. Categories are codes, gaps the median."""
+    row("set", "published", "its clusters", "split-merge", "its clusters", "k-means", "classes")
+    for name in UCI.split():
+        table = pd.read_csv(data / f"uci/{name}.csv")
+        labels, rng = pd.factorize(table.pop("label"))[0], np.random.default_rng(0)
+        for column in table.select_dtypes(exclude="number"):
+            table[column] = table[column].astype("category").cat.codes.replace(-1, np.nan)
+        X, k, scores = table.fillna(table.median()).to_numpy(float), labels.max() + 1, []
+        for _ in range(100):
+            part = rng.permutation(len(X))[: round(0.7 * len(X))]
+            settings = [{"rough_count": k, "algorithm": "published"}, {"rough_count": k}]
+            models = [ours(sb.DPMeans, **s).fit(X[part]) for s in [*settings, {"n_clusters": k}]]
+            scores.append(
+                [x for m in models for x in (nmi(labels[part], m.labels_), m.n_clusters_)]
+            )
+        row(name, *np.mean(scores, axis=0).round(3).tolist())
+
+
+def groups(_):
+    """50 groups, each with 5 rows from 5 of 15 overlapping Gaussians. NMI is within groups."""
+    scores = []
+    for rng in map(np.random.default_rng, range(10)):
+        labels = np.concatenate([rng.choice(15, 5, replace=False).repeat(5) for _ in range(50)])
+        X, sites = rng.normal(rng.random((15, 2))[labels], 0.1), np.arange(len(labels)) // 25
+        hard = ours(sb.HDPMeans, rough_count=15).fit_predict(X, groups=sites)
+        both = hard, ours(sb.DPMeans, n_clusters=15).fit_predict(X)
+        scores.append([[*map(nmi, labels.reshape(50, -1), f.reshape(50, -1))] for f in both])
+    row("HDPMeans, told about 15", "k-means on all rows, told 15")
+    row(*np.mean(scores, axis=(0, 2)).tolist())
+
+
+def matches(found, truth):
+    """For each true feature, the share of its labels that the nearest found one has right."""
+    return np.array([(found == column[:, None]).mean(axis=0).max() for column in truth.T])
+
+
+def tabletop(data):
+    """The presence labels are model-labelled, by thresholding brightness at each object."""
+    photos = np.load(data / "images/tabletop.npz")
+    X, truth = photos["images"].reshape(100, -1), np.column_stack(([1] * 100, photos["objects"]))
+    row("model", "seed", "seconds", "features", "table", "objects' labels right")
+    for kind in sb.BPMeans, sb.IndianBuffetFactorization:
+        ours(kind).fit(X[:20, ::1000])
+        for seed in range(5):
+            seconds, found = timed(partial(ours(kind, seed=seed).fit_transform, X))
+            right = matches(found, truth)
+            row(kind.__name__, seed, seconds, found.shape[1], right[0], right[1:].mean())
+
+
+def planted(_):
+    rng = np.random.default_rng(0)
+    truth = rng.random((400_000, 10)) < 0.3
+    X = truth @ rng.normal(size=(10, 50)) + rng.normal(0, 0.5, (len(truth), 50))
+    ours(sb.BPMeans).fit(X[:100])
+    row("rows", "seconds", "features", "worst feature's labels right")
+    for n in 25_000, 50_000, 100_000, 200_000, 400_000:
+        seconds, model = timed(partial(ours(sb.BPMeans).fit, X[:n]))
+        row(n, seconds, model.n_components_, matches(model.transform(X[:n]), truth[:n]).min())
+
+
+def documents(data):
+    """Accuracy on 20 newsgroups, with 100 test messages from each."""
+    table = pd.read_csv(data / "text/20newsgroups.tsv.gz", sep="\t", quoting=csv.QUOTE_NONE)
+    table = table.fillna("").sample(frac=1, random_state=0)
+    texts, labels = table.subject + " " + table.text, pd.factorize(table.label, sort=True)[0]
+    X, place = CountVectorizer(binary=True).fit_transform(texts), table.groupby("label").cumcount()
+    test, smoothings = (place < 100).to_numpy(), [1, 0.1, 0.01, 0.001]
+    row("training", "hierarchical beta", "seconds", *(f"naive Bayes {a}" for a in smoothings))
+    for name, sizes in {"5 to 100 a group": 5 * (labels + 1), "all the rest": 1000}.items():
+        train = ~test & (place < 100 + sizes).to_numpy()
+        words = X[:, np.flatnonzero(X[train].sum(axis=0))]
+        seconds, model = timed(
+            partial(ours(sb.HierarchicalBetaProcess).fit, X[train], labels[train])
+        )
+        peers = [BernoulliNB(alpha=a).fit(words[train], labels[train]) for a in smoothings]
+        scores = [peer.score(words[test], labels[test]) for peer in peers]
+        row(name, model.score(X[test], labels[test]), seconds, *scores)
+
+
+def compiling(_):
+    row("model", "first run, seconds", "later runs")
+    for name in "DPMeans", "BPMeans", "IndianBuffetFactorization":
+        code = f"import stickbreak as sb, numpy as np; sb.{name}().fit(np.eye(4).repeat(9, 0))"
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+            start = partial(subprocess.check_call, [sys.executable, "-c", code], env=environment)
+            row(name, timed(start)[0], timed(start)[0])
+
+
+if __name__ == "__main__":
+    parts = [
+        equal_penalty,
+        no_penalty,
+        counts,
+        uci,
+        groups,
+        tabletop,
+        planted,
+        documents,
+        compiling,
+    ]
+    run(__doc__, {part.__name__: part for part in parts})

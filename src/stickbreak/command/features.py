@@ -1,0 +1,95 @@
+"""`stickbreak features`, and `apply` for its models."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from stickbreak.command.numeric import as_fitted, read_numbers, write_results
+from stickbreak.command.progress import log, progress
+from stickbreak.command.terminal import say
+from stickbreak.estimators.bp_means import BPMeans
+from stickbreak.estimators.buffet import IndianBuffetFactorization
+from stickbreak.io.images import Images, are_images, read_images, shapes
+from stickbreak.io.outputs import check_destination
+from stickbreak.io.tables import Table
+from stickbreak.numerics.checks import whole
+from stickbreak.reports.features import Featuring
+from stickbreak.reports.features_page import features_page
+
+FILES = ["report.html", "summary.json", "features.csv", "model.npz"]
+_LISTED = 10
+
+
+def run(arguments: Namespace) -> None:
+    check_destination(arguments.out, FILES, arguments.files)
+    data: Images | Table
+    if arguments.example == "shapes" or are_images(arguments.files):
+        if arguments.columns or arguments.ignore:
+            raise ValueError("--columns and --ignore are for tables, not images")
+        side = whole("--size", arguments.size)
+        data = shapes() if arguments.example else read_images(arguments.files, side)
+        model = _model(arguments, gaps=False)
+        model.image_shape_, rows = data.pixels.shape[1:], _flat(data)
+    else:
+        data = read_numbers(arguments, [], gaps=arguments.model != "bp-means")[0]
+        model, rows = _model(arguments, any(c.has_nulls() for c in data.frame)), data.frame
+    _publish(model, data, rows, arguments, fitted_here=True)
+
+
+def apply(model: Any, arguments: Namespace, path: Path) -> None:
+    check_destination(arguments.out, FILES, [path, *arguments.files])
+    if getattr(arguments, "impute", False):
+        raise ValueError("--impute is for mixtures: in Python, use the buffet's impute method")
+    if are_images(arguments.files) != (model.image_shape_ is not None):
+        kind = "a table" if model.image_shape_ is None else "images"
+        raise ValueError(f"the model was fitted on {kind}, and needs the same")
+    if model.image_shape_ is None:
+        table = read_numbers(arguments, [], gaps=hasattr(model, "impute"), model=model)[0]
+        _publish(model, table, as_fitted(model, table.frame), arguments, fitted_here=False)
+    else:
+        images = read_images(arguments.files, 0, model.image_shape_)
+        _publish(model, images, _flat(images), arguments, fitted_here=False)
+
+
+def _flat(images: Images) -> Any:
+    return images.pixels.reshape(len(images.names), -1)
+
+
+def _model(arguments: Namespace, gaps: bool) -> Any:
+    shared = {"random_state": arguments.seed, "n_jobs": arguments.jobs}
+    if arguments.model != "buffet" and not gaps:
+        if arguments.draws is not None:
+            raise ValueError("--draws needs --model buffet")
+        return BPMeans(arguments.penalty, **shared)
+    if arguments.penalty is not None:
+        raise ValueError("--penalty is for --model bp-means, which takes no missing cells")
+    if arguments.draws is not None:
+        shared["n_draws"] = shared["n_warmup"] = whole("--draws", arguments.draws)
+    return IndianBuffetFactorization(**shared)
+
+
+def _publish(model: Any, data: Any, rows: Any, arguments: Namespace, fitted_here: bool) -> None:
+    with progress(arguments.quiet):
+        present = (model.fit(rows) if fitted_here else model).transform(rows) > 0
+        log.info("writing the report")
+        if isinstance(data, Images):
+            found = Featuring(model, data.source, fitted_here, rows, present, files=data.names)
+        else:
+            values, columns = data.frame.to_numpy(), data.frame.columns
+            found = Featuring(
+                model, data.source, fitted_here, values, present, columns, data.set_aside
+            )
+        write_results(arguments.out, FILES, features_page(found), found)
+    say(found.headline())
+    for line in found.notes():
+        say(line)
+    say()
+    say(f"  feature {found.noun + 's':>10}   share  what it adds")
+    for feature in found.features[:_LISTED]:
+        size, share = len(feature.members), len(feature.members) / len(present)
+        say(f"  {feature.number:7} {size:10,} {share:7.1%}  {feature.about}".rstrip())
+    if len(found.features) > _LISTED:
+        say(f"  and {len(found.features) - _LISTED} more")
+    say()
+    say(found.fit())
+    say(f"Wrote {', '.join(FILES)} in {arguments.out}")

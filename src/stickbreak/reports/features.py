@@ -1,0 +1,114 @@
+"""What there is to say about the features of some rows or images."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stickbreak import __version__
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports.penalties import path_summary, units_notes
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    number: int
+    members: Array
+    """The rows that have it, those with fewest other features first."""
+    about: str
+
+
+@dataclass(frozen=True, eq=False)
+class Featuring:
+    """A feature model's verdict on the rows of a table, which has `columns`, or on `files`."""
+
+    model: Any
+    source: str
+    fitted_here: bool
+    values: Array
+    present: Array
+    columns: list[str] = field(default_factory=list)
+    set_aside: dict[str, str] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+
+    @property
+    def noun(self) -> str:
+        return "image" if self.files else "row"
+
+    @cached_property
+    def errors(self) -> Array:
+        """Each row's squared error, over the cells that it has."""
+        fitted = self.model.inverse_transform(self.present)
+        return np.asarray(np.nansum((self.values - fitted) ** 2, axis=1))
+
+    @cached_property
+    def explained(self) -> float:
+        """The share of the variance that the features account for."""
+        means = np.nansum(self.values, axis=0) / np.isfinite(self.values).sum(axis=0).clip(1)
+        total = np.nansum((self.values - means) ** 2)
+        return max(0.0, float(1 - self.errors.sum() / total)) if total else 0.0
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        plainest, found = np.argsort(self.present.sum(axis=1), kind="stable"), []
+        for k, values in enumerate(self.model.components_):
+            largest = np.argsort(-np.abs(values), kind="stable")[: 3 if self.columns else 0]
+            changes = [f"{self.columns[j]} {values[j]:+.3g}" for j in largest]
+            about = "the base that all share" if self.model.weights_[k] == 1 else ", ".join(changes)
+            found.append(Feature(k, plainest[self.present[plainest, k]], about))
+        return found
+
+    def headline(self) -> str:
+        count, n = self.model.n_components_, len(self.present)
+        features, rows = (
+            f"{count} feature{'s' * (count != 1)}",
+            f"{n:,} {self.noun}{'s' * (n != 1)}",
+        )
+        if self.fitted_here:
+            return f"{features} in {self.source} ({rows})."
+        return f"Labelled {rows} of {self.source} with a model of {features}."
+
+    def notes(self) -> list[str]:
+        notes = [f"Set aside ({why}): {name}." for name, why in list(self.set_aside.items())[:10]]
+        if len(self.set_aside) > 10:
+            notes.append(f"Set aside {len(self.set_aside) - 10} more columns.")
+        if gaps := int(np.isnan(self.values).sum()):
+            notes.append(f"Missing cells: {gaps:,}. No row was dropped.")
+        return notes + (units_notes(self.values, self.columns) if self.fitted_here else [])
+
+    def fit(self) -> str:
+        return f"The features account for {self.explained:.1%} of the variance."
+
+    def per_row(self) -> pl.DataFrame:
+        table: dict[str, Any] = {"row": np.arange(len(self.present))} | (
+            {"file": self.files} if self.files else {}
+        )
+        table |= {f"feature {k}": has.astype(np.int8) for k, has in enumerate(self.present.T)}
+        return pl.DataFrame(table | {"squared error": self.errors})
+
+    def summary(self) -> dict[str, Any]:
+        model = self.model
+        summary = {
+            "n_features": model.n_components_,
+            "n_rows": len(self.present),
+            "source": self.source,
+            "model": type(model).__name__,
+            "sizes": self.present.sum(axis=0).tolist(),
+            "explained": self.explained,
+            "stop_reason": model.stop_reason_,
+            "seed": model.random_state,
+            "version": __version__,
+        }
+        if self.files:
+            summary["image_shape"] = list(model.image_shape_)
+        else:
+            summary["set_aside"] = self.set_aside
+            summary["values"] = [dict(zip(self.columns, v, strict=True)) for v in model.components_]
+        if hasattr(model, "draws_"):
+            shares = np.bincount(model.draws_["n_components"].ravel()) / model.draws_["mass"].size
+            summary["n_features_posterior"] = {k: p for k, p in enumerate(shares.tolist()) if p}
+            return summary | {"noise": model.noise_, "mass": model.mass_, "power": model.power_}
+        fit = {"penalty": model.penalty_, "objective": model.objective_}
+        return summary | fit | {"path": path_summary(model)}

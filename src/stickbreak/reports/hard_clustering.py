@@ -1,0 +1,113 @@
+"""The report of `stickbreak cluster --model dp-means`."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stickbreak import __version__
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports.cluster_figures import draw_clusters
+from stickbreak.reports.clustering import Clustering
+from stickbreak.reports.page import image, number, render
+from stickbreak.reports.penalties import draw_path, path_summary, units_notes
+from stickbreak.reports.profiles import Column
+
+_MOST_CLUSTERS = 200
+_MOST_GROUPS = 60
+_MARKED = 3.0  # a range of penalties narrower than this ratio arises by chance
+
+
+@dataclass(frozen=True, eq=False)
+class HardClustering(Clustering):
+    """Each row is wholly in one cluster, so its probability is 1."""
+
+    assigned: Array
+    groups: pl.DataFrame
+    """The columns that name each row's group, if any."""
+
+    @cached_property
+    def set_aside(self) -> dict[str, str]:
+        return self.ignored
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return [Column(name, "numbers") for name in self.frame.columns]
+
+    @cached_property
+    def _verdicts(self) -> tuple[Array, Array]:
+        return self.assigned, np.ones(len(self.assigned))
+
+    @cached_property
+    def distances(self) -> Array:
+        return np.asarray(
+            np.linalg.norm(self.values - self.model.cluster_centers_[self.labels], axis=1)
+        )
+
+    @cached_property
+    def group_counts(self) -> dict[str, Array]:
+        """Each group's rows in each cluster, largest group first."""
+        if not self.groups.width:
+            return {}
+        names = self.groups.select(pl.concat_str(pl.all(), separator=" / ")).to_series().to_numpy()
+        names, codes, sizes = np.unique(names, return_inverse=True, return_counts=True)
+        counts = np.zeros((len(names), self.model.n_clusters_), int)
+        np.add.at(counts, (codes, self.labels), 1)
+        return {names[j]: counts[j] for j in np.argsort(-sizes, kind="stable")}
+
+    def notes(self, most: int) -> list[str]:
+        return super().notes(most) + units_notes(self.values, self.frame.columns)
+
+    def certainty(self) -> list[str]:
+        model, path = self.model, self.model.path_
+        lines = [f"A cluster must save a squared error of {number(model.penalty_)}."]
+        if path is not None and model.n_clusters_ > 1:
+            ratio = path.ratios[np.argmax(path.low <= model.penalty_)]
+            lines.append(
+                f"This count is best over a {ratio:.1f}-fold range of penalties"
+                + ("." if ratio > _MARKED else ", which is narrow: other counts fit about as well.")
+            )
+        return lines
+
+    def per_row(self) -> pl.DataFrame:
+        return super().per_row().with_columns(distance=self.distances)
+
+    def summary(self) -> dict[str, Any]:
+        model, names = self.model, self.frame.columns
+        summary = {
+            "n_clusters": model.n_clusters_,
+            "n_rows": len(self.labels),
+            "source": self.source,
+            "model": type(model).__name__,
+            "columns": dict.fromkeys(names, "numbers"),
+            "set_aside": self.set_aside,
+            "sizes": [len(rows) for rows in self.members],
+            "means": [dict(zip(names, mean, strict=True)) for mean in model.cluster_centers_],
+            "penalty": model.penalty_,
+            "objective": model.objective_,
+            "path": path_summary(model),
+            "stop_reason": model.stop_reason_,
+            "seed": model.random_state,
+            "version": __version__,
+        }
+        if self.groups.width:
+            summary["local_penalty"] = model.local_penalty_
+            summary["groups"] = {name: row.tolist() for name, row in self.group_counts.items()}
+        return summary
+
+
+def hard_cluster_page(found: HardClustering) -> str:
+    model = found.model
+    path = model.path_ is not None and image(partial(draw_path, model=model, noun="clusters"), 3.0)
+    return render(
+        "hard_cluster.html",
+        found=found,
+        model=model,
+        profiles=found.profiles[:_MOST_CLUSTERS],
+        groups=list(found.group_counts.items())[:_MOST_GROUPS],
+        farthest=np.argsort(-found.distances, kind="stable")[:10],
+        picture=image(partial(draw_clusters, found=found), 5.2),
+        path=path,
+    )
