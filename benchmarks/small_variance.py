@@ -34,7 +34,7 @@ UCI = "wine iris pima soybean car balance_scale breast_cancer_ljubljana vehicle"
 PDC = """
 import json, sys, time, numpy as np
 from pdc_dp_means import DPMeans
-sys.unraisablehook = lambda _: None  # it raises and ignores an error in every iteration
+sys.excepthook = sys.unraisablehook = lambda *_: None  # it ignores an error in every iteration
 X, penalty = np.load(sys.argv[1]), float(sys.argv[2])
 start = time.perf_counter()
 model = DPMeans(n_clusters=1, n_init=1, delta=penalty, random_state=0).fit(X)

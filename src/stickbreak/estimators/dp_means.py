@@ -18,7 +18,7 @@ from stickbreak.inference.hard.descent import Descent, Partition, by_size, check
 from stickbreak.inference.hard.path import PenaltyPath, choose
 from stickbreak.inference.hard.points import Points, as_points
 from stickbreak.inference.hard.published import farthest_first, published
-from stickbreak.inference.hard.search import tolerance, warm_start
+from stickbreak.inference.hard.search import warm_start
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 
@@ -53,7 +53,7 @@ class DPMeans(ClusterMixin, Estimator):
         The most rounds of moves, or published passes.
     tol : float, optional
         "split-merge" stops when a round gains less than this share of the squared error. Left
-        out, it is 1e-5 up to 8,192 rows and 1e-3 beyond.
+        out, it is 1e-5 up to 8,192 rows; beyond, 1e-3 or half of clusters / rows if that is more.
     random_state : int, Generator or RandomState, optional
         One seed gives one result, whatever `n_jobs` is.
     n_jobs : int, optional
@@ -152,7 +152,7 @@ class DPMeans(ClusterMixin, Estimator):
                 penalty, asked = choice.penalty, len(choice.centres)
             if in_order:
                 penalty = farthest_first(points, asked)
-        descent = Descent(points, float(penalty or 0.0), count, tolerance(self.tol, len(points)))
+        descent = Descent(points, float(penalty or 0.0), count, self.tol)
         if in_order:
             state, converged = published(descent, self.max_iter)
             state = descent.assign(state.centres, state.labels)

@@ -14,11 +14,9 @@ from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
 from stickbreak.estimators.dp_means import DPMeans, stop_reason
 from stickbreak.estimators.inputs import group_names, numbers, places
-from stickbreak.inference.hard.descent import by_size
+from stickbreak.inference.hard.descent import SAMPLE, by_size
 from stickbreak.inference.hard.grouped import GroupedDescent
-from stickbreak.inference.hard.path import SAMPLE
 from stickbreak.inference.hard.points import as_points
-from stickbreak.inference.hard.search import tolerance
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
 
@@ -101,9 +99,8 @@ class HDPMeans(ClusterMixin, Estimator):
             pooled = DPMeans(**settings).fit(values)
             local = local or 2 * math.log(len(values)) * pooled.inertia_ / values.size
             points = as_points(values, None, pool)
-            tol = tolerance(self.tol, len(points))
             descent = GroupedDescent(
-                points, pooled.penalty_, None, tol, groups=codes, local_penalty=local
+                points, pooled.penalty_, None, self.tol, groups=codes, local_penalty=local
             )
             state = descent.assign(pooled.cluster_centers_, pooled.labels_)
             if len(values) <= SAMPLE:

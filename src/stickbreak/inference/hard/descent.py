@@ -15,6 +15,7 @@ from stickbreak.numerics.arrays import Array
 
 log = logging.getLogger("stickbreak")
 
+SAMPLE = 8192  # rows, beyond which a search starts on a sample
 MOST_NUMBERS = 50_000_000  # in all the centres together
 MOST_CLUSTERS = 50_000
 _PASSES = 10  # of Lloyd's algorithm, between one round of moves and the next
@@ -60,7 +61,7 @@ class Descent:
     points: Points
     penalty: float = 0.0
     count: int | None = None
-    tol: float = 1e-4
+    tol: float | None = None
     trace: list[float] = field(default_factory=list)
     """The objective after each pass."""
 
@@ -91,9 +92,13 @@ class Descent:
         anchors, labels = compact(anchors, labels)
         return self.assign(self.points.means(labels, anchors)[1], labels)
 
-    def _gained(self, before: Partition, after: Partition, least: float = 0.0) -> bool:
-        gain = self.objective(before) - self.objective(after)
-        return gain > max(self.tol * after.error, least)
+    def _gained(self, before: Partition, after: Partition) -> bool:
+        tol, n = self.tol, len(self.points)
+        if tol is None:
+            # The last gains take most of the passes. They are worth them only on few rows, and
+            # never once they are under the share of the error that centres gain by fitting noise.
+            tol = 1e-5 if n <= SAMPLE else max(1e-3, len(after) / (2 * n))
+        return self.objective(before) - self.objective(after) > tol * after.error
 
     def lloyd(self, state: Partition, passes: int = _PASSES) -> Partition:
         for _ in range(passes):
@@ -168,19 +173,22 @@ class Descent:
 
     def settle(self, state: Partition, rounds: int = 300) -> tuple[Partition, bool]:
         """Rounds of all the moves, and whether they came to an end."""
+        growing = False
         for _ in range(rounds):
             before = state
             if self.count is None:
-                state = self.split(self.merge(state, self.penalty, len(state)), self.penalty)
+                state = state if growing else self.merge(state, self.penalty, len(state))
+                state = self.split(state, self.penalty)
             elif len(state) > self.count:
                 state = self.merge(state, math.inf, len(state) - self.count)
             else:
                 state = self.grow(state, self.count)
             # While most clusters are still splitting, there is no use in perfecting them.
-            if len(state) < 1.25 * len(before):
+            merged, growing = not growing, len(state) >= 1.25 * len(before)
+            if not growing:
                 state = self.lloyd(state)
             log.info("%d clusters", len(state))
-            held = self.count is None or len(state) == len(before)
+            held = merged if self.count is None else len(state) == len(before)
             if held and not self._gained(before, state):
                 return state, True
         return state, False

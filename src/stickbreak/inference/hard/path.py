@@ -11,11 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stickbreak.archive import require, stored
-from stickbreak.inference.hard.descent import Descent
+from stickbreak.inference.hard.descent import SAMPLE, Descent
 from stickbreak.inference.hard.points import Points
 from stickbreak.numerics.arrays import Array
 
-SAMPLE = 8192
 _CLEAR = 6.0  # no smooth cluster does this: cutting an even line in two gives a ratio of 5.4
 _FAINT = 3.0  # ratios up to this arise by chance
 _WORK = 4e8  # clusters squared times columns, at the fine end of the path

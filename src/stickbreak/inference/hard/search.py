@@ -4,16 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from stickbreak.inference.hard.descent import Descent, Partition
-from stickbreak.inference.hard.path import SAMPLE
+from stickbreak.inference.hard.descent import SAMPLE, Descent, Partition
 
 _MEAN_ROWS = 8  # a sample's clusters must gain the error of this many of its rows
 _SHAKEN = 4e7  # rows x clusters x columns, up to which a solution is shaken in full
-
-
-def tolerance(given: float | None, n: int) -> float:
-    """The last tenth of a percent takes most of the passes, and is worth them only on few rows."""
-    return (1e-5 if n <= SAMPLE else 1e-3) if given is None else given
 
 
 def warm_start(descent: Descent, rng: np.random.Generator) -> Partition:
@@ -21,7 +15,7 @@ def warm_start(descent: Descent, rng: np.random.Generator) -> Partition:
     points = descent.points
     size = max(SAMPLE, 16 * (descent.count or 0))
     sample = points.sample(size, rng)
-    small = Descent(sample, descent.penalty, descent.count, max(descent.tol, 1e-4))
+    small = Descent(sample, descent.penalty, descent.count, 1e-4)
     state = small.start()
     if descent.count is None and len(points) > size:
         # A row of the sample stands for many, and at a low penalty would be a cluster of its own.
