@@ -76,7 +76,9 @@ class Descent:
         return np.empty((0, len(state)))
 
     def assign(self, centres: Array, hints: Array | None = None) -> Partition:
-        labels, distances = self._nearest(centres, hints)
+        return self._record(centres, *self._nearest(centres, hints))
+
+    def _record(self, centres: Array, labels: Array, distances: Array) -> Partition:
         error = float(self.points.weights @ distances)
         state = Partition(*compact(centres, labels), distances, error)
         self.trace.append(self.objective(state))
@@ -149,7 +151,10 @@ class Descent:
             return state
         check_count(len(state) + chosen.sum(), self.points.width)
         centres[::2][~chosen] = state.centres[~chosen]
-        return self.assign(*compact(centres, 2 * state.labels + (sides & chosen[state.labels])))
+        centres, labels = compact(centres, 2 * state.labels + (sides & chosen[state.labels]))
+        if chosen.mean() > 0.75 and len(self.points) > SAMPLE:  # more splits will follow at once
+            return self._record(centres, labels, self.points.distances(centres, labels))
+        return self.assign(centres, labels)
 
     def merge(
         self, state: Partition, limit: float, most: int, spread: float = math.inf

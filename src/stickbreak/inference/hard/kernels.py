@@ -124,6 +124,14 @@ def reassign(values: Array, labels: Array, centres: Array, columns: Array) -> tu
 
 
 @kernel
+def own_distances(values: Array, labels: Array, centres: Array) -> Array:
+    distances = np.empty(len(values))
+    for i in range(len(values)):
+        distances[i] = _squared(values, i, centres, labels[i])
+    return distances
+
+
+@kernel
 def add_offsets(values: Array, weights: Array, labels: Array, anchors: Array, sums: Array) -> None:
     """Add each row's weighted offset from its label's anchor to that label's sum."""
     for i in range(len(values)):

@@ -1,4 +1,4 @@
-"""Weighted rows, dense or sparse, behind the three questions that hard clustering asks of them."""
+"""Weighted rows, dense or sparse, behind the questions that hard clustering asks of them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -69,6 +69,14 @@ class Points:
         list(self.pool.map(visit, self._rows.blocks((self.width + 8) * (len(centres) + 4))))
         return labels, distances
 
+    def distances(self, centres: Array, labels: Array) -> Array:
+        """Each row's squared distance from the centre of its label."""
+
+        def visit(block: slice) -> Array:
+            return kernels.own_distances(self._rows.read(block)[0], labels[block], centres)
+
+        return np.concatenate(list(self.pool.map(visit, self._rows.blocks())))
+
     def means(self, labels: Array, anchors: Array) -> tuple[Array, Array]:
         """The weight and mean of each label. `anchors` lie near the means, and serve the empty."""
         sizes = np.bincount(labels, self.weights, len(anchors))
@@ -124,6 +132,12 @@ class SparsePoints(Points):
 
         labels, scores = zip(*self.pool.map(visit, range(0, len(self), size)), strict=True)
         return np.concatenate(labels), np.maximum(np.concatenate(scores) + self._norms, 0.0)
+
+    def distances(self, centres: Array, labels: Array) -> Array:
+        cells = self.values.tocoo()
+        terms = cells.data * centres[labels[cells.row], cells.col]
+        products = np.bincount(cells.row, terms, len(self))
+        return np.maximum(self._norms - 2 * products + (centres**2).sum(axis=1)[labels], 0.0)
 
     def means(self, labels: Array, anchors: Array) -> tuple[Array, Array]:
         sizes = np.bincount(labels, self.weights, len(anchors))
