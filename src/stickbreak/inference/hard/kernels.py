@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.jit import kernel, vector_kernel
+from stickbreak.numerics.simd import LANES, aligned, full, if_greater, load, store
 
 _TILE = 128  # rows in one matrix product
 _STEERING = 512  # rows that choose the direction of a cut, beside four for each column
@@ -69,6 +70,31 @@ def gaps_from(columns: Array, point: Array, gaps: Array) -> None:
             gaps[j] += (columns[c, j] - at) * (columns[c, j] - at)
 
 
+@vector_kernel
+def _best_steps(offsets: Array, steps: Array, lengths: Array, strip: Array, choices: Array) -> None:
+    """For each offset, the step that ends nearest to it, or -1 if zero is nearer than any."""
+    (n, d), last = offsets.shape, len(steps) - 1
+    for start in range(0, n, LANES):
+        for lane in range(LANES):
+            i = min(start + lane, n - 1)
+            for p in range(d):
+                strip[p, lane] = offsets[i, p]
+        best, choice = full(0.0), full(-1.0)
+        for a in range(0, last + 1, 4):
+            b, c, e = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            sa, sb = full(-0.5 * lengths[a]), full(-0.5 * lengths[b])
+            sc, se = full(-0.5 * lengths[c]), full(-0.5 * lengths[e])
+            for p in range(d):
+                term = load(strip, p * LANES)
+                sa, sb = sa + term * steps[a, p], sb + term * steps[b, p]
+                sc, se = sc + term * steps[c, p], se + term * steps[e, p]
+            choice, best = if_greater(sa, best, float(a), choice), if_greater(sa, best, sa, best)
+            choice, best = if_greater(sb, best, float(b), choice), if_greater(sb, best, sb, best)
+            choice, best = if_greater(sc, best, float(c), choice), if_greater(sc, best, sc, best)
+            choice, best = if_greater(se, best, float(e), choice), if_greater(se, best, se, best)
+        store(choices, start, choice)
+
+
 @kernel
 def reassign(values: Array, labels: Array, centres: Array, columns: Array) -> tuple[Array, Array]:
     """Each row's nearest centre and squared distance. `columns` is the transpose of `centres`.
@@ -81,7 +107,7 @@ def reassign(values: Array, labels: Array, centres: Array, columns: Array) -> tu
     found, distances = np.empty(n, np.int64), np.empty(n)
     gaps, shortlist, rivals = np.empty(count), np.empty(count, np.int64), np.empty(count, np.int64)
     offsets, steps = np.empty((_TILE, d)), np.empty((count, d))
-    best, choices = np.empty(_TILE), np.empty(_TILE, np.int64)
+    strip, choices = aligned(d, LANES), np.empty(_TILE)
     start, end, pivot, span, listed = 0, 0, 0, -1.0, 0
     while start < n:
         own, end = labels[start], _run_end(labels, start) if start == end else end
@@ -104,21 +130,13 @@ def reassign(values: Array, labels: Array, centres: Array, columns: Array) -> tu
             )
             m += gaps[m] < reach * reach and shortlist[j] != own
         if m:
-            products = np.dot(steps[:m], offsets[:size].T)
+            _best_steps(offsets[:size], steps[:m], gaps, strip, choices)
             for i in range(size):
-                best[i], choices[i] = 0.0, own
-            for j in range(m):
-                rival, half = rivals[j], 0.5 * gaps[j]
-                for i in range(size):
-                    gain = products[j, i] - half
-                    better = gain > best[i]
-                    choices[i] = rival if better else choices[i]
-                    best[i] = gain if better else best[i]
-            for i in range(size):
-                if choices[i] != own:
-                    distance = _squared(values, start + i, centres, choices[i])
+                if choices[i] >= 0.0:
+                    rival = rivals[int(choices[i])]
+                    distance = _squared(values, start + i, centres, rival)
                     if distance < distances[start + i]:
-                        found[start + i], distances[start + i] = choices[i], distance
+                        found[start + i], distances[start + i] = rival, distance
         start += size
     return found, distances
 
