@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from stickbreak.numerics.arrays import Array
 
@@ -17,10 +17,9 @@ def draw_path(axes: Axes, model: Any, noun: str) -> None:
     axes.plot(np.column_stack((high, low)).ravel(), path.sizes.repeat(2))
     axes.axvline(penalty, color="#d6604d", linestyle="--")
     axes.set(xscale="log", yscale="log", xlabel="penalty (dashed: the one chosen)", ylabel=noun)
-    axes.xaxis.set_major_formatter("{x:.3g}")
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter(ScalarFormatter())
     for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(NullFormatter())
 
 

@@ -98,7 +98,7 @@ class Descent:
                 break
         return state
 
-    def add(self, state: Factors) -> Factors:
+    def add(self, state: Factors, passes: int = _PASSES) -> Factors:
         """One more feature: the best of some cuts through the residuals, or the worst row."""
         residuals, n = self.residuals(state.features, state.components), len(self.values)
         errors = squares(residuals)
@@ -114,7 +114,8 @@ class Descent:
         overlaps = columns @ real
         explained = (overlaps * np.linalg.solve(real.T @ real, overlaps.T).T).sum(axis=1)
         gains = squares(columns @ residuals) / np.maximum(columns.sum(axis=1) - explained, 1e-3)
-        return self.alternate(self.fit(np.column_stack((state.features, offers[gains.argmax()]))))
+        features = np.column_stack((state.features, offers[gains.argmax()]))
+        return self.alternate(self.fit(features), passes)
 
     def remove(self, state: Factors, passes: int = _PASSES) -> Factors:
         """One feature fewer: the better of losing the least needed, and tying the most alike."""

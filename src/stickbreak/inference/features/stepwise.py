@@ -17,6 +17,7 @@ _MARKED = 3.0  # a fall in the gain by this ratio ends a run of real features
 _INTO_NOISE = 1.5  # and by this ratio, if what follows is no more than noise would give
 _MARGIN = 1.15
 _PATIENCE = 3
+_REACH = 20  # features beyond the start that are searched with care
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +28,12 @@ class Steps:
     """The rows, and the columns before any were rotated away."""
     best: dict[int, Factors] = field(default_factory=dict)
 
-    def offer(self, state: Factors) -> bool:
+    def offer(self, state: Factors, margin: float = 0.0) -> bool:
+        """Keep `state` if it is the best of its size. Says whether it is so by over `margin`."""
         known = self.best.get(len(state))
-        if better := known is None or state.error < known.error * (1 - 1e-4):
+        if known is None or state.error < known.error:
             self.best[len(state)] = state
-        return better
+        return known is None or state.error < known.error * (1 - 1e-4) - margin
 
     @property
     def rounding(self) -> float:
@@ -75,13 +77,8 @@ class Steps:
         path, above, ends = self.verdicts()
         common = np.array([self._is_common(size) for size in path.sizes])
         last_end = path.sizes[ends & common].max(initial=0)
-        faded = size > 16 and common.any() and path.high[-1] < path.high[common][0] / 50
-        return bool(
-            size >= path.sizes[above][-1] + _PATIENCE
-            or size > self.shape[0] // 2 + 1
-            or 0 < last_end <= (size - 8) / 2
-            or faded
-        )
+        in_noise = size >= path.sizes[above][-1] + _PATIENCE
+        return bool(in_noise or size > self.shape[0] // 2 + 1 or 0 < last_end <= (size - 8) / 2)
 
     def cheapest(self, penalty: float) -> Factors:
         return min(self.best.values(), key=lambda state: state.error + penalty * len(state))
@@ -97,19 +94,21 @@ class Steps:
 
 
 def stepwise(descent: Descent, start: Array, shape: tuple[int, int], count: int | None) -> Steps:
-    """Add features one at a time, and step back whenever that betters a smaller solution."""
+    """Add features one at a time, and step back whenever that much betters a smaller solution."""
     steps, state = Steps(shape), descent.alternate(descent.fit(start))
     steps.offer(descent.start())
-    fewer = state
+    fewer, reach = state, len(state) + _REACH
     while steps.offer(fewer):
         fewer = descent.remove(fewer, passes=int(len(fewer) < 8) + int(len(fewer) == len(state)))
     while state.error > steps.rounding and len(state) < MOST_FEATURES:
-        grown = descent.add(state)
-        if len(grown) <= len(state) and not steps.offer(grown):
+        careful = len(state) < reach
+        if not (careful or count or descent.penalty):
             break
-        steps.offer(grown)
-        state = steps.best[len(grown)]
-        while len(state) > 2 and steps.offer(fewer := descent.remove(state)):
+        grown = descent.add(state) if careful else descent.add(state, passes=1)
+        if not steps.offer(grown) and len(grown) <= len(state):
+            break
+        margin, state = max(state.error - grown.error, 0.0) / 4, steps.best[len(grown)]
+        while careful and len(state) > 2 and steps.offer(fewer := descent.remove(state, 2), margin):
             state = fewer
         log.info("%d features", len(state))
         if len(state) == max(steps.best) and (

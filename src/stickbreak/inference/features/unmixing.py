@@ -12,6 +12,7 @@ from stickbreak.numerics.kmeans import cut
 
 _ROUNDS = 100
 _FALL = 1.2  # between singular values, where the features may end
+_TWO_VALUED = 0.75  # of its variance, a normal keeps 0.64 when cut in two, and a feature all
 _FEW = 12  # features that are also quick to find one at a time
 
 
@@ -31,7 +32,10 @@ def whitened(values: Array) -> tuple[Array, list[int]]:
 
 
 def unmix(white: Array, rng: np.random.Generator) -> Array:
-    """A base, and a feature for each column of `white`, which is turned away from normality."""
+    """A base, and a feature for each column of `white`, which is turned away from normality.
+
+    Many columns that do not come out two-valued would be a slow and poor start, and give none.
+    """
     n, count = white.shape
     axes = np.linalg.qr(rng.normal(size=(count, count)))[0]
     for _ in range(_ROUNDS if count > 1 else 0):
@@ -44,5 +48,12 @@ def unmix(white: Array, rng: np.random.Generator) -> Array:
         before, axes = axes, left @ right
         if np.abs((before * axes).sum(axis=0)).min() > 0.9999:
             break
-    sides = [cut(source[:, None], np.ones(n), 2, rng, tries=3) for source in (white @ axes).T]
+    sources = (white @ axes).T
+    sides = [cut(source[:, None], np.ones(n), 2, rng, tries=3) for source in sources]
+    if count > _FEW:
+        kept = [
+            (x @ z) ** 2 / max(z.sum() * (n - z.sum()), 1)
+            for x, z in zip(sources, sides, strict=True)
+        ]
+        sides = sides if np.median(kept) > _TWO_VALUED else []
     return np.column_stack([np.ones(n), *sides]) == 1
