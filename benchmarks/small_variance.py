@@ -28,7 +28,7 @@ import stickbreak as sb
 
 THREADS = int(os.environ.get("THREADS", "1"))
 BLOBS = [(200_000, 16, 50), (100_000, 128, 100)]
-# The first two of each give the peer about the true count. The last is where that count is best.
+# The peer finds about the true count at all but 10,000. That count is best at 10,000 and 3,000.
 PENALTIES = {16: [100, 200, 10_000], 128: [400, 1000, 3000]}
 UCI = "wine iris pima soybean car balance_scale breast_cancer_ljubljana vehicle"
 PDC = """

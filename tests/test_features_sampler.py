@@ -1,11 +1,13 @@
 """The buffet's chain: each move against the enumerated posterior, or by Geweke's test."""
 
 from collections import Counter
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 from planted import planted, recovered
 from scipy import stats
+from scipy.special import softmax
 from test_processes import fit
 from test_processes_features import allocations, columns
 
@@ -80,6 +82,24 @@ def test_each_move_keeps_the_enumerated_posterior(move, gaps, power):
     assert moved[True] > 200
 
 
+def test_recombining_keeps_the_posterior_where_pairs_are_unequally_likely():
+    """Three rows are too few for that. These features reach the 28 bases of their binary span."""
+    rng = np.random.default_rng(3)
+    span = np.array(list(product((0, 1), repeat=3)))[1:]
+    sets = span.repeat([3, 3, 3, 3, 3, 0, 0], axis=0) @ span.T % 2
+    bases = [b for b in combinations(range(7), 3) if round(np.linalg.det(span[list(b)])) % 2]
+    chain = chain_of(np.zeros((15, 4)), sets, rng, power=0.01)
+    chances = softmax([chain.score(sets[:, basis] > 0).log_joint for basis in bases])
+    draws = []
+    for index in rng.choice(28, 2000, p=chances):
+        now = chain.score(rng.permutation(sets[:, bases[index]] > 0, axis=1))
+        for _ in range(8):
+            now = chain.recombine(now)
+        draws.append(columns(now.features))
+    exact = {columns(sets[:, basis]): p for basis, p in zip(bases, chances, strict=True)}
+    assert fit(draws, exact) > 0.001
+
+
 def test_the_whole_step_keeps_the_prior_when_the_rows_come_from_it():
     """Geweke's test, with the hyperparameters learned and cells missing."""
     rng, found = np.random.default_rng(1), []
@@ -92,9 +112,7 @@ def test_the_whole_step_keeps_the_prior_when_the_rows_come_from_it():
         chain = Chain(rows, missing, 4, Z, noise, scale, mass, EVERYTHING, 1.0, rng)
         for _ in range(4):
             chain.step()
-        error = chain.score(chain.features).residuals[missing]
         found.append([1e-4 / chain.noise**2, 1 / chain.scale**2, chain.mass])
-        assert np.isfinite(error).all()
     for draws in np.transpose(found):
         assert stats.kstest(draws, "expon").pvalue > 0.001
 

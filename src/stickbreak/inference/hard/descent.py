@@ -91,7 +91,6 @@ class Descent:
 
     def refit(self, anchors: Array, labels: Array) -> Partition:
         """One pass: the means of `labels`, and then each row to its best."""
-        anchors, labels = compact(anchors, labels)
         return self.assign(self.points.means(labels, anchors)[1], labels)
 
     def _gained(self, before: Partition, after: Partition) -> bool:

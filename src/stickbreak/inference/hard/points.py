@@ -55,9 +55,12 @@ class Points:
     def nearest(self, centres: Array, hints: Array | None = None) -> tuple[Array, Array]:
         """Each row's nearest centre and squared distance. Good `hints` of them save most work."""
         if hints is None:
-            # Measured from a far centre, close rivals can be misjudged. A second look settles them.
-            middle = np.abs(centres - np.median(centres, axis=0)).sum(axis=1).argmin()
-            hints = self.nearest(centres, np.full(len(self), middle))[0]
+            offsets = centres - np.median(centres, axis=0)
+            lengths = np.einsum("ij,ij->i", offsets, offsets)
+            hints, distances = self.nearest(centres, np.full(len(self), lengths.argmin()))
+            # Measured from a far centre, close rivals can be misjudged: then look again.
+            if lengths.max() < 1e6 * np.median(distances[:1024]):
+                return hints, distances
         order, columns = kernels.by_label(hints, len(centres)), np.ascontiguousarray(centres.T)
         labels, distances = np.empty(len(self), np.int64), np.empty(len(self))
 
