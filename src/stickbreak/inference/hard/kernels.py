@@ -12,7 +12,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel, vector_kernel
 from stickbreak.numerics.simd import LANES, aligned, full, if_greater, load, store
 
-_TILE = 128  # rows in one matrix product
+_TILE = 128  # rows that share one list of rivals
 _STEERING = 512  # rows that choose the direction of a cut, beside four for each column
 _ROUNDS = 5
 _DISTANT = 16.0  # mean squared distances, beyond which a row may lead a group of its own
