@@ -7,7 +7,12 @@ __version__ = "0.1.0.dev0"
 
 # Names are imported on first use, so that `stickbreak --help` does not wait for NumPy.
 _MODULES = {
+    "estimators.bp_means": ["BPMeans"],
+    "estimators.buffet": ["IndianBuffetFactorization"],
+    "estimators.dp_means": ["DPMeans"],
     "estimators.factor_graph": ["FactorGraph"],
+    "estimators.hdp_means": ["HDPMeans"],
+    "estimators.hierarchical_beta": ["HierarchicalBetaProcess"],
     "estimators.ising": ["Ising"],
     "estimators.loading": ["load"],
     "estimators.mixtures": [

@@ -1,0 +1,242 @@
+"""The loops of hard clustering.
+
+Rows are measured from their own cluster's centre, so that an offset or a distant outlier costs
+no precision.
+"""
+
+import math
+
+import numpy as np
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import kernel, vector_kernel
+from stickbreak.numerics.simd import LANES, aligned, full, if_greater, load, store
+
+_TILE = 128  # rows that share one list of rivals
+_STEERING = 512  # rows that choose the direction of a cut, beside four for each column
+_ROUNDS = 5
+_DISTANT = 16.0  # mean squared distances, beyond which a row may lead a group of its own
+
+
+@kernel
+def by_label(labels: Array, count: int) -> Array:
+    """Row numbers in order of label, by counting."""
+    places, order = np.zeros(count + 1, np.int64), np.empty(len(labels), np.int64)
+    for label in labels:
+        places[label + 1] += 1
+    for k in range(count):
+        places[k + 1] += places[k]
+    for i in range(len(labels)):
+        order[places[labels[i]]] = i
+        places[labels[i]] += 1
+    return order
+
+
+@kernel
+def _run_end(labels: Array, start: int) -> int:
+    stop = start
+    while stop < len(labels) and labels[stop] == labels[start]:
+        stop += 1
+    return stop
+
+
+@kernel
+def _squared(a: Array, i: int, b: Array, j: int) -> float:
+    total = 0.0
+    for c in range(a.shape[1]):
+        total += (a[i, c] - b[j, c]) * (a[i, c] - b[j, c])
+    return total
+
+
+@kernel
+def _offset(a: Array, i: int, b: Array, j: int, out: Array, place: int) -> float:
+    """Write row `i` of `a` less row `j` of `b` to a row of `out`. Returns its squared length."""
+    total = 0.0
+    for c in range(a.shape[1]):
+        offset = a[i, c] - b[j, c]
+        out[place, c] = offset
+        total += offset * offset
+    return total
+
+
+@kernel
+def gaps_from(columns: Array, point: Array, gaps: Array) -> None:
+    """Fill `gaps` with the squared distances from `point` to the first of `columns`."""
+    for j in range(len(gaps)):
+        gaps[j] = 0.0
+    for c in range(len(point)):
+        at = point[c]
+        for j in range(len(gaps)):
+            gaps[j] += (columns[c, j] - at) * (columns[c, j] - at)
+
+
+@vector_kernel
+def _best_steps(offsets: Array, steps: Array, lengths: Array, strip: Array, choices: Array) -> None:
+    """For each offset, the step that ends nearest to it, or -1 if zero is nearer than any."""
+    (n, d), last = offsets.shape, len(steps) - 1
+    for start in range(0, n, LANES):
+        for lane in range(LANES):
+            i = min(start + lane, n - 1)
+            for p in range(d):
+                strip[p, lane] = offsets[i, p]
+        best, choice = full(0.0), full(-1.0)
+        for a in range(0, last + 1, 4):
+            b, c, e = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            sa, sb = full(-0.5 * lengths[a]), full(-0.5 * lengths[b])
+            sc, se = full(-0.5 * lengths[c]), full(-0.5 * lengths[e])
+            for p in range(d):
+                term = load(strip, p * LANES)
+                sa, sb = sa + term * steps[a, p], sb + term * steps[b, p]
+                sc, se = sc + term * steps[c, p], se + term * steps[e, p]
+            choice, best = if_greater(sa, best, float(a), choice), if_greater(sa, best, sa, best)
+            choice, best = if_greater(sb, best, float(b), choice), if_greater(sb, best, sb, best)
+            choice, best = if_greater(sc, best, float(c), choice), if_greater(sc, best, sc, best)
+            choice, best = if_greater(se, best, float(e), choice), if_greater(se, best, se, best)
+        store(choices, start, choice)
+
+
+@kernel
+def reassign(values: Array, labels: Array, centres: Array, columns: Array) -> tuple[Array, Array]:
+    """Each row's nearest centre and squared distance. `columns` is the transpose of `centres`.
+
+    Rows come in runs of equal `labels`. By the triangle inequality a row can only leave for a
+    centre within twice its distance from its own, so only those enter the product. Clusters that
+    were split from one parent follow each other, and share one shortlist of nearby centres.
+    """
+    (n, d), count = values.shape, len(centres)
+    found, distances = np.empty(n, np.int64), np.empty(n)
+    gaps, shortlist, rivals = np.empty(count), np.empty(count, np.int64), np.empty(count, np.int64)
+    offsets, steps = np.empty((_TILE, d)), np.empty((count, d))
+    strip, choices = aligned(d, LANES), np.empty(_TILE)
+    start, end, pivot, span, listed = 0, 0, 0, -1.0, 0
+    while start < n:
+        own, end = labels[start], _run_end(labels, start) if start == end else end
+        size, radius = min(end - start, _TILE), 0.0
+        for i in range(size):
+            total = _offset(values, start + i, centres, own, offsets, i)
+            found[start + i], distances[start + i], radius = own, total, max(radius, total)
+        reach = 2.0 * math.sqrt(radius)
+        if not 0.25 * span <= math.sqrt(_squared(centres, own, centres, pivot)) + reach <= span:
+            gaps_from(columns, centres[own], gaps)
+            pivot, span, listed = own, 1.6 * reach, 0
+            for k in range(count):
+                shortlist[listed] = k
+                listed += gaps[k] <= span * span
+        m = 0
+        for j in range(listed):
+            rivals[m], gaps[m] = (
+                shortlist[j],
+                _offset(centres, shortlist[j], centres, own, steps, m),
+            )
+            m += gaps[m] < reach * reach and shortlist[j] != own
+        if m:
+            _best_steps(offsets[:size], steps[:m], gaps, strip, choices)
+            for i in range(size):
+                if choices[i] >= 0.0:
+                    rival = rivals[int(choices[i])]
+                    distance = _squared(values, start + i, centres, rival)
+                    if distance < distances[start + i]:
+                        found[start + i], distances[start + i] = rival, distance
+        start += size
+    return found, distances
+
+
+@kernel
+def own_distances(values: Array, labels: Array, centres: Array) -> Array:
+    distances = np.empty(len(values))
+    for i in range(len(values)):
+        distances[i] = _squared(values, i, centres, labels[i])
+    return distances
+
+
+@kernel
+def add_offsets(values: Array, weights: Array, labels: Array, anchors: Array, sums: Array) -> None:
+    """Add each row's weighted offset from its label's anchor to that label's sum."""
+    for i in range(len(values)):
+        k, weight = labels[i], weights[i]
+        for c in range(values.shape[1]):
+            sums[k, c] += weight * (values[i, c] - anchors[k, c])
+
+
+@kernel
+def _steer(offsets: Array, weights: Array, direction: Array) -> tuple[float, float]:
+    """A few rounds of 2-means. Turns `direction`; returns the cut's level along it, and gain."""
+    n, d = offsets.shape
+    whole, part, level, gain = np.zeros(d), np.empty(d), 0.0, 0.0
+    mass = 0.0
+    for i in range(n):
+        mass += weights[i]
+        for c in range(d):
+            whole[c] += weights[i] * offsets[i, c]
+    for _ in range(_ROUNDS):
+        size, count = 0.0, 0
+        for c in range(d):
+            part[c] = 0.0
+        for i in range(n):
+            along = 0.0
+            for c in range(d):
+                along += offsets[i, c] * direction[c]
+            weight = weights[i] * (along > level)
+            size, count = size + weight, count + (along > level)
+            for c in range(d):
+                part[c] += weight * offsets[i, c]
+        if count == 0 or not size < mass:
+            break
+        level, gap = 0.0, 0.0
+        for c in range(d):
+            one, other = part[c] / size, (whole[c] - part[c]) / (mass - size)
+            direction[c] = one - other
+            level += 0.5 * (one - other) * (one + other)
+            gap += (one - other) * (one - other)
+        previous, gain = gain, gap * size * (mass - size) / mass
+        if gain < 1.02 * previous:
+            break
+    return level, gain
+
+
+@kernel
+def _along(values: Array, row: int, centres: Array, own: int, direction: Array) -> float:
+    along = 0.0
+    for c in range(len(direction)):
+        along += (values[row, c] - centres[own, c]) * direction[c]
+    return along
+
+
+@kernel
+def halve(values: Array, weights: Array, labels: Array, centres: Array) -> Array:
+    """Each row's side of a cut of its run of equal `labels`. No random draw is needed.
+
+    A 2-means cut is steered by some of the rows, from the farthest of them. They can miss a small
+    distant group, so a cut that parts the farthest of all with its neighbours is tried as well.
+    """
+    n, d = values.shape
+    most = min(_STEERING + 4 * d, n)
+    sides, offsets, shares = np.empty(n, np.bool_), np.empty((most, d)), np.empty(most)
+    direction, start = np.empty((1, d)), 0
+    while start < n:
+        own, end = labels[start], _run_end(labels, start)
+        size, farthest, radius, error = min(end - start, most), start, 0.0, 0.0
+        for i in range(size):
+            row = start + i * (end - start) // size
+            shares[i], total = weights[row], _offset(values, row, centres, own, offsets, i)
+            error += total / size
+            if total > radius:
+                farthest, radius = row, total
+        _offset(values, farthest, centres, own, direction, 0)
+        level, gain = _steer(offsets[:size], shares, direction[0])
+        for row in range(start, end):
+            sides[row] = _along(values, row, centres, own, direction[0]) > level
+            total = _squared(values, row, centres, own) if size < end - start else 0.0
+            if total > radius:
+                farthest, radius = row, total
+        if radius > _DISTANT * error:
+            _offset(values, farthest, centres, own, direction, 0)
+            saved = 0.0
+            for row in range(start, end):
+                nearer = 2.0 * _along(values, row, centres, own, direction[0]) - radius
+                saved += weights[row] * max(nearer, 0.0)
+            if saved > gain * (end - start) / size:
+                for row in range(start, end):
+                    sides[row] = 2.0 * _along(values, row, centres, own, direction[0]) > radius
+        start = end
+    return sides
