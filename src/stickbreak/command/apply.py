@@ -1,11 +1,26 @@
 """`stickbreak apply`: hands a saved model to the verb that makes its kind."""
 
 from argparse import Namespace
+from importlib import import_module
 
-from stickbreak.command import cluster
 from stickbreak.estimators.loading import load
+
+# A model's class, or one that it derives from, and the module whose `apply` takes it.
+_VERBS = {
+    "Mixture": "cluster",
+    "DPMeans": "cluster_hard",
+    "HDPMeans": "cluster_hard",
+    "BPMeans": "features",
+    "IndianBuffetFactorization": "features",
+}
 
 
 def run(arguments: Namespace) -> None:
     path = arguments.model / "model.npz" if arguments.model.is_dir() else arguments.model
-    cluster.apply(load(path).set_params(n_jobs=arguments.jobs), arguments, path)
+    model = load(path)
+    verbs = [_VERBS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _VERBS]
+    if not verbs:
+        raise ValueError(f"apply does not take a {type(model).__name__}: open it with sb.load")
+    if "n_jobs" in model.get_params():
+        model.set_params(n_jobs=arguments.jobs)
+    import_module(f"stickbreak.command.{verbs[0]}").apply(model, arguments, path)

@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,17 @@ _LISTED = 10
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.model == "dp-means":
+        return import_module("stickbreak.command.cluster_hard").run(arguments)
+    for name in "penalty", "rough_count", "local_penalty":
+        if getattr(arguments, name) is not None:
+            raise ValueError(f"--{name.replace('_', '-')} needs --model dp-means")
+    if arguments.groups:
+        return import_module("stickbreak.command.cluster_grouped").run(arguments)
+    return _run_mixture(arguments)
+
+
+def _run_mixture(arguments: Namespace) -> None:
     check_destination(arguments.out, _files(arguments), arguments.files)
     labelled = [arguments.known] if arguments.known else []
     columns = arguments.columns and [*arguments.columns, *labelled]

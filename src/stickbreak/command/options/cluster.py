@@ -1,9 +1,9 @@
 from argparse import ArgumentParser, ArgumentTypeError
 
-from stickbreak.command.options import common
+from stickbreak.command.options import cluster_hard, common
 
 ABOUT = "find the clusters in a table"
-MODELS = ["dirichlet-process", "pitman-yor", "finite-mixtures", "finite"]
+MODELS = ["dirichlet-process", "pitman-yor", "finite-mixtures", "finite", "dp-means"]
 
 
 def add_to(verb: ArgumentParser) -> None:
@@ -13,6 +13,8 @@ def add_to(verb: ArgumentParser) -> None:
     common.add_names(verb, "--categories", "columns of codes, although they look like numbers")
     common.add_names(verb, "--counts", "columns of counts, overdispersed or not")
     common.add_names(verb, "--angles", "columns of angles")
+    common.add_names(verb, "--groups", "columns that name groups of rows, outermost first")
+    cluster_hard.add_to(verb)
     add = verb.add_argument
     add(
         "--angle-unit",
