@@ -8,7 +8,12 @@ __version__ = "0.1.0.dev0"
 # Names are imported on first use, so that `stickbreak --help` does not wait for NumPy.
 _MODULES = {
     "estimators.factor_graph": ["FactorGraph"],
+    "estimators.gp_classifier": ["GPClassifier"],
+    "estimators.gp_regressor": ["GPRegressor"],
+    "estimators.hierarchical_normal": ["HierarchicalNormal"],
     "estimators.ising": ["Ising"],
+    "estimators.linear_classifiers": ["BayesianLogisticRegression", "BayesianProbitRegression"],
+    "estimators.linear_regression": ["BayesianLinearRegression"],
     "estimators.loading": ["load"],
     "estimators.mixtures": [
         "DirichletProcessMixture",
@@ -16,6 +21,8 @@ _MODULES = {
         "MixtureOfFiniteMixtures",
         "PitmanYorMixture",
     ],
+    "estimators.samplers": ["MetropolisHastings", "SliceSampler"],
+    "estimators.small_models": ["fit_clutter", "fit_normal"],
     "families.stated.counts": ["NegativeBinomial", "Poisson"],
     "families.stated.discrete": ["Bernoulli", "Binomial", "Categorical", "Multinomial"],
     "families.stated.gaussian": ["Gaussian"],
@@ -28,12 +35,12 @@ _MODULES = {
     "reports.graph_figure": ["draw_graph"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = [*_HOMES, "processes"]
+__all__ = [*_HOMES, "kernels", "processes"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "processes":
-        return import_module("stickbreak.processes")
+    if name in ("kernels", "processes"):
+        return import_module(f"stickbreak.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'stickbreak' has no attribute {name!r}")
     return getattr(import_module(f"stickbreak.{_HOMES[name]}"), name)

@@ -1,0 +1,151 @@
+"""Gaussian process regression: y = mean + f(x) + noise, with f drawn from a kernel."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtri
+from sklearn.base import RegressorMixin
+
+from stickbreak.archive import require
+from stickbreak.estimators.supervised import Supervised, numeric_target, tails
+from stickbreak.kernels import Kernel, Matern, Noise
+from stickbreak.latent.regression import SOLVERS, choose_solver, learn
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.cholesky import normal_draws
+
+MOST_DRAWN_ROWS = 5000
+
+
+class GPRegressor(RegressorMixin, Supervised):
+    """Regression with a Gaussian process, whose hyperparameters maximise the evidence.
+
+    Parameters
+    ----------
+    kernel : Kernel, optional
+        From `stickbreak.kernels`. Left out, `Matern()`, with a length scale for each column.
+    noise : float or kernels.Start, optional
+        The variance of the noise. Left out, it is learned, unless `kernel` has a `Noise` term.
+    mean : float, optional
+        The prior mean. Left out, that of `y`.
+    solver : {"auto", "cholesky", "state-space", "vecchia"}
+        "auto" takes the state-space form for one Matern kernel on one column, else a Cholesky
+        factor up to 4,000 rows and the Vecchia approximation beyond.
+    max_iter : int
+    tol : float
+        Learning stops when a step gains, and the next promises, fewer nats than this.
+    random_state : int or generator, optional
+        Orders the rows, for the trial fits and the Vecchia approximation.
+    n_jobs : int, optional
+
+    Attributes
+    ----------
+    kernel_ : Kernel
+        With the learned values, in the units of the data, and the noise.
+    noise_, mean_, log_evidence_ : float
+    solver_ : str
+    stop_reason_ : {"converged", "max_iter"}
+    """
+
+    _saved = (*Supervised._saved, "kernel_", "mean_", "solver_", "_X", "_y")
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        noise: Any = None,
+        mean: float | None = None,
+        solver: str = "auto",
+        max_iter: int = 200,
+        tol: float = 0.02,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.mean = mean
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any) -> Self:
+        with self._fitting() as pool:
+            limits = whole("max_iter", self.max_iter), positive("tol", self.tol)
+            X, y = self._training(X, y)
+            y, kernel = numeric_target(y), self._kernel()
+            self.mean_ = float(y.mean() if self.mean is None else self.mean)
+            require(self.mean_)
+            self.solver_ = choose_solver(self.solver, kernel, *X.shape)
+            order = self._rng().permutation(len(y))
+            y -= self.mean_
+            found = learn(kernel, X, y, order, self.solver_, limits, pool)
+            self._X, self._y = (X[order], y[order]) if self.solver_ == "vecchia" else (X, y)
+            self.kernel_, self.n_iter_ = found.kernel, found.n_iter
+            self._solver = SOLVERS[self.solver_](self.kernel_, self._X, self._y)
+            self.log_evidence_ = self._solver.log_evidence(pool)
+            self._stopped(found.converged, "raise max_iter")
+        return self
+
+    @property
+    def noise_(self) -> float:
+        return self.kernel_.white
+
+    def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
+        """The posterior mean and, if asked, the standard deviation of a new `y`.
+
+        With `noise=False`, the standard deviation is that of the function.
+        """
+        X = self._inputs(X)
+        with self._pool() as pool:
+            means, variances = self._solver.predict(X, pool)
+        means = means + self.mean_
+        return (means, np.sqrt(variances.clip(0) + noise * self.noise_)) if return_std else means
+
+    def predict_interval(self, X: Any, level: float = 0.9, noise: bool = True) -> Array:
+        """Lower and upper bounds on a new `y`, or on the function, shaped (2, row)."""
+        means, deviations = self.predict(X, True, noise)
+        return means + ndtri(tails(level))[:, None] * deviations
+
+    def sample_y(
+        self, X: Any, n_samples: int = 1, random_state: Any = None, noise: bool = False
+    ) -> Array:
+        """Functions drawn from the posterior, or before `fit` from the prior: (row, sample)."""
+        check_draws(X, n_samples)
+        if hasattr(self, "kernel_"):
+            X, kernel = self._inputs(X), self.kernel_
+            means, covariance = self._solver.joint(X)
+            means = means + self.mean_
+        else:
+            kernel = self._kernel().settled(np.size(X) // len(X))
+            means, covariance = np.full(len(X), self.mean or 0.0), kernel(X, X)
+        covariance += noise * kernel.white * np.eye(len(X))
+        rng = np.random.default_rng(random_state)
+        return means[:, None] + normal_draws(covariance, n_samples, rng)
+
+    def _kernel(self) -> Kernel:
+        kernel = checked_kernel(self.kernel, Matern())
+        if self.noise is None and any(isinstance(leaf, Noise) for leaf in kernel.leaves()):
+            return kernel
+        return kernel + Noise(self.noise)
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        require(self._X, len(self._y), len(self.features_))
+        require(self._y, len(self._X))
+        self.kernel_ = self.kernel_.settled(self._X.shape[1])
+        solver = choose_solver(self.solver_, self.kernel_, *self._X.shape)
+        self._solver = SOLVERS[solver](self.kernel_, self._X, self._y)
+
+
+def checked_kernel(kernel: Any, default: Kernel) -> Kernel:
+    if not isinstance(kernel, Kernel | None):
+        raise ValueError(f"kernel must come from stickbreak.kernels, got {kernel!r}")
+    return kernel or default
+
+
+def check_draws(X: Any, n_samples: int) -> None:
+    whole("n_samples", n_samples)
+    if not 0 < len(X) <= MOST_DRAWN_ROWS:
+        raise ValueError(f"a joint draw takes from 1 to {MOST_DRAWN_ROWS:,} rows, not {len(X):,}")

@@ -1,0 +1,92 @@
+"""Choosing a solver for Gaussian process regression, and learning the kernel with it."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from stickbreak.kernels.base import Kernel
+from stickbreak.kernels.hints import Hints, spreads
+from stickbreak.kernels.learning import Climb, Limits, Search, starting_points
+from stickbreak.latent import dense, state_space
+from stickbreak.latent.vecchia import Vecchia
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
+
+Solver = dense.Dense | state_space.StateSpace | Vecchia
+SOLVERS: dict[str, Callable[[Kernel, Array, Array], Solver]] = {
+    "cholesky": dense.Dense,
+    "state-space": state_space.StateSpace,
+    "vecchia": Vecchia,
+}
+USUAL_DENSE_ROWS = 4000
+MOST_DENSE_ROWS = 20_000
+_TRIAL_ROWS = 256
+_LEARNING_BLOCKS = 400
+_MOST_INFORMED = 40  # free values; the information costs a covariance matrix for each
+
+
+def choose_solver(asked: str, kernel: Kernel, n: int, width: int) -> str:
+    linear = state_space.applies(kernel, width)
+    if asked == "auto":
+        return "state-space" if linear else "cholesky" if n <= USUAL_DENSE_ROWS else "vecchia"
+    if asked not in SOLVERS:
+        raise ValueError(f"solver must be one of {['auto', *SOLVERS]}, got {asked!r}")
+    if asked == "state-space" and not linear:
+        raise ValueError('solver="state-space" needs one Matern kernel on one column')
+    if asked == "cholesky" and n > MOST_DENSE_ROWS:
+        raise ValueError(
+            f'solver="cholesky" takes up to {MOST_DENSE_ROWS:,} rows, not {n:,}: use "auto"'
+        )
+    return asked
+
+
+def learn(
+    kernel: Kernel, X: Array, y: Array, order: Array, solver: str, limits: Limits, pool: Pool
+) -> Climb:
+    """Climb from long and short length scales on a few rows, then from the best on all of them.
+
+    `y` is centred, and `order` is a random order of the rows.
+    """
+    hints = Hints(X, y, spreads(X), float(np.mean(y**2)) or 1.0)
+    search = Search(kernel.started(hints), hints.spreads)
+    if not search.free.any():
+        return Climb(search.first, np.nan, 0, True)
+
+    def information(start: Kernel, rows: Array | slice, times: float = 1.0) -> Array | None:
+        if search.free.sum() > _MOST_INFORMED:
+            return None
+        return times * dense.information(start, X[rows], y[rows], search.free)
+
+    def exact(start: Kernel, rows: Array | slice, limits: Limits) -> Climb:
+        if solver == "state-space":
+            model = state_space.StateSpace(start, X[rows], y[rows])
+            return search.climb(model.evidence, start, limits)
+        evidence = partial(dense.evidence, X=X[rows], y=y[rows])
+        return search.climb(evidence, start, limits, information(start, rows))
+
+    few = _trial_rows(hints, order, 16 * _TRIAL_ROWS if solver == "state-space" else _TRIAL_ROWS)
+    starts = starting_points(kernel, hints)
+    found = Climb(starts[0], np.nan, 0, False)
+    if len(starts) > 1:
+        trials = [exact(start, few, (limits[0], 10 * limits[1])) for start in starts]
+        found = max(trials, key=lambda trial: trial.height)
+    if solver != "vecchia":
+        return exact(found.kernel, slice(None), limits)
+    for most in min(limits[0], 5), limits[0]:  # neighbours depend on the length scales
+        model = Vecchia(found.kernel, X[order], y[order])
+        blocks = model.blocks(_LEARNING_BLOCKS)
+        used = sum(len(rows) - given for rows, given in blocks)
+        evidence = partial(model.evidence, blocks=blocks, pool=pool)
+        curvature = information(found.kernel, few, used / len(few))
+        found = search.climb(evidence, found.kernel, (most, limits[1]), curvature)
+    return found
+
+
+def _trial_rows(hints: Hints, order: Array, count: int) -> Array:
+    """Scattered rows, which show the long scales, and a clump, which shows the short ones."""
+    if len(hints.y) <= count:
+        return np.arange(len(hints.y))
+    scattered, rest = np.split(order, [2 * count // 3])
+    distances = (((hints.X[rest] - hints.X[order[0]]) / hints.spreads) ** 2).sum(axis=1)
+    return np.append(scattered, rest[np.argsort(distances, kind="stable")[: count // 3]])

@@ -1,0 +1,142 @@
+"""Exact samplers for the weights of probit and logistic regression, under the prior N(0, I)."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import overload
+from scipy.special import ndtr
+
+from stickbreak.mcmc.metropolis import density
+from stickbreak.numerics import cholesky
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import bare_kernel, kernel
+from stickbreak.numerics.simd import LANES, exp2, full, if_greater, load, log2, total
+
+_LN2 = math.log(2.0)
+_OVERSHOOT = 0.85
+_TURN_CELLS = 20_000_000  # a compiled call reads about this many, so that Ctrl-C need not wait
+
+
+class LogitPosterior(NamedTuple):
+    """A target for `mcmc.metropolis`."""
+
+    margins: Array
+    """Minus the sign times the design, in bits: (tile, column, lane), padded with zeros."""
+
+
+def logit_posterior(design: Array, signs: Array) -> LogitPosterior:
+    padded = np.pad(design * (-signs / _LN2)[:, None], ((0, -len(signs) % LANES), (0, 0)))
+    return LogitPosterior(padded.reshape(-1, LANES, design.shape[1]).transpose(0, 2, 1).copy())
+
+
+@overload(density, strict=False)
+def _density(target: Any, x: Any) -> Any:
+    if getattr(target, "instance_class", None) is LogitPosterior:
+        return lambda target, x: _logit_density(target.margins, x)
+
+
+@bare_kernel
+def _logit_density(margins: Array, w: Array) -> float:
+    """Up to a constant. Factors of 1 + exp(-|f|) are multiplied, to share a logarithm."""
+    loss, product, d, squares = full(0.0), full(1.0), len(w), 0.0
+    for tile in range(len(margins)):
+        f = full(0.0)
+        for j in range(d):
+            f = f + load(margins, (tile * d + j) * LANES) * w[j]
+        above = if_greater(f, 0.0, f, 0.0)
+        below = f - above * 2.0
+        loss, product = (
+            loss + above,
+            product * (exp2(if_greater(below, -900.0, below, -900.0)) + 1.0),
+        )
+        if tile % 512 == 511:
+            loss, product = loss + log2(product), full(1.0)
+    for j in range(d):
+        squares += w[j] * w[j]
+    return -_LN2 * total(loss + log2(product)) - 0.5 * squares
+
+
+def probit_chain(
+    design: Array, labels: Array, start: Array, n_sweeps: int, rng: np.random.Generator
+) -> Array:
+    """Gibbs sampling with latent utilities (Albert and Chib, 1993). Gives (sweep, class, weight).
+
+    With one row in `start`, label 1 means a positive utility. With more, the label's is largest.
+    """
+    lower = cholesky.factor(lambda: np.eye(design.shape[1]) + design.T @ design)
+    root = cholesky.solve(lower, np.eye(len(lower)), True)
+    # In these coordinates the weights are independent given the utilities, with variance one.
+    columns, weights = np.ascontiguousarray((design @ root).T), np.ascontiguousarray(start @ lower)
+    utilities, path = np.zeros((len(start), len(design))), np.empty((n_sweeps, *start.shape))
+    turns = min(n_sweeps, 1 + n_sweeps * design.size * len(start) // _TURN_CELLS)
+    for part in np.array_split(path, turns):
+        _sweeps(columns, labels, weights, utilities, part, rng)
+    return path @ root.T
+
+
+def largest(means: Array) -> Array:
+    """The probability that each of normals of variance one, along the last axis, is the largest."""
+    gaps = means.max(axis=-1, keepdims=True) - means
+    chances = np.zeros_like(means)
+    for level in np.arange(-6.0, 5.0, 0.6):  # the value of the largest, from the largest mean
+        below = ndtr(gaps + level)
+        chances += np.exp(-0.5 * (gaps + level) ** 2) / below * below.prod(axis=-1, keepdims=True)
+    return chances / chances.sum(axis=-1, keepdims=True)
+
+
+@kernel
+def _above(low: float, rng: np.random.Generator) -> float:
+    """A standard normal beyond `low`, by rejection from a shifted exponential (Robert, 1995)."""
+    rate = 0.5 * (low + math.sqrt(low * low + 4.0))
+    while True:
+        z = low + rng.standard_exponential() / rate
+        if not (z - rate) ** 2 > 2.0 * rng.standard_exponential():
+            return z
+
+
+@kernel
+def _sweeps(
+    columns: Array, labels: Array, w: Array, z: Array, path: Array, rng: np.random.Generator
+) -> None:
+    (classes, n), d = z.shape, len(columns)
+    means, centres = np.empty(n), np.empty_like(w)
+    for sweep in range(len(path)):
+        rest = 0.0
+        for k in range(classes):
+            means[:] = 0.0
+            for j in range(d):
+                weight = w[k, j]
+                for i in range(n):
+                    means[i] += weight * columns[j, i]
+            for i in range(n):
+                sign, bound = 2.0 * labels[i] - 1.0, 0.0
+                if classes > 1:
+                    sign, bound = -1.0, z[labels[i], i]
+                    if labels[i] == k:
+                        sign, bound = 1.0, -np.inf
+                        for other in range(classes):
+                            bound = bound if other == k else max(bound, z[other, i])
+                low, draw = sign * (bound - means[i]), rng.standard_normal()
+                if draw < low:
+                    draw = _above(low, rng) if low > -0.4 else draw
+                    while draw < low:
+                        draw = rng.standard_normal()
+                z[k, i] = means[i] + sign * draw
+                rest += z[k, i] ** 2
+            for j in range(d):
+                centre = 0.0
+                for i in range(n):
+                    centre += columns[j, i] * z[k, i]
+                centres[k, j] = centre
+                rest += w[k, j] * (w[k, j] - 2.0 * centre)
+        # Scaling everything keeps the constraints, and moves along the direction that mixes worst.
+        scale = math.sqrt(2.0 * rng.standard_gamma(0.5 * classes * (n + d)) / rest)
+        for k in range(classes):
+            for i in range(n):
+                z[k, i] *= scale
+            # Overshooting the centre (Adler, 1981) keeps the conditional and speeds the drift.
+            for j in range(d):
+                across = centres[k, j] - _OVERSHOOT * (w[k, j] - centres[k, j])
+                w[k, j] = scale * across + math.sqrt(1 - _OVERSHOOT**2) * rng.standard_normal()
+                path[sweep, k, j] = w[k, j]

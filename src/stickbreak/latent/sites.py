@@ -1,0 +1,128 @@
+"""Likelihoods with one latent value for each row, as the engines see them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from stickbreak.latent.dense import LOG_TAU
+from stickbreak.numerics.arrays import Array
+
+Terms = tuple[Array, Array, Array]
+"""For each row a logarithm, its slope, and minus its second derivative."""
+
+_NODES, _WEIGHTS = special.roots_hermitenorm(40)
+_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    y: Array
+
+    def at(self, f: Array) -> Terms:
+        """The log-likelihood at `f`, whose last axis runs over the rows."""
+        raise NotImplementedError
+
+    def tilted(self, means: Array, variances: Array) -> Terms:
+        """The log of the likelihood's average under a normal, as a function of the mean."""
+        raise NotImplementedError
+
+    def third(self, f: Array) -> Array:
+        """The third derivative of the log-likelihood, for the gradient of Laplace's evidence."""
+        raise NotImplementedError
+
+    def expected(self, means: Array, variances: Array) -> Terms:
+        """The average of the log-likelihood under a normal, by Gauss-Hermite quadrature."""
+        sd = np.sqrt(np.maximum(variances, 1e-12))
+        logs, slopes, _ = self.at(means + _NODES[:, None] * sd)
+        # By parts, the curvature is exactly the derivative of this quadrature in the variance.
+        return _WEIGHTS @ logs, _WEIGHTS @ slopes, -(_WEIGHTS * _NODES) @ slopes / sd
+
+
+def _log_cdf(z: Array) -> Terms:
+    ratio = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
+    bend = np.where(z < -1e3, 1 - 1 / np.maximum(z * z, 1), ratio * (z + ratio))
+    return special.log_ndtr(z), ratio, bend
+
+
+def _mixed(logs: Array, slopes: Array, bends: Array) -> Terms:
+    """The terms of a sum over the first axis."""
+    peak = logs.max(axis=0)
+    shares = np.exp(logs - peak)
+    total = shares.sum(axis=0)
+    shares /= total
+    slope = (shares * slopes).sum(axis=0)
+    return peak + np.log(total), slope, (shares * (bends - (slopes - slope) ** 2)).sum(axis=0)
+
+
+class Probit(Sites):
+    """P(y | f) = Phi(y f), for y of 1 or -1."""
+
+    link = staticmethod(special.ndtr)
+
+    def at(self, f: Array) -> Terms:
+        return self.tilted(f, np.zeros(1))
+
+    def tilted(self, means: Array, variances: Array) -> Terms:
+        scale = self.y / np.sqrt(1 + variances)
+        logs, slopes, bends = _log_cdf(means * scale)
+        return logs, slopes * scale, bends * scale**2
+
+    def third(self, f: Array) -> Array:
+        _, ratio, bend = _log_cdf(self.y * f)
+        return self.y * (bend * (self.y * f + 2 * ratio) - ratio)
+
+
+def _logistic_as_normals() -> tuple[Array, Array]:
+    """A logistic variable is a normal whose deviation is twice a Kolmogorov variable."""
+    k, j = np.geomspace(0.28, 4.0, 24)[:, None], np.arange(1, 40)
+    weights = ((-1.0) ** (j - 1) * (j * k) ** 2 * np.exp(-2 * (j * k) ** 2)).sum(1, keepdims=True)
+    return 4 * k**2, np.log(weights / weights.sum())
+
+
+_VARIANCES, _LOG_SHARES = _logistic_as_normals()
+
+
+class Logit(Sites):
+    """P(y | f) = 1 / (1 + exp(-y f)), for y of 1 or -1."""
+
+    link = staticmethod(special.expit)
+
+    def at(self, f: Array) -> Terms:
+        wrong = special.expit(-self.y * f)
+        return special.log_expit(self.y * f), self.y * wrong, wrong * special.expit(self.y * f)
+
+    def tilted(self, means: Array, variances: Array) -> Terms:
+        # expit(f) = exp(f) expit(-f) reflects the far tail to where the normals are accurate.
+        z = self.y * means
+        far = z < -variances / 2
+        scale = 1 / np.sqrt(_VARIANCES + variances)
+        logs, slopes, bends = _log_cdf(np.where(far, -z - variances, z) * scale)
+        logs, slopes, bends = _mixed(logs + _LOG_SHARES, slopes * scale, bends * scale**2)
+        slopes = np.where(far, 1 - slopes, slopes)
+        return logs + far * (z + variances / 2), self.y * slopes, bends.clip(0)
+
+    def third(self, f: Array) -> Array:
+        return self.at(f)[2] * np.tanh(f / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Clutter(Sites):
+    """y is N(f, 1) or, with probability `share`, N(0, `variance`)."""
+
+    share: float
+    variance: float
+
+    def at(self, f: Array) -> Terms:
+        return self.tilted(f, np.zeros(1))
+
+    def tilted(self, means: Array, variances: Array) -> Terms:
+        errors, total = self.y - means, 1 + variances
+        signal = np.log1p(-self.share) - 0.5 * (LOG_TAU + np.log(total) + errors**2 / total)
+        clutter = -0.5 * (LOG_TAU + np.log(self.variance) + self.y**2 / self.variance)
+        zeros = np.zeros_like(errors)
+        return _mixed(
+            np.array([signal, zeros + np.log(self.share) + clutter]),
+            np.array([errors / total, zeros]),
+            np.array([zeros + 1 / total, zeros]),
+        )

@@ -1,0 +1,1 @@
+"""Metropolis and slice steps on any log density, and their adaptation."""

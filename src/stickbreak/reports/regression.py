@@ -1,0 +1,173 @@
+"""What a regression found, for the page, the summary, the table and the terminal alike."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stickbreak.data.schema import cells_of_objects, codes
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports.scores import Scores
+
+_MOST_CURVES = 6
+_MOST_CATEGORIES = 12
+_NAMES = {
+    "GPRegressor": "A Gaussian process",
+    "GPClassifier": "A Gaussian process",
+    "BayesianLinearRegression": "Linear regression",
+    "BayesianLogisticRegression": "Logistic regression",
+    "BayesianProbitRegression": "Probit regression",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Predictions as one column runs over `values`, with the other columns at typical values."""
+
+    values: pl.Series
+    middle: Array
+    """Shaped (value, line): one line for numbers, else one for each class."""
+    band: Array
+
+
+class Regression:
+    """`held_out` are the scores of a trial fit. Without them, any known targets are scored."""
+
+    def __init__(
+        self,
+        model: Any,
+        X: pl.DataFrame,
+        y: pl.Series | None,
+        source: str,
+        set_aside: dict[str, str],
+        level: float,
+        held_out: Scores | None = None,
+    ) -> None:
+        self.model, self.X, self.y, self.source, self.level = model, X, y, source, level
+        self.set_aside, self.fitted_here = set_aside | model.set_aside_, held_out is not None
+        self.target = model.origin_["target"] or "the target"
+        self.classes = model.classes_.tolist() if hasattr(model, "classes_") else []
+        self.scores = held_out
+        if held_out is None and y is not None and y.count():
+            self.scores = Scores(model, X.filter(y.is_not_null()), y.drop_nulls(), level)
+
+    def headline(self) -> str:
+        name, rows = _NAMES[type(self.model).__name__], self.X.height
+        return f"{name} for {self.target}: {rows:,} row{'s' * (rows != 1)} of {self.source}"
+
+    def findings(self) -> list[str]:
+        which = "held-out" if self.fitted_here else "labelled"
+        return self.scores.lines(which) if self.scores else []
+
+    def notes(self) -> list[str]:
+        model, notes = self.model, []
+        if hasattr(model, "solver_"):
+            exact = model.solver_ in ("cholesky", "state-space")
+            notes.append(f"Solver: {model.solver_}{'' if exact else ', an approximation'}.")
+        if model.stop_reason_ != "converged":
+            notes.append(f"The fit did not converge ({model.stop_reason_}).")
+        notes += [f"Set aside {name!r}: {why}." for name, why in self.set_aside.items()]
+        for name in model.kinds_:
+            column = self.X[name].fill_nan(None) if self.X[name].dtype.is_float() else self.X[name]
+            if gaps := column.null_count():
+                notes.append(f"{name!r} is missing in {gaps:,} rows, and counts as average there.")
+            if known := model.categories_.get(name):
+                places = codes(cells_of_objects(column.to_numpy()), known)
+                if new := int((places == len(known)).sum()):
+                    notes.append(
+                        f"{name!r} has a new category in {new:,} rows: it counts as average."
+                    )
+        if self.fitted_here and self.y is not None:
+            if gaps := self.y.null_count():
+                notes.append(f"{gaps:,} rows have no target: they are predicted but not fitted.")
+            if not self.classes and self.y.n_unique() <= min(10, len(self.y) // 5):
+                notes.append(
+                    "The target has few values. If they are classes, add it to --categories."
+                )
+        return notes
+
+    @functools.cached_property
+    def per_row(self) -> pl.DataFrame:
+        middle, band = self._predict(self.X)
+        columns: dict[str, Any] = {"row": np.arange(self.X.height)}
+        columns |= {} if self.y is None else {"observed": self.y}
+        best = np.arange(len(middle)), middle.argmax(axis=1)
+        if self.classes:
+            columns["prediction"] = [self.classes[k] for k in best[1]]
+        columns["probability" if self.classes else "prediction"] = middle[best]
+        columns |= {"lower": band[0][best], "upper": band[1][best]}
+        columns |= {f"p({name})": middle[:, k] for k, name in enumerate(self.classes)}
+        return pl.DataFrame(columns)
+
+    def curves(self) -> list[Curve]:
+        """For the columns that move the prediction most."""
+        columns = [self.X[name] for name in self.model.kinds_]
+        typical = pl.DataFrame([_typical(column) for column in columns])
+        count = max(8, min(200, 1200 // len(columns)))
+        grids = [g for column in columns if len(g := _grid(column, count)) > 1]
+        if not grids:
+            return []
+        rows = [typical[[0] * len(grid)].with_columns(grid) for grid in grids]
+        middle, band = self._predict(pl.concat(rows, how="vertical_relaxed"), noise=False)
+        cuts = np.cumsum([len(grid) for grid in grids])[:-1]
+        curves = map(Curve, grids, np.split(middle, cuts), np.split(band, cuts, axis=1))
+        return sorted(curves, key=lambda curve: -np.ptp(curve.middle, axis=0).max())[:_MOST_CURVES]
+
+    def coefficients(self) -> list[dict[str, Any]]:
+        linear = hasattr(self.model, "coef_table")
+        return self.model.coef_table(self.level).to_dicts() if linear else []
+
+    def kernels(self) -> list[str]:
+        single = [self.model.kernel_] if hasattr(self.model, "kernel_") else []
+        return [repr(kernel) for kernel in getattr(self.model, "kernels_", single)]
+
+    def summary(self) -> dict[str, Any]:
+        model, scores = self.model, self.scores
+        return {
+            "source": self.source,
+            "target": self.target,
+            "model": type(model).__name__,
+            "solver": getattr(model, "solver_", None),
+            "n_rows": self.X.height,
+            "classes": self.classes,
+            "features": model.features_,
+            "set_aside": self.set_aside,
+            "log_evidence": None if np.isnan(model.log_evidence_) else model.log_evidence_,
+            "stop_reason": model.stop_reason_,
+            "level": self.level,
+            "held_out" if self.fitted_here else "scores": (
+                scores and {"n_rows": scores.rows, **scores.figures}
+            ),
+            "kernels": self.kernels(),
+            "coefficients": self.coefficients(),
+        }
+
+    def _predict(self, X: pl.DataFrame, noise: bool = True) -> tuple[Array, Array]:
+        """Shaped (row, line) and (2, row, line)."""
+        if self.classes:
+            return self.model.predict_proba(X), self.model.predict_interval(X, self.level)
+        band = self.model.predict_interval(X, self.level, noise)[:, :, None]
+        return band.mean(axis=0), band
+
+
+def _typical(column: pl.Series) -> pl.Series:
+    """One value: the median, or the commonest category."""
+    values = column.drop_nulls().sort()
+    if values.is_empty():
+        return column.head(1)
+    ordered = column.dtype.is_numeric() or column.dtype.is_temporal()
+    return values.slice(len(values) // 2, 1) if ordered else values.mode().sort().head(1)
+
+
+def _grid(column: pl.Series, count: int) -> pl.Series:
+    values = column.drop_nulls()
+    if not (column.dtype.is_numeric() or column.dtype in (pl.Date, pl.Datetime)):
+        common = values.rename("value").value_counts().sort("count", "value", descending=True)
+        return common["value"].head(_MOST_CATEGORIES).sort().rename(column.name)
+    numbers = values.to_physical().cast(pl.Float64).drop_nans().to_numpy()
+    if len(np.unique(numbers)) < 2:
+        return column.clear()
+    grid = pl.Series(column.name, np.linspace(*np.quantile(numbers, [0.005, 0.995]), count))
+    return grid if column.dtype.is_numeric() else grid.cast(pl.Int64).cast(column.dtype)
