@@ -83,6 +83,13 @@ def test_dates_are_never_guessed(tmp_path, capsys):
     _, told = run(tmp_path, TABLE, *options, "--date-format", spelling, date_format=spelling)
     assert told.equals(plain)
     assert apply(tmp_path, TABLE, date_format=spelling)[1].equals(plain)
+    run(
+        tmp_path,
+        TABLE.with_columns(TABLE["day"].cast(str).scatter(79, "Total")),
+        *options,
+        status=1,
+    )
+    assert "'Total' in column 'day', row 80" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

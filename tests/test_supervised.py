@@ -148,6 +148,11 @@ def test_repeated_rows_without_noise_and_a_constant_target(width):
         assert ((sd > 0) & (sd < 1e-2)).all()
 
 
+def test_zero_noise_interpolates():
+    model = sb.GPRegressor(noise=0, random_state=0).fit(X, Y)
+    np.testing.assert_allclose(model.predict(X, return_std=True), [Y, 0 * Y], atol=1e-5)
+
+
 def test_dates_gain_their_cycles():
     days = pl.date_range(datetime.date(2020, 1, 1), datetime.date(2020, 4, 1), eager=True)
     frame, y = pl.DataFrame({"day": days}), np.sin(2 * np.pi * np.arange(len(days)) / 7)

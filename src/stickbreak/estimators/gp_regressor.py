@@ -25,7 +25,7 @@ class GPRegressor(RegressorMixin, Supervised):
     kernel : Kernel, optional
         From `stickbreak.kernels`. Left out, `Matern()`, with a length scale for each column.
     noise : float or kernels.Start, optional
-        The variance of the noise. Left out, it is learned, unless `kernel` has a `Noise` term.
+        The variance of the noise, or 0. Left out, it is learned, unless `kernel` has a `Noise`.
     mean : float, optional
         The prior mean. Left out, that of `y`.
     solver : {"auto", "cholesky", "state-space", "vecchia"}
@@ -76,7 +76,8 @@ class GPRegressor(RegressorMixin, Supervised):
             X, y = self._training(X, y)
             y, kernel = numeric_target(y), self._kernel()
             self.mean_ = float(y.mean() if self.mean is None else self.mean)
-            require(self.mean_)
+            if not np.isfinite(self.mean_):
+                raise ValueError(f"mean must be a finite number, got {self.mean!r}")
             self.solver_ = choose_solver(self.solver, kernel, *X.shape)
             order = self._rng().permutation(len(y))
             y -= self.mean_
@@ -126,7 +127,8 @@ class GPRegressor(RegressorMixin, Supervised):
 
     def _kernel(self) -> Kernel:
         kernel = checked_kernel(self.kernel, Matern())
-        if self.noise is None and any(isinstance(leaf, Noise) for leaf in kernel.leaves()):
+        noisy = any(isinstance(leaf, Noise) for leaf in kernel.leaves())
+        if self.noise == 0 or (self.noise is None and noisy):
             return kernel
         return kernel + Noise(self.noise)
 

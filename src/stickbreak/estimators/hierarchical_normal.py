@@ -1,6 +1,8 @@
 """Many related means, shrunk together.
 
-    mean ~ flat;  each group's mean ~ N(its parent's, between ** 2);  row ~ N(its group's, within ** 2)
+    overall mean ~ flat
+    a group's mean ~ N(its parent's, between ** 2)
+    a row ~ N(its group's mean, within ** 2)
 
 Each scale has a half-normal prior five times as wide as the data, which is nearly flat over them.
 """
@@ -174,7 +176,7 @@ class HierarchicalNormal(Estimator, Draws):
 
 
 def _tree(rows: list[tuple[Any, ...]]) -> tuple[list[tuple[Any, ...]], list[Array], Array]:
-    """Every group, level by level; the parents at each level; and the innermost group of each row."""
+    """Every group, level by level; the parents at each level; and the last group of each row."""
     paths: list[tuple[Any, ...]] = [()]
     places, parents = {paths[0]: 0}, []
     for level in range(1, len(rows[0]) + 1):

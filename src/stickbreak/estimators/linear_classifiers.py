@@ -41,7 +41,7 @@ class _LinearClassifier(Classifier, Draws):
     Attributes
     ----------
     coef_, coef_cov_, intercept_
-        Posterior moments for `features_`. With three or more classes, each has a first axis of them.
+        Posterior moments for `features_`. With three or more classes, the first axis is the class.
     log_evidence_ : float
         For a sampler, that of EP. NaN for three or more classes.
     draws_, diagnostics_ : dict
@@ -143,7 +143,9 @@ class _LinearClassifier(Classifier, Draws):
         flat = draws.reshape(-1, *means.shape)
         self._mean, self.n_iter_ = flat.mean(axis=0), n_warmup + n_draws
         centred = (flat - self._mean).transpose(1, 0, 2) / np.sqrt(len(flat))
-        self._root = np.linalg.qr(centred, "r").transpose(0, 2, 1).copy()
+        self._root = (
+            np.array([np.linalg.qr(each, "r") for each in centred]).transpose(0, 2, 1).copy()
+        )
         draws = draws[:, :, 0] if len(means) == 1 else draws
         self.draws_ = {"intercept": draws[..., 0], "coef": draws[..., 1:]}
         self._diagnose(self.draws_)
@@ -231,7 +233,7 @@ class BayesianProbitRegression(_LinearClassifier):
 
 
 class BayesianLogisticRegression(_LinearClassifier):
-    __doc__ = f"""Logistic regression of two classes by "ep", "laplace", "variational" or "metropolis".
+    __doc__ = f"""Binary logistic regression by "ep", "laplace", "variational" or "metropolis".
 
     `sb.MetropolisHastings(n_draws=, n_warmup=, n_chains=)` sets the length of the run.
     {_LinearClassifier.__doc__}"""

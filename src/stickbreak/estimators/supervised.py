@@ -131,7 +131,7 @@ def tails(level: float) -> Array:
 
 
 class Classifier(ClassifierMixin, Supervised):
-    """Classes from normal latent values: one for two classes, else one for each against the rest."""
+    """Classes from normal latent values: one for two, else one for each against the rest."""
 
     link: str
 

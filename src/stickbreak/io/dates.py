@@ -4,15 +4,15 @@ import contextlib
 
 import polars as pl
 
-from stickbreak.data.schema import Schema
+from stickbreak.data.schema import _DATE
 
 
 def looks_like_dates(column: pl.Series) -> bool:
-    """Whether text spells days. Times of day alone do not count."""
+    """Whether most of the text spells days. Times of day alone do not count."""
     if column.dtype != pl.String or column.str.contains(r"^\d\d?:").any():
         return False
-    cells = column.drop_nulls().head(100).to_numpy()
-    return Schema.infer({0: cells}, [column.name], (), {}).skipped.get(0) == "dates or times"
+    cells = column.drop_nulls().head(100)
+    return 2 * sum(bool(_DATE.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def as_dates(column: pl.Series, spelling: str | None) -> pl.Series:
@@ -33,6 +33,6 @@ def as_dates(column: pl.Series, spelling: str | None) -> pl.Series:
         fault = f"does not match {spelling}" if spelling else "has no certain reading as a date"
         raise ValueError(
             f"{column[row][:40]!r} in column {column.name!r}, row {row + 1} of the data, {fault}: "
-            "give --date-format, such as %d/%m/%Y or %m/%d/%Y, or --ignore the column"
+            "give --date-format, such as %d/%m/%Y or %m/%d/%Y, correct it, or --ignore the column"
         )
     return dates

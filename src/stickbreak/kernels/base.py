@@ -132,8 +132,8 @@ class Kernel:
         for name in self.learned:
             value = getattr(self, name)
             value = 1.0 if isinstance(value, str | None) else getattr(value, "value", value)
-            if np.ndim(value) and len(value) != count:
-                raise ValueError(f"{name} has {len(value)} values for {count} columns")
+            if np.ndim(value) and np.size(value) != count:
+                raise ValueError(f"{name} has {np.size(value)} values for {count} columns")
             changes[name] = np.array(value, float) if np.ndim(value) else float(value)
         return replace(self, **changes)
 

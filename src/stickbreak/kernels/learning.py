@@ -21,7 +21,7 @@ Limits = tuple[int, float]
 
 _RANGE = np.log([1e-8, 1e4])  # how far a value may move from its start
 _LONGEST_STEP = 2.0
-_PRIOR_SD = 1.5  # of the columns' log length scales about their mean, in spreads of the column
+_PRIOR_SD = 0.6  # of the columns' log length scales about their mean, in spreads of the column
 
 
 def log_values(kernel: Kernel) -> Array:

@@ -1,7 +1,7 @@
 """Kernels that fall with the distance between rows, measured in length scales."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Stationary(Kernel):
     length_scale: Any = None
     variance: Any = None
     columns: Any = None
-    learned = ("variance", "length_scale")
+    learned: ClassVar[tuple[str, ...]] = ("variance", "length_scale")
 
     def profile(self, squares: Array) -> Array:
         """The correlation at these squared distances, which it may overwrite."""

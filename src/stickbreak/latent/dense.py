@@ -37,7 +37,7 @@ def factor(kernel: Kernel, X: Array) -> Array:
 
 
 def pull_back(kernel: Kernel, X: Array, strip: Callable[[int, int], Array]) -> Array:
-    """The gradient of `sum(W * K) / 2`, for a symmetric W of which `strip` gives [top:end, :end]."""
+    """The gradient of `sum(W * K) / 2`, for a symmetric W whose `strip` is [top:end, :end]."""
     sums = []
     for top, end in _strips(len(X)):
         weights = strip(top, end)

@@ -45,7 +45,7 @@ class NestedMeans:
         return drawn
 
     def _upward(self, variances: Array) -> tuple[float, list[tuple[Array, Array]]]:
-        """The log-likelihood, and what each group's own rows say of its mean, from the root down."""
+        """The log-likelihood, and what each group's own rows say of its mean, root first."""
         noise = variances[-1] if self.learns_noise else 1.0
         twice = self._dof * np.log(noise) + self._within / noise
         means, doubts = self._means, noise / self._weights

@@ -8,7 +8,6 @@ from numba.extending import overload
 from scipy.special import ndtr
 
 from stickbreak.mcmc.metropolis import density
-from stickbreak.numerics import cholesky
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import bare_kernel, kernel
 from stickbreak.numerics.simd import LANES, exp2, full, if_greater, load, log2, total
@@ -63,16 +62,16 @@ def probit_chain(
     """Gibbs sampling with latent utilities (Albert and Chib, 1993). Gives (sweep, class, weight).
 
     With one row in `start`, label 1 means a positive utility. With more, the label's is largest.
+    The columns of `design` must be orthogonal.
     """
-    lower = cholesky.factor(lambda: np.eye(design.shape[1]) + design.T @ design)
-    root = cholesky.solve(lower, np.eye(len(lower)), True)
     # In these coordinates the weights are independent given the utilities, with variance one.
-    columns, weights = np.ascontiguousarray((design @ root).T), np.ascontiguousarray(start @ lower)
+    sds = np.sqrt(1 + (design**2).sum(axis=0))
+    columns, weights = np.ascontiguousarray((design / sds).T), start * sds
     utilities, path = np.zeros((len(start), len(design))), np.empty((n_sweeps, *start.shape))
     turns = min(n_sweeps, 1 + n_sweeps * design.size * len(start) // _TURN_CELLS)
     for part in np.array_split(path, turns):
-        _sweeps(columns, labels, weights, utilities, part, rng)
-    return path @ root.T
+        _sweeps(columns, sds, labels, weights, utilities, part, rng)
+    return path / sds
 
 
 def largest(means: Array) -> Array:
@@ -96,11 +95,41 @@ def _above(low: float, rng: np.random.Generator) -> float:
 
 
 @kernel
+def _slide(
+    column: Array, signs: Array, slacks: Array, w: float, sd: float, rng: np.random.Generator
+) -> float:
+    """A move of one weight with the noise held fixed, as far as no label changes.
+
+    Holding the utilities instead allows only tiny moves where the classes hardly overlap. This is a
+    slice step under the weight's prior, N(0, sd ** 2).
+    """
+    edge = math.sqrt(w * w + 2.0 * sd * sd * rng.standard_exponential())
+    low, high = -edge - w, edge - w
+    for i in range(len(column)):
+        rate = signs[i] * column[i]
+        if slacks[i] + low * rate < 0.0:
+            low = -slacks[i] / rate
+        if slacks[i] + high * rate < 0.0:
+            high = -slacks[i] / rate
+    move = low + (high - low) * rng.random()
+    for i in range(len(column)):
+        slacks[i] = max(slacks[i] + move * signs[i] * column[i], 0.0)
+    return move
+
+
+@kernel
 def _sweeps(
-    columns: Array, labels: Array, w: Array, z: Array, path: Array, rng: np.random.Generator
+    columns: Array,
+    sds: Array,
+    labels: Array,
+    w: Array,
+    z: Array,
+    path: Array,
+    rng: np.random.Generator,
 ) -> None:
     (classes, n), d = z.shape, len(columns)
-    means, centres = np.empty(n), np.empty_like(w)
+    means, signs, slacks, bounds = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    centres = np.empty_like(w)
     for sweep in range(len(path)):
         rest = 0.0
         for k in range(classes):
@@ -122,7 +151,11 @@ def _sweeps(
                     draw = _above(low, rng) if low > -0.4 else draw
                     while draw < low:
                         draw = rng.standard_normal()
-                z[k, i] = means[i] + sign * draw
+                signs[i], bounds[i], slacks[i] = sign, bound, draw - low
+            for j in range(d if classes > 1 or sweep % 4 == 0 else 0):
+                w[k, j] += _slide(columns[j], signs, slacks, w[k, j], sds[j], rng)
+            for i in range(n):
+                z[k, i] = bounds[i] + signs[i] * slacks[i]
                 rest += z[k, i] ** 2
             for j in range(d):
                 centre = 0.0

@@ -55,7 +55,7 @@ class Regression:
 
     def headline(self) -> str:
         name, rows = _NAMES[type(self.model).__name__], self.X.height
-        return f"{name} for {self.target}: {rows:,} row{'s' * (rows != 1)} of {self.source}"
+        return f"{name} for {self.target}: {_rows(rows)} of {self.source}"
 
     def findings(self) -> list[str]:
         which = "held-out" if self.fitted_here else "labelled"
@@ -72,16 +72,16 @@ class Regression:
         for name in model.kinds_:
             column = self.X[name].fill_nan(None) if self.X[name].dtype.is_float() else self.X[name]
             if gaps := column.null_count():
-                notes.append(f"{name!r} is missing in {gaps:,} rows, and counts as average there.")
+                notes.append(f"{name!r} is missing in {_rows(gaps)}, and counts as average there.")
             if known := model.categories_.get(name):
                 places = codes(cells_of_objects(column.to_numpy()), known)
                 if new := int((places == len(known)).sum()):
                     notes.append(
-                        f"{name!r} has a new category in {new:,} rows: it counts as average."
+                        f"{name!r} has a new category in {_rows(new)}: it counts as average."
                     )
         if self.fitted_here and self.y is not None:
             if gaps := self.y.null_count():
-                notes.append(f"{gaps:,} rows have no target: they are predicted but not fitted.")
+                notes.append(f"The target is missing in {_rows(gaps)}: predicted, but not fitted.")
             if not self.classes and self.y.n_unique() <= min(10, len(self.y) // 5):
                 notes.append(
                     "The target has few values. If they are classes, add it to --categories."
@@ -152,6 +152,10 @@ class Regression:
         return band.mean(axis=0), band
 
 
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
 def _typical(column: pl.Series) -> pl.Series:
     """One value: the median, or the commonest category."""
     values = column.drop_nulls().sort()
@@ -169,5 +173,6 @@ def _grid(column: pl.Series, count: int) -> pl.Series:
     numbers = values.to_physical().cast(pl.Float64).drop_nans().to_numpy()
     if len(np.unique(numbers)) < 2:
         return column.clear()
-    grid = pl.Series(column.name, np.linspace(*np.quantile(numbers, [0.005, 0.995]), count))
+    low, high = np.quantile(numbers, [0.005, 0.995])
+    grid = pl.Series(column.name, np.linspace(low, high, count))
     return grid if column.dtype.is_numeric() else grid.cast(pl.Int64).cast(column.dtype)

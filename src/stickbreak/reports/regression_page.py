@@ -15,11 +15,13 @@ _MOST_POINTS = 2000
 
 def regression_page(found: Regression) -> str:
     scores, curves = found.scores, found.curves()
-    numeric = scores is not None and not found.classes
+    errors = None
+    if scores and not found.classes:
+        errors = image(partial(_draw_errors, scores=scores, name=found.target), 3.6)
     return render(
         "regress.html",
         found=found,
-        errors=numeric and image(partial(_draw_errors, scores=scores, name=found.target), 3.6),
+        errors=errors,
         calibration=scores and image(partial(_draw_calibration, scores=scores), 3.2),
         curves=[image(partial(_draw_curve, found=found, curve=curve), 2.6) for curve in curves],
     )

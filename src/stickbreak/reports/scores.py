@@ -17,6 +17,7 @@ class Scores:
     """`figures` by name, and `calibration` as promised and found frequencies."""
 
     def __init__(self, model: Any, X: pl.DataFrame, y: pl.Series, level: float) -> None:
+        self.calibration: tuple[Array, ...]
         self.rows, self.level, self.classes = len(y), level, hasattr(model, "classes_")
         if self.classes:
             labels = codes(cells_of_objects(y.to_numpy()), model.classes_.tolist()).astype(int)
