@@ -72,7 +72,7 @@ def classes(data, name):
 
 
 def kuss_rasmussen(data):
-    """Information in bits over the class frequencies, in 10 folds."""
+    """Information in bits over the class frequencies, in 10 folds, with its standard error."""
     row("set", "EP", "published", "Laplace", "published")
     published = {
         "uci/ionosphere": (0.661, 0.591),
@@ -88,7 +88,7 @@ def kuss_rasmussen(data):
                 chances = model.fit(X[train], y[train]).predict_proba(X[test])
                 ratios = chances / (np.bincount(y[train]) / len(train))
                 bits[test] = np.log2(ratios[np.arange(len(test)), y[test]])
-            cells += [float(bits.mean()), value]
+            cells += [f"{bits.mean():.3f} ± {bits.std() / np.sqrt(len(y)):.3f}", value]
         row(name, *cells)
 
 
@@ -126,7 +126,7 @@ def whole_fit(data):
 
 
 def kin40k(data):
-    """GPy's optimiser is stopped after `SPARSE_SECONDS`, and keeps the best point it has met."""
+    """GPy's optimiser is stopped at the first iteration that ends after `SPARSE_SECONDS`."""
     X, y, new, truth = split(data, "regression/kin40k.csv.gz", 36_000)
     row("program", "seconds to fit and predict", "RMSE", "log loss", "peak MB of the process")
 

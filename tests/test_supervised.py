@@ -9,6 +9,8 @@ import polars as pl
 import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.utils.estimator_checks import check_estimator
 
 import stickbreak as sb
@@ -18,7 +20,7 @@ MODELS = {
     "gp_regressor": sb.GPRegressor(),
     "gp_classifier": sb.GPClassifier(),
     "linear_regression": sb.BayesianLinearRegression(),
-    "probit_regression": sb.BayesianProbitRegression(inference=sb.Gibbs(400, 100, 2)),
+    "probit_regression": sb.BayesianProbitRegression(inference=sb.Gibbs(1000, 100, 2)),
     "logistic_regression": sb.BayesianLogisticRegression(),
 }
 STEPS = np.arange(40)
@@ -47,7 +49,7 @@ def answers(model, X):
         sb.GPRegressor(max_iter=5),
         sb.GPClassifier(max_iter=1),
         sb.BayesianLinearRegression(),
-        sb.BayesianProbitRegression(),
+        sb.BayesianProbitRegression(inference=sb.Gibbs(7, 20, 1)),
         sb.BayesianLogisticRegression(),
         sb.HierarchicalNormal(n_draws=6, n_warmup=2, n_chains=1),
     ],
@@ -172,6 +174,15 @@ def test_separable_classes_stay_finite(link, inference):
         assert model.fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) > 0.95
         assert model.stop_reason_ == "converged"
         np.testing.assert_allclose(model.predict_proba(1e9 * X).sum(axis=1), 1)
+
+
+def test_laplace_agrees_with_scikit_learn():
+    ours = fit(
+        sb.GPClassifier(SquaredExponential(1.5, 400.0), inference="laplace", link="logit"), X
+    )
+    theirs = fit(GaussianProcessClassifier(400 * RBF(1.5), optimizer=None), X)
+    assert ours.log_evidence_ == pytest.approx(theirs.log_marginal_likelihood_value_, abs=1e-4)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3)
 
 
 def test_inducing_rows_are_near_the_exact_classifier(monkeypatch):
