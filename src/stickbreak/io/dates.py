@@ -19,7 +19,7 @@ def as_dates(column: pl.Series, spelling: str | None) -> pl.Series:
     """In UTC. Only dates that begin with the year are read without their `spelling`."""
     if column.dtype != pl.String:
         return column
-    year_first = column.str.contains(r"^\d{4}").all()
+    year_first = column.drop_nulls().head(1).str.contains(r"^\d{4}").all()
     if year_first and not (spelling or "").startswith("%Y"):
         spelling = None
     dates = pl.Series(column.name, [None] * len(column), pl.Datetime("us", "UTC"))
