@@ -11,9 +11,14 @@ _MODULES = {
     "estimators.buffet": ["IndianBuffetFactorization"],
     "estimators.dp_means": ["DPMeans"],
     "estimators.factor_graph": ["FactorGraph"],
+    "estimators.gp_classifier": ["GPClassifier"],
+    "estimators.gp_regressor": ["GPRegressor"],
     "estimators.hdp_means": ["HDPMeans"],
     "estimators.hierarchical_beta": ["HierarchicalBetaProcess"],
+    "estimators.hierarchical_normal": ["HierarchicalNormal"],
     "estimators.ising": ["Ising"],
+    "estimators.linear_classifiers": ["BayesianLogisticRegression", "BayesianProbitRegression"],
+    "estimators.linear_regression": ["BayesianLinearRegression"],
     "estimators.loading": ["load"],
     "estimators.mixtures": [
         "DirichletProcessMixture",
@@ -21,6 +26,8 @@ _MODULES = {
         "MixtureOfFiniteMixtures",
         "PitmanYorMixture",
     ],
+    "estimators.samplers": ["MetropolisHastings", "SliceSampler"],
+    "estimators.small_models": ["fit_clutter", "fit_normal"],
     "families.stated.counts": ["NegativeBinomial", "Poisson"],
     "families.stated.discrete": ["Bernoulli", "Binomial", "Categorical", "Multinomial"],
     "families.stated.gaussian": ["Gaussian"],
@@ -33,12 +40,12 @@ _MODULES = {
     "reports.graph_figure": ["draw_graph"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = [*_HOMES, "processes"]
+__all__ = [*_HOMES, "kernels", "processes"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "processes":
-        return import_module("stickbreak.processes")
+    if name in ("kernels", "processes"):
+        return import_module(f"stickbreak.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'stickbreak' has no attribute {name!r}")
     return getattr(import_module(f"stickbreak.{_HOMES[name]}"), name)
