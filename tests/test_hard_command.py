@@ -1,6 +1,7 @@
 """`cluster --model dp-means` and `features`, from files to reports."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,7 @@ from helpers import agreement, blobs
 from PIL import Image
 from planted import grouped, planted, recovered
 
-import stickbreak as sb
-from stickbreak.command import cluster_hard, features
 from stickbreak.command.main import build_parser, main
-from stickbreak.command.options import cluster_hard as hard_options
-from stickbreak.command.options import common
 from stickbreak.io.images import shapes
 
 HOSTILE = "=<script>alert(1)</script>"
@@ -29,19 +26,18 @@ def summary(folder):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
+def run(*words):
+    """As `main` does, but with its errors raised."""
+    arguments = build_parser().parse_args(words)
+    import_module(f"stickbreak.command.{arguments.verb}").run(arguments)
+
+
 def dp_means(*words):
-    parser = type(build_parser())()
-    common.add_basics(parser, "", common.TABLE_EXAMPLES, "out")
-    common.add_columns(parser)
-    common.add_reading(parser)
-    common.add_names(parser, "--groups", "")
-    hard_options.add_to(parser)
-    cluster_hard.run(parser.parse_args(words))
+    run("cluster", *words, "--model", "dp-means", "--out", "out")
 
 
-def apply(verb, *files):
-    arguments = build_parser().parse_args(["apply", "out", *files, "--out", "new"])
-    verb.apply(sb.load("out/model.npz"), arguments, Path("out/model.npz"))
+def apply(*files):
+    run("apply", "out", *files, "--out", "new")
 
 
 def test_dp_means_then_apply(capsys):
@@ -55,7 +51,7 @@ def test_dp_means_then_apply(capsys):
     assert table.columns == ["row", "cluster", "probability", "distance"]
     np.testing.assert_array_equal(table["cluster"], labels)
     pl.read_csv("table.csv")[:5].select("c", HOSTILE, "a").write_csv("new.csv")
-    apply(cluster_hard, "new.csv")
+    apply("new.csv")
     assert pl.read_csv("new/labels.csv").equals(table[:5])
     dp_means("table.csv", "--penalty", "1e6")
     assert summary("out")["n_clusters"] == 1
@@ -71,7 +67,7 @@ def test_groups_give_the_hard_hdp():
     assert np.count_nonzero(found["groups"]["00"]) == 2
     fitted = pl.read_csv("out/labels.csv")
     assert agreement(fitted["cluster"], labels) > 0.95
-    apply(cluster_hard, "table.csv")
+    apply("table.csv")
     assert pl.read_csv("new/labels.csv").equals(fitted)
     with pytest.raises(ValueError, match="needs --groups"):
         dp_means("table.csv", "--local-penalty", "2")
@@ -91,7 +87,7 @@ def test_features_of_a_table_then_apply(gaps):
     table = pl.read_csv("out/features.csv")
     assert recovered(table[:, 1:-1].to_numpy(), truth) == 1
     frame[:9].select(frame.columns[::-1]).write_csv("new.csv")
-    apply(features, "new.csv")
+    apply("new.csv")
     assert pl.read_csv("new/features.csv")[:, :-1].equals(table[:9, :-1])
 
 
@@ -107,10 +103,10 @@ def test_features_of_images_then_apply():
     assert summary("out")["n_features"] == 5
     table = pl.read_csv("out/features.csv")
     assert table["file"][0] == "'=000.png"
-    apply(features, "photos/=007.png")
+    apply("photos/=007.png")
     assert pl.read_csv("new/features.csv")[:, 1:-1].equals(table[7, 1:-1])
     with pytest.raises(ValueError, match="fitted on images"):
-        apply(features, "out/features.csv")
+        apply("out/features.csv")
 
 
 @pytest.mark.parametrize("rows", ["1,2", "0,0\n0,0\n0,0", "1,5\n2,3"])

@@ -1,14 +1,11 @@
 import datetime
 import json
-from argparse import Namespace
 
 import numpy as np
 import polars as pl
 import pytest
 
-import stickbreak as sb
-from stickbreak.command import regress
-from stickbreak.command.main import build_parser, main
+from stickbreak.command.main import main
 
 RNG = np.random.default_rng(0)
 DAYS = [datetime.date(2021, 1, 1) + datetime.timedelta(int(d)) for d in RNG.integers(0, 18, 80)]
@@ -36,7 +33,7 @@ def apply(tmp_path, table, **writing):
     table.write_csv(tmp_path / "new.csv", **writing)
     path, out = tmp_path / "out" / "model.npz", tmp_path / "applied"
     words = ["apply", str(path), str(tmp_path / "new.csv"), "--out", str(out)]
-    regress.apply(sb.load(path), build_parser().parse_args(words, Namespace()), path)
+    assert main(words) == 0
     return json.loads((out / "summary.json").read_text()), pl.read_csv(out / "predictions.csv")
 
 

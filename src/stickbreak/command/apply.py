@@ -12,6 +12,7 @@ _VERBS = {
     "HDPMeans": "cluster_hard",
     "BPMeans": "features",
     "IndianBuffetFactorization": "features",
+    "Supervised": "regress",
 }
 
 
@@ -21,6 +22,8 @@ def run(arguments: Namespace) -> None:
     verbs = [_VERBS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _VERBS]
     if not verbs:
         raise ValueError(f"apply does not take a {type(model).__name__}: open it with sb.load")
+    if arguments.impute and verbs[0] != "cluster":
+        raise ValueError(f"--impute is for mixtures, and does nothing for a {type(model).__name__}")
     if "n_jobs" in model.get_params():
         model.set_params(n_jobs=arguments.jobs)
     import_module(f"stickbreak.command.{verbs[0]}").apply(model, arguments, path)

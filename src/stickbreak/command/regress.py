@@ -12,7 +12,6 @@ from sklearn import datasets
 from sklearn.base import clone
 
 import stickbreak as sb
-from stickbreak.command.options.regress import LEVEL
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.data.schema import is_identifier
@@ -68,11 +67,11 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
         coded = [target] * (hasattr(model, "classes_") and isinstance(model.classes_[0], str))
         y = _read(arguments, [target], (), coded).frame[target]
         y = y.fill_nan(None) if y.dtype.is_float() else y
-    spelling = getattr(arguments, "date_format", None) or model.origin_.get("dates")
+    spelling = arguments.date_format or model.origin_.get("dates")
     dated = (table.frame[name] for name, kind in kinds.items() if kind == "date")
     X = table.frame.with_columns(as_dates(column, spelling) for column in dated)
     with progress(arguments.quiet):
-        found = Regression(model, X, y, table.source, {}, getattr(arguments, "level", LEVEL))
+        found = Regression(model, X, y, table.source, {}, arguments.level)
         _publish(found, arguments.out)
     _tell(found, arguments.out)
 

@@ -13,7 +13,7 @@ from stickbreak.numerics.arrays import Array
 
 MOST_CATEGORIES = 1000
 _FEW_CATEGORIES = 20  # this many are categories however few rows there are
-_DATE = re.compile(
+DATE = re.compile(
     r"\d{4}[-/.]\d\d?([-/.]\d\d?)?([T ].*)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?( .*)?|\d\d?:\d\d.*"
     r"|(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z.]*[- ][\d, ]*\d\d",
     re.IGNORECASE,
@@ -77,7 +77,7 @@ def _unusable(values: list[Any], n: int) -> str | None:
     """Why distinct `values` among `n` cells are not categories."""
     if len(values) < 2:
         return "constant" if values else "empty"
-    if all(_DATE.fullmatch(str(value)) for value in values[:100]) or hasattr(values[0], "days"):
+    if all(DATE.fullmatch(str(value)) for value in values[:100]) or hasattr(values[0], "days"):
         return "dates or times"
     if len(values) <= MOST_CATEGORIES and (
         2 * len(values) <= n or len(values) < min(n, _FEW_CATEGORIES)

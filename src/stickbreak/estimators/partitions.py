@@ -4,19 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from stickbreak.estimators.draws import Draws
 from stickbreak.numerics.arrays import Array
 
 MOST_PAIRS = 100_000_000
 
 
-class PartitionDraws:
-    draws_: dict[str, Array]
+class PartitionDraws(Draws):
     diagnostics_: dict[str, dict[str, float]]
     _partitions: Array
-
-    def _need_draws(self) -> None:
-        if not hasattr(self, "draws_"):
-            raise AttributeError('this needs a model fitted with inference="gibbs" or "slice"')
 
     @property
     def n_clusters_posterior_(self) -> dict[int, float]:
@@ -50,16 +46,3 @@ class PartitionDraws:
         for labels in self._partitions:
             together += labels[chosen[0], None] == labels[chosen[1]]
         return together / len(self._partitions)
-
-    def to_arviz(self) -> Any:
-        """`draws_` as the posterior of an ArviZ data set. Needs the extra `arviz`."""
-        self._need_draws()
-        try:
-            import arviz
-        except ImportError as error:
-            raise ImportError(
-                'to_arviz needs ArviZ: install stickbreak with the extra "arviz"'
-            ) from error
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=self.draws_)
-        return arviz.from_dict({"posterior": self.draws_})

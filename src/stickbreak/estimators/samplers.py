@@ -9,22 +9,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from stickbreak.archive import stored
-from stickbreak.estimators.partitions import PartitionDraws
+from stickbreak.estimators.draws import Draws
 from stickbreak.inference.diagnostics import diagnose, disagreements
 from stickbreak.mcmc import metropolis, slices
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import whole
 
 
-class Draws:
+class Draws(Draws):
     """`draws_[name]` is shaped (chain, draw, ...). `diagnostics_` has R-hat and ESS by entry."""
-
-    draws_: dict[str, Array]
-    to_arviz = PartitionDraws.to_arviz
-
-    def _need_draws(self) -> None:
-        if not getattr(self, "draws_", None):
-            raise AttributeError("this needs a model fitted by sampling")
 
     def _diagnose(self, draws: dict[str, Array]) -> None:
         entries = {

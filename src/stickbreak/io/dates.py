@@ -4,7 +4,7 @@ import contextlib
 
 import polars as pl
 
-from stickbreak.data.schema import _DATE
+from stickbreak.data.schema import DATE
 
 
 def looks_like_dates(column: pl.Series) -> bool:
@@ -12,7 +12,7 @@ def looks_like_dates(column: pl.Series) -> bool:
     if column.dtype != pl.String or column.str.contains(r"^\d\d?:").any():
         return False
     cells = column.drop_nulls().head(100)
-    return 2 * sum(bool(_DATE.fullmatch(cell)) for cell in cells) > len(cells)
+    return 2 * sum(bool(DATE.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def as_dates(column: pl.Series, spelling: str | None) -> pl.Series:
