@@ -9,6 +9,8 @@ __version__ = "0.1.0.dev0"
 _MODULES = {
     "estimators.factor_graph": ["FactorGraph"],
     "estimators.ising": ["Ising"],
+    "estimators.hdp_hmm": ["HDPHMM"],
+    "estimators.beta_hmm": ["BetaProcessHMM"],
     "estimators.loading": ["load"],
     "estimators.mixtures": [
         "DirichletProcessMixture",
