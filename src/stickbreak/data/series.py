@@ -1,0 +1,94 @@
+"""Rows in time order, cut into sequences."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from stickbreak.data.rows import Rows, Tile
+from stickbreak.numerics.arrays import Array
+
+_RUN_ROWS = 8192  # sequences are handed to a thread about this many rows at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A row of weight zero is a step at which nothing was seen."""
+
+    rows: Rows
+    starts: Array
+    """Whether each row begins a sequence, and True once more for the end."""
+
+    @classmethod
+    def of(cls, rows: Rows, lengths: Any = None) -> Self:
+        """`lengths` are checked. Left out, there is one sequence."""
+        sizes = np.asarray([len(rows)] if lengths is None else lengths)
+        whole = sizes.dtype.kind in "iuf" and sizes.ndim == 1 and (sizes == np.floor(sizes)).all()
+        if not whole or (sizes < 1).any():
+            raise ValueError("lengths must list the rows in each sequence: whole numbers from 1 up")
+        if sizes.sum() != len(rows):
+            raise ValueError(f"lengths add up to {sizes.sum():.0f}, but there are {len(rows)} rows")
+        starts = np.zeros(len(rows) + 1, bool)
+        starts[0] = starts[sizes.astype(int).cumsum()] = True
+        return cls(rows, starts)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def power(self) -> float:
+        return self.rows.power
+
+    def at_power(self, power: float) -> Self:
+        return replace(self, rows=self.rows.at_power(power))
+
+    def sequences(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(np.flatnonzero(self.starts).tolist())]
+
+    def runs(self) -> list[slice]:
+        """Groups of whole sequences. Threads do not change them."""
+        ends = np.flatnonzero(self.starts)
+        firsts = ends[np.unique(ends[:-1] // _RUN_ROWS, return_index=True)[1]]
+        return [slice(*pair) for pair in pairwise([*firsts.tolist(), len(self)])]
+
+    def tiles(self, span: slice, terms: int, components: int) -> Iterator[tuple[Tile, slice]]:
+        """The tiles of a stretch, each with its place in the stretch."""
+        for tile in self.rows.tiles(span, terms, components):
+            yield tile, slice(tile.span.start - span.start, tile.span.stop - span.start)
+
+    def subset(self, index: Array) -> Self:
+        """A copy of some rows, in order. A new sequence begins wherever rows are left out."""
+        starts = np.append(self.starts[index] | (np.diff(index, prepend=-2) > 1), True)
+        return type(self)(self.rows.subset(index), starts)
+
+    def lagged(self, order: int, fallback: Array) -> Self:
+        """With the `order` earlier values of the first columns, oldest first, before each row.
+
+        `fallback` has a value for each such column. An earlier value that is missing is the last
+        one seen, and the value that follows it in its own column then counts as missing too. So
+        the first `order` rows of a sequence are taken as given.
+        """
+        if not order:
+            return self
+        (values, _), d, n = self.rows.read(slice(None)), len(fallback), len(self)
+        steps = np.arange(n)
+        firsts = np.maximum.accumulate(np.where(self.starts[:-1], steps, 0))
+        wide = np.empty((n, order * d + values.shape[1]))
+        wide[:, order * d :] = values
+        seen = np.zeros(n, bool)
+        for j in range(d):
+            there = ~np.isnan(values[:, j])
+            latest = np.maximum.accumulate(np.where(there, steps, -1))
+            held = np.where(latest >= firsts, values[latest, j], fallback[j])
+            for lag in range(1, order + 1):
+                earlier = np.maximum(steps - lag, firsts)
+                wide[:, (order - lag) * d + j] = held[earlier]
+            usable = there & there[steps - 1]
+            wide[~usable & (steps >= firsts + order), order * d + j] = np.nan
+            seen |= usable
+        seen = (seen | (values.shape[1] > d)) & (steps >= firsts + order)
+        # Unseen rows need no gap integrated out: any number does.
+        wide[~seen, order * d : (order + 1) * d] = fallback
+        return replace(self, rows=replace(self.rows, values=wide, weights=seen * 1.0, columns=None))

@@ -1,0 +1,1 @@
+"""Inference for labels that follow a Markov chain."""

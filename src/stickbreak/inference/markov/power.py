@@ -1,0 +1,51 @@
+"""Choosing the power on the emissions, without labels.
+
+Within a state the model takes rows as independent, given their earlier values if it is
+autoregressive. If neighbours in fact repeat each other, n rows hold the evidence of fewer. The
+power is that share: the variance of the score function over its long-run variance, as in the
+magnitude adjustment of composite likelihoods. It is 1 where the model is right.
+"""
+
+import numpy as np
+
+from stickbreak.data.series import Series
+from stickbreak.inference.markov.posterior import Posterior
+from stickbreak.numerics.arrays import Array
+
+_DIRECTIONS = 48
+_LAGS = 25
+_CHANCE = 1.15  # an inflation this small is taken for none
+
+
+def supported_power(posterior: Posterior, series: Series, rng: np.random.Generator) -> float:
+    """The power that the rows bear under these states."""
+    family, labels = posterior.family, posterior.over(series).best_path()
+    lagged = np.zeros(_LAGS + 1)
+    for state in np.flatnonzero(np.bincount(labels) > _LAGS).tolist():
+        own = series.subset(np.flatnonzero(labels == state))
+        values, weights = own.rows.read(slice(None))
+        # Two draws from a posterior differ in a random direction, whitened by the information.
+        stats = posterior.stats[posterior.owners == state].sum(axis=0) / series.power
+        drawn = family.draw(np.tile(stats, (_DIRECTIONS + 1, 1)), rng)
+        scores = np.diff(family.log_likelihood(drawn, family.expand(values)), axis=0)
+        lagged += _autocovariances(scores[:, weights > 0], own.starts[:-1].cumsum()[weights > 0])
+    if lagged[0] == 0:
+        return 1.0
+    inflation = 1 + 2 * np.maximum(lagged[1:].cumsum().max(), 0.0) / lagged[0]
+    return 1.0 if inflation < _CHANCE else float(1 / inflation)
+
+
+def _autocovariances(scores: Array, segments: Array) -> Array:
+    """Sums of products of standardised `scores` (directions, rows) within segments, by lag."""
+    if len(segments) <= _LAGS:
+        return np.zeros(_LAGS + 1)
+    scores = scores - scores.mean(axis=1, keepdims=True)
+    scores = np.ascontiguousarray((scores / (scores.std(axis=1, keepdims=True) + 1e-100)).T)
+    n = len(scores)
+    return np.array(
+        [
+            np.einsum("ij,ij->i", scores[lag:], scores[: n - lag])
+            @ (segments[lag:] == segments[: n - lag])
+            for lag in range(_LAGS + 1)
+        ]
+    )
