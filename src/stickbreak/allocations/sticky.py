@@ -118,7 +118,9 @@ class Sticky:
         if self.fixed:
             return new
         rates = -log_beta(self.totals, counts.sum(axis=1), rng)[0]
-        concentration = rng.gamma(CONCENTRATION[0] + dishes.sum()) / (CONCENTRATION[1] + rates.sum())
+        concentration = rng.gamma(CONCENTRATION[0] + dishes.sum()) / (
+            CONCENTRATION[1] + rates.sum()
+        )
         stickiness = rng.gamma(STICKINESS[0] + loyal.sum()) / (STICKINESS[1] + rates[:-1].sum())
         return replace(new, concentration=concentration, stickiness=stickiness)
 

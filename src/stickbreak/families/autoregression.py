@@ -23,7 +23,6 @@ from stickbreak.families.quadratic import LOG_TAU, Quadratic
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import log_gamma
-from stickbreak.numerics.learning import climbed, log_normal
 
 MOST_COLUMNS = 200  # of a row, earlier values included
 _WILD = 8.0  # standard deviations past which a row has no say in the prior
@@ -146,18 +145,14 @@ class Autoregression(Quadratic):
     def learns(self) -> bool:
         return True
 
-    def log_hyperprior(self) -> float:
-        return float(log_normal(self.dof - self.d + 1, self.d + 1.0, 0.5))
-
     def learn(self, stats: Array) -> Self:
-        """An EM step on the size of `covariance` and on `precisions`, then a step on `dof`."""
+        """An EM step on the size of `covariance` and on `precisions`."""
         d, m = self.d, self.m
-        inverses = gram.unpack(self._factors(stats, True)[1])
+        inverses, past = map(gram.unpack, self._factors(stats, True)[1::2])
         dof, precision = stats[:, :1] + self.dof, inverses[:, m:, m:]
         pulls = inverses[:, m:, :m] + precision @ self.coefficients
         moved = (pulls * np.linalg.solve(precision, pulls)).sum(axis=1)
-        past = gram.unpack(self._factors(stats, True)[3]).diagonal(axis1=1, axis2=2)
-        scatter = (dof * moved + d * past).mean(axis=0) / d
+        scatter = (dof * moved + d * past.diagonal(axis1=1, axis2=2)).mean(axis=0) / d
         precisions = np.append(1 / scatter[0], np.full(m - 1, 1 / scatter[1:].mean()))
         size = d / (dof[:, 0] * (precision * self.covariance).sum(axis=(1, 2))).mean()
         trial = replace(
@@ -165,13 +160,7 @@ class Autoregression(Quadratic):
             precisions=np.clip(precisions, 1e-10, 30.0),
             covariance=self.covariance * max(size, 1e-12 / self.covariance.diagonal().min()),
         )
-        height, best = max(((f.height(stats), f) for f in (self, trial)), key=lambda pair: pair[0])
-
-        def height_at(excess: Array) -> Array:
-            return np.array(replace(best, dof=d - 1 + float(excess)).height(stats))
-
-        excess = climbed(height_at, np.array(best.dof - d + 1), np.array(height))
-        return replace(best, dof=d - 1 + float(excess))
+        return max(self, trial, key=lambda family: family.height(stats))
 
 
 class Continuation(Predictive):

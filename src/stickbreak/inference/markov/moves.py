@@ -110,8 +110,8 @@ def births(posterior: Posterior, series: Series, rng: np.random.Generator) -> li
 def component_births(posterior: Posterior, series: Series, rng: np.random.Generator) -> list[Move]:
     """Each component cut in two within its state, the best first."""
     step, family, moves = posterior.over(series), posterior.family, []
-    values, labels = series.rows.read(slice(None))[0], step.best_path()
-    scores = step.emissions.by_component(values)
+    (values, weights), labels = series.rows.read(slice(None)), step.best_path()
+    scores = step.emissions.by_component(values, weights * series.power)
     labels = np.where(posterior.owners[:, None] == labels, scores, -np.inf).argmax(axis=0)
     for k in np.flatnonzero(np.bincount(labels) > 3).tolist():
         own = series.subset(np.flatnonzero(labels == k))
@@ -119,7 +119,7 @@ def component_births(posterior: Posterior, series: Series, rng: np.random.Genera
         halves = path_stats(family, own, cut(family.views(cells)[0], weights, 2, rng, tries=2), 2)
         if halves[:, 0].all():
             evidence = family.log_evidence(np.vstack((halves, halves.sum(axis=0))))
-            doubt = halves[:, 0] @ np.log(halves[:, 0] / halves[:, 0].sum())
+            doubt = halves[:, 0] @ np.log(halves[:, 0] / halves[:, 0].sum()) / series.power
             moves.append(Move((k,), halves, evidence[0] + evidence[1] - evidence[2] + doubt))
     return sorted(moves, key=lambda move: -move.gain)
 
@@ -150,7 +150,9 @@ def _cuts(family: Family, own: Series, rng: np.random.Generator) -> list[Array]:
         cuts.append(side[windows].astype(int))
 
     components = family.expect(pooled[None])
-    misfit = np.where(weights > 0, family.log_likelihood(components, family.expand(values))[0], np.inf)
+    misfit = np.where(
+        weights > 0, family.log_likelihood(components, family.expand(values))[0], np.inf
+    )
     points = view - np.median(view, axis=0)
     oddest = points[misfit.argmin()]
     return [*cuts, (points @ oddest > 0.5 * oddest @ oddest).astype(int)]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stickbreak.data.rows import Tile
 from stickbreak.data.series import Series
 from stickbreak.families.base import Family
 from stickbreak.inference.prediction import log_sum
@@ -43,16 +44,24 @@ class Emissions:
         ends = np.bincount(self.owners).cumsum().tolist()
         return [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
 
-    def by_component(self, values: Array, terms: Any = None) -> Array:
+    def _scores(self, values: Array, terms: Any) -> Array:
         if self.density is not None:
-            scores = np.ascontiguousarray(self.density(values))
-        else:
-            terms = self.family.expand(values) if terms is None else terms
-            scores = self.family.log_likelihood(self.components, terms)
-        return scores + self.log_weights[:, None] if self.log_weights.any() else scores
+            return np.ascontiguousarray(self.density(values))
+        terms = self.family.expand(values) if terms is None else terms
+        return self.family.log_likelihood(self.components, terms)
+
+    def by_component(self, values: Array, weights: Array, terms: Any = None) -> Array:
+        """(components, rows): the tempered log-likelihood plus the log weight."""
+        return self._scores(values, terms) * weights + self.log_weights[:, None]
 
     def by_state(self, scores: Array) -> Array:
-        return np.array([log_sum(scores[span]) for span in self.spans]) if self.mixed else scores
+        return np.array([log_sum(scores[span]) for span in self.spans])
+
+    def of_tile(self, tile: Tile) -> tuple[Array, Array]:
+        """Scores (states, rows), and the weights that they are still to be multiplied by."""
+        if not self.log_weights.any():
+            return self._scores(tile.values, None), tile.weights
+        return self.by_state(self.by_component(tile.values, tile.weights)), np.sign(tile.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +77,10 @@ class Pass:
         return self.series.starts[piece.start : piece.stop + 1]
 
     def _filter(self, piece: slice, before: Array, best: bool) -> tuple[Array, Array]:
-        n, emissions = piece.stop - piece.start, self.emissions
+        n = piece.stop - piece.start
         beliefs, logs = self.chain.table(n), np.empty(n)
         for tile, place in self._tiles(piece):
-            scores = emissions.by_state(emissions.by_component(tile.values))
-            self.chain.observe(beliefs[place], scores, tile.weights, logs[place])
+            self.chain.observe(beliefs[place], *self.emissions.of_tile(tile), logs[place])
         self.chain.forward(beliefs, self._starts(piece), before, logs, best)
         return beliefs, logs
 
@@ -124,7 +132,7 @@ class Pass:
                     terms = family.expand(tile.values)
                     shares = chain.shares(beliefs[place], tile.weights)
                     if emissions.mixed:
-                        scores = emissions.by_component(tile.values, terms)
+                        scores = emissions.by_component(tile.values, tile.weights, terms)
                         scores -= emissions.by_state(scores)[emissions.owners]
                         shares = shares[emissions.owners] * np.exp(np.maximum(scores, -60.0))
                     stats += family.accumulate(shares, terms, emissions.components)
@@ -155,8 +163,8 @@ class Pass:
             own, values = np.zeros(len(tile.weights), np.int64), tile.values
             own[: len(tile)] = labels[tile.span]
             if emissions.mixed:
-                allowed = emissions.owners == own[:, None]
-                own = choose(np.where(allowed, emissions.by_component(values).T, -np.inf), rng)
+                scores = emissions.by_component(values, tile.weights).T
+                own = choose(np.where(emissions.owners == own[:, None], scores, -np.inf), rng)
             if family.fills:
                 values = family.filled(values, emissions.components, own, rng)
             shares = np.zeros((len(stats), len(own)))

@@ -20,6 +20,7 @@ from stickbreak.numerics.arrays import Array
 
 WITHIN = Sticks()
 """The Dirichlet process on the components of one state."""
+MOST_WITHIN = 8  # components in a state, where a sampler needs a limit
 _EMPTY = 0.05  # a component with fewer expected rows is dropped
 
 
@@ -55,6 +56,7 @@ class Posterior:
     owners: Array
     counts: Array
     entropy: float = 0.0
+    power: float = 1.0
 
     @classmethod
     def blank(cls, family: Family, sticky: Sticky, least: int, mixture: bool) -> Self:
@@ -65,7 +67,7 @@ class Posterior:
         return int(self.counts.shape[1])
 
     def _by_state(self) -> list[Array]:
-        return np.split(self.stats[:, 0], np.flatnonzero(np.diff(self.owners)) + 1)
+        return np.split(self.stats[:, 0] / self.power, np.flatnonzero(np.diff(self.owners)) + 1)
 
     @cached_property
     def bound(self) -> float:
@@ -87,9 +89,11 @@ class Posterior:
         step = self.over(series)
         stats, counts, entropy = step.expected()
         entropy -= (stats * step.emissions.components).sum()
-        entropy -= stats[:, 0] @ step.emissions.log_weights
+        entropy -= stats[:, 0] @ step.emissions.log_weights / series.power
         entropy -= (counts * step.chain.log_transitions).sum()
-        swept = replace(self, stats=stats, counts=counts, entropy=float(entropy))
+        swept = replace(
+            self, stats=stats, counts=counts, entropy=float(entropy), power=series.power
+        )
         occupied = stats[:, 0] >= min(_EMPTY * series.power, stats[:, 0].max())
         if occupied.all():
             return swept
@@ -123,8 +127,20 @@ class Posterior:
         labels = np.unique(labels, return_inverse=True)[1]
         count = int(labels.max()) + 1
         stats = path_stats(self.family, series, labels, count)
-        return self.regrouped(stats, np.arange(count), path_counts(labels, series.starts, count))
+        counts = path_counts(labels, series.starts, count)
+        return replace(self, power=series.power).regrouped(stats, np.arange(count), counts)
 
-    def scaled(self, factor: float) -> Self:
-        """As if every row's emission weighed `factor` times as much."""
-        return replace(self, stats=self.stats * factor)
+    def at_power(self, power: float) -> Self:
+        return replace(self, stats=self.stats * (power / self.power), power=power)
+
+    def held_to(self, series: Series, labels: Array, rng: np.random.Generator) -> Self:
+        """Like `of_path`, with any gaps and the components within states fitted by sampling."""
+        found, labels = self.of_path(series, labels), np.unique(labels, return_inverse=True)[1]
+        if self.mixture:
+            parts = labels * MOST_WITHIN + rng.integers(MOST_WITHIN, size=len(labels))
+            stats = path_stats(self.family, series, parts, len(found) * MOST_WITHIN)
+            found = replace(found, stats=stats, owners=np.arange(len(stats)) // MOST_WITHIN)
+        for _ in range(60 if self.mixture else 8 * self.family.fills):
+            stats = found.over(series).stats_of(labels, slice(0, len(series)), rng)
+            found = replace(found, stats=stats)
+        return found

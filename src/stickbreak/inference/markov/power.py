@@ -2,8 +2,9 @@
 
 Within a state the model takes rows as independent, given their earlier values if it is
 autoregressive. If neighbours in fact repeat each other, n rows hold the evidence of fewer. The
-power is that share: the variance of the score function over its long-run variance, as in the
-magnitude adjustment of composite likelihoods. It is 1 where the model is right.
+inflation is the long-run variance of the score function over its variance, as in the magnitude
+adjustment of composite likelihoods. It is 1 where the model is right. It is a mean over all
+directions, while a birth picks the one that drifts most, so the power allows for up to twice it.
 """
 
 import numpy as np
@@ -32,7 +33,7 @@ def supported_power(posterior: Posterior, series: Series, rng: np.random.Generat
     if lagged[0] == 0:
         return 1.0
     inflation = 1 + 2 * np.maximum(lagged[1:].cumsum().max(), 0.0) / lagged[0]
-    return 1.0 if inflation < _CHANCE else float(1 / inflation)
+    return 1.0 if inflation < _CHANCE else float(1 / (inflation * min(inflation, 2.0)))
 
 
 def _autocovariances(scores: Array, segments: Array) -> Array:

@@ -75,7 +75,9 @@ class Search:
             yield from _gainful(births := moves.births(posterior, self.series, self.rng))
             growth.append(births)
             if posterior.mixture:
-                yield from _gainful(parts := moves.component_births(posterior, self.series, self.rng))
+                yield from _gainful(
+                    parts := moves.component_births(posterior, self.series, self.rng)
+                )
                 growth.append(parts)
         if posterior.mixture:
             yield from ([move] for move in moves.unions(posterior)[: 2 + 2 * patience])

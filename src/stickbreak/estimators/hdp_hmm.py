@@ -1,0 +1,95 @@
+"""The sticky HDP-HMM.
+
+weights       ~ GEM(novelty)
+transitions_j ~ DP(concentration * weights + stickiness at j)
+state_t       ~ transitions of state_(t-1)
+row_t         ~ family(state_t), given the `order` rows before it
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stickbreak.allocations.sticky import Sticky
+from stickbreak.data.series import Series
+from stickbreak.estimators.sequence_base import PARAMETERS, SequenceModel
+from stickbreak.families.base import Family
+from stickbreak.inference.markov import blocked
+from stickbreak.inference.markov.posterior import Posterior
+from stickbreak.inference.markov.prediction import MOST_LEAST
+from stickbreak.inference.markov.search import MOST_STATES
+from stickbreak.inference.markov.variational import Fit, optimum
+from stickbreak.inference.sampling.engines import Gibbs
+from stickbreak.inference.variational import Variational
+from stickbreak.numerics.checks import positive, whole
+
+_ENGINES = {"variational": Variational(), "gibbs": Gibbs(1000, 250, 2)}
+
+
+class HDPHMM(SequenceModel):
+    __doc__ = f"""A hidden Markov model that works out its number of states, and how sticky they are.
+
+    Parameters
+    ----------
+    emission : "single" or "mixture"
+        With "mixture", each state emits a Dirichlet process mixture of the family.
+    expected_duration : float, optional
+        How many steps a state is expected to last. Left out, stickiness is learned, down to none.
+    min_duration : int
+        The fewest steps that a state lasts.
+    inference : "variational", "gibbs", or one of those engines
+    {PARAMETERS}
+    """
+
+    def __init__(
+        self,
+        order: int = 0,
+        *,
+        family: Any = "auto",
+        emission: str = "single",
+        expected_duration: float | None = None,
+        min_duration: int = 1,
+        inference: Any = "variational",
+        power: Any = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.order = order
+        self.family = family
+        self.emission = emission
+        self.expected_duration = expected_duration
+        self.min_duration = min_duration
+        self.inference = inference
+        self.power = power
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _run(
+        self, family: Family, series: Series, power: float | None, rng: np.random.Generator
+    ) -> Fit:
+        engine = self.inference
+        engine = _ENGINES.get(engine.lower(), engine) if isinstance(engine, str) else engine
+        if not isinstance(engine, Variational | Gibbs):
+            raise ValueError(
+                f'inference must be "variational", "gibbs" or one of those engines, got {engine!r}'
+            )
+        engine.check()
+        if (engine.init_clusters or 0) > MOST_STATES:
+            raise ValueError(
+                f"init_clusters can be up to {MOST_STATES}, got {engine.init_clusters}"
+            )
+        if self.emission not in ("single", "mixture"):
+            raise ValueError(f'emission must be "single" or "mixture", got {self.emission!r}')
+        least, steps = whole("min_duration", self.min_duration), self.expected_duration
+        if least > MOST_LEAST:
+            raise ValueError(f"min_duration can be up to {MOST_LEAST}, got {least}: thin the rows")
+        if steps is not None and positive("expected_duration", steps) < least:
+            raise ValueError(f"expected_duration must be at least min_duration, got {steps}")
+        sticky = Sticky.lasting(None if steps is None else steps - least + 1)
+        blank = Posterior.blank(family, sticky, least, self.emission == "mixture")
+        if isinstance(engine, Gibbs):
+            return blocked.run(engine, blank, series, power, rng)
+        fit = optimum(engine, blank, series, power, rng)
+        full = engine.moves and len(fit.posterior.stats) >= MOST_STATES
+        return replace(fit, stop_reason="state_limit") if full else fit

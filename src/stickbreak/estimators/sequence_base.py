@@ -1,0 +1,249 @@
+"""What the hidden Markov models share: their input, and the questions a fitted one answers."""
+
+import warnings
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from stickbreak.archive import require
+from stickbreak.data.series import Series
+from stickbreak.estimators.tabular import Tabular
+from stickbreak.families.base import Family
+from stickbreak.inference.diagnostics import disagreements
+from stickbreak.inference.markov.prediction import PathPredictor
+from stickbreak.inference.markov.preparation import as_series, prepared
+from stickbreak.inference.markov.variational import Fit
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.pool import Pool
+
+_MOST_FORECAST_NUMBERS = 100_000_000
+_SAMPLED = {"draws_", "diagnostics_", "n_states_posterior_", "change_probabilities_"}
+
+PARAMETERS = """order : int
+        How many earlier rows each row's numbers are regressed on. 0 for none.
+    family : "auto" or a family
+        What one state emits, as for the mixtures. Autoregression takes over the Gaussian columns.
+    power : "auto" or float in (0, 1]
+        The power on the emissions. "auto" lowers it as far as neighbouring rows repeat each other.
+    random_state : int, Generator or RandomState, optional
+        One seed gives one result, whatever `n_jobs` is.
+    n_jobs : int, optional
+        The number of threads. Left out, every core.
+
+    Attributes
+    ----------
+    n_states_ : int
+    labels_ : array of shape (rows,)
+        Each row's state. States are numbered by falling size.
+    segments_ : dict of arrays
+        The "sequence", "start", "stop" and "state" of each run of one state, in rows of `X`.
+    change_points_ : array
+        The rows at which a new state begins within a sequence.
+    weights_, durations_ : array of shape (states,)
+        Each state's share of the rows, and its expected number of steps.
+    transitions_, initial_ : arrays of shape (states, states) and (states,)
+    means_ : array of shape (states, columns)
+    coefficients_ : array of shape (states, order, numbers, numbers)
+        With `order`: the matrix on the row 1, 2, ... steps back, among the modelled numbers.
+    columns_, set_aside_ : dict
+        What each modelled column is taken to hold, and why each other column was left out.
+    power_, stickiness_ : float
+        The values used. Stickiness counts as so many extra stays in each state.
+    trace_, n_iter_, stop_reason_
+        The bound after each pass, or the log-likelihood by (chain, draw); how many there were; and
+        "converged", "max_iter", "chains_disagree" or "state_limit".
+    draws_, diagnostics_, n_states_posterior_, change_probabilities_
+        From a sampler: label-free quantities by (chain, draw), their "r_hat" and "ess", the chance
+        of each number of states, and the chance that a new state begins at each row."""
+
+
+class Forecast(NamedTuple):
+    """Each is (steps, columns), but `states` has the chance of each state, (steps, states)."""
+
+    mean: Array
+    low: Array
+    high: Array
+    states: Array
+
+
+class SequenceModel(ClusterMixin, Tabular):
+    order: int
+    power: Any
+
+    _saved = (
+        "_design",
+        "_predictor",
+        "_fallback",
+        "_optional",
+        "labels_",
+        "lengths_",
+        "stickiness_",
+        "trace_",
+        "n_iter_",
+        "stop_reason_",
+    )
+
+    @abstractmethod
+    def _run(
+        self, family: Family, series: Series, power: float | None, rng: np.random.Generator
+    ) -> Fit:
+        """Check the other parameters, and fit."""
+
+    def _label(self, fit: Fit, series: Series) -> tuple[PathPredictor, Array]:
+        return PathPredictor.of(fit.posterior).labelled(series)
+
+    def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
+        """Find the states of `X`, whose rows are in time order. `y` is ignored.
+
+        `lengths` gives the rows in each sequence, if `X` holds several, one after another.
+        """
+        order, rng = whole("order", self.order, least=0), self._rng()
+        power = None if self.power == "auto" else positive('power, if not "auto",', self.power)
+        if power is not None and power > 1:
+            raise ValueError(f"power must be at most 1, got {power}")
+        with self._fitting() as pool:
+            family, rows = self._plan(X, lambda n: None, pool, rng)
+            if y is not None and len(np.asarray(y)) != len(rows):
+                raise ValueError("y is ignored: give the lengths of the sequences as lengths=")
+            family, series, self._fallback = prepared(family, Series.of(rows, lengths), order, rng)
+            fit = self._run(family, series, power, rng)
+            self._predictor, self.labels_ = self._label(fit, series)
+        for name in _SAMPLED:
+            self.__dict__.pop(name, None)
+        self._optional, self.lengths_ = fit.found, np.diff(np.flatnonzero(series.starts))
+        self.trace_, self.n_iter_, self.stop_reason_ = fit.trace, fit.n_iter, fit.stop_reason
+        sampled = fit.found.get("draws_", {}).get("stickiness", fit.posterior.sticky.stickiness)
+        self.stickiness_ = float(np.mean(sampled))
+        self._describe()
+        self._warn()
+        return self
+
+    def _warn(self) -> None:
+        names = ", ".join(disagreements(self._optional.get("diagnostics_", {})))
+        advice = {
+            "max_iter": f"still improving after {self.n_iter_} passes: raise max_iter or tol",
+            "chains_disagree": f"the chains disagree on {names}: raise n_warmup and n_draws",
+            "state_limit": "the fit used every state it had room for: lower the power",
+        }
+        if self.stop_reason_ in advice:
+            warnings.warn(advice[self.stop_reason_], ConvergenceWarning, stacklevel=3)
+
+    def _describe(self) -> None:
+        """Set the attributes that follow from the saved ones."""
+        design, predictor, names = self._design, self._predictor, self._names
+        self.__dict__.update(self._optional)
+        self.n_states_, self.power_ = len(predictor), predictor.power
+        self.weights_ = np.bincount(self.labels_, minlength=len(predictor)) / len(self.labels_)
+        self.transitions_, self.initial_ = predictor.transitions[:-1], predictor.transitions[-1]
+        with np.errstate(divide="ignore"):
+            self.durations_ = predictor.least - 1 + 1 / (1 - self.transitions_.diagonal())
+        self.segments_ = segments_of(self.labels_, self.lengths_)
+        self.change_points_ = np.setdiff1d(self.segments_["start"][1:], self.lengths_.cumsum())
+        blend = (predictor.owners == np.arange(len(predictor))[:, None]) * predictor.weights
+        _, d, lags = predictor.slopes.shape
+        self.means_ = design.restore(blend @ predictor.components.means()[:, lags:])
+        slopes = np.tensordot(blend, predictor.slopes, 1).reshape(len(blend), d, self._order, d)
+        self.coefficients_ = slopes.swapaxes(1, 2)[:, ::-1]
+        self.columns_ = {
+            names[j]: str(kind) for j, kind in sorted(zip(design.used, design.kinds, strict=True))
+        }
+        self.set_aside_ = {names[j]: why for j, why in design.unused.items()}
+
+    @property
+    def _order(self) -> int:
+        """The order that was fitted."""
+        return int(self._predictor.slopes.shape[2] // max(len(self._fallback), 1))
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        design, (_, d, lags) = self._design, self._predictor.slopes.shape
+        require(self._fallback, d)
+        if lags + len(design.used) != self._predictor.family.n_columns or lags % max(d, 1):
+            raise ValueError("the family does not match the columns")
+        if design.width != self.n_features_in_ or self.lengths_.sum() != len(self.labels_):
+            raise ValueError("the columns or the rows do not add up")
+        if not set(self._optional) <= _SAMPLED:
+            raise ValueError("it has attributes that a sequence model does not")
+        self._describe()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_states_")
+
+    def _series(self, X: Any, lengths: Any, pool: Pool) -> Series:
+        return as_series(Series.of(self._rows(X, pool), lengths), self._order, self._fallback)
+
+    def predict(self, X: Any, lengths: Any = None) -> Array:
+        """The most probable path through each sequence. A frame's columns are matched by name."""
+        with self._pool() as pool:
+            series = self._series(X, lengths, pool)
+            return self._predictor.over(series).best_path()
+
+    def predict_proba(self, X: Any, lengths: Any = None) -> Array:
+        """(rows, states): the chance of each state, given the row's whole sequence."""
+        with self._pool() as pool:
+            series = self._series(X, lengths, pool)
+            return self._predictor.chances(series)
+
+    def score_samples(self, X: Any, lengths: Any = None) -> Array:
+        """The log predictive density of each row given those before it, with no power on it."""
+        with self._pool() as pool:
+            series = self._series(X, lengths, pool)
+            return self._predictor.over(series, tempered=False).step_logs()
+
+    def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X, lengths).mean())
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """One simulated sequence, and its states."""
+        check_is_fitted(self)
+        before = np.full(1, -1), np.zeros(1, int), np.tile(self._fallback, self._order)
+        rows, labels = self._predictor.simulate(whole("n_samples", n_samples), *before, self._rng())
+        return self._decoded(rows[0]), labels[0]
+
+    def forecast(self, X: Any, steps: int = 1, level: float = 0.9, n_paths: int = 2000) -> Forecast:
+        """The `steps` rows after the sequence `X`, with central intervals, from simulated paths.
+
+        Columns of categories or angles, which have no mean, are NaN.
+        """
+        check_is_fitted(self)
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, got {level!r}")
+        predictor, rng, order = self._predictor, self._rng(), self._order
+        width = predictor.family.n_columns + len(predictor.stats)
+        if whole("steps", steps) * whole("n_paths", n_paths) * width > _MOST_FORECAST_NUMBERS:
+            raise ValueError(f"{n_paths} paths of {steps} steps are too many: lower either")
+        with self._pool() as pool:
+            rows = self._rows(X, pool)
+            beliefs = predictor.over(
+                as_series(Series.of(rows), order, self._fallback)
+            ).last_beliefs()
+        past = np.zeros(0)
+        if order:  # the earlier values of one more row
+            longer = rows.subset(np.minimum(np.arange(len(rows) + 1), len(rows) - 1))
+            past = Series.of(longer).lagged(order, self._fallback).rows.values[-1]
+        places = rng.choice(beliefs.size, n_paths, p=beliefs.ravel() / beliefs.sum())
+        phases, states = np.divmod(places, len(predictor))
+        past = past[: order * len(self._fallback)]
+        futures, labels = predictor.simulate(steps, states, phases, past, rng)
+        futures[:, :, np.isin(self._design.kinds, ["categories", "angles"])] = np.nan
+        futures = self._design.restore(futures.reshape(n_paths * steps, -1)).reshape(
+            n_paths, steps, -1
+        )
+        low, high = np.quantile(futures, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        chances = (labels[..., None] == np.arange(len(predictor))).mean(axis=0)
+        return Forecast(futures.mean(axis=0), low, high, chances)
+
+
+def segments_of(labels: Array, lengths: Array) -> dict[str, Array]:
+    """The runs of one label within sequences. `stop` is the row after the last."""
+    ends = np.cumsum(lengths)
+    stops = np.union1d(np.flatnonzero(labels[1:] != labels[:-1]) + 1, ends)
+    starts = np.append(0, stops[:-1])
+    sequences = np.searchsorted(ends, starts, side="right")
+    return {"sequence": sequences, "start": starts, "stop": stops, "state": labels[starts]}

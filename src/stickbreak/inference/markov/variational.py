@@ -1,0 +1,126 @@
+"""Variational inference for the HDP-HMM: search on stretches, then converge on all the rows."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stickbreak.data.series import Series
+from stickbreak.inference.markov.posterior import Posterior
+from stickbreak.inference.markov.power import supported_power
+from stickbreak.inference.markov.search import MOST_STATES, Search, start
+from stickbreak.inference.variational import Variational
+from stickbreak.numerics.arrays import Array
+
+log = logging.getLogger(__name__)
+
+_FIRST_STATES = 20
+_STRETCHES = 32
+_WINDOW = 32  # rows whose fit is judged together, when looking for rare states
+_LEAST_EVIDENCE = 30.0  # a chosen power leaves all the rows worth at least this many
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """What an engine hands back."""
+
+    posterior: Posterior
+    trace: Array
+    n_iter: int
+    stop_reason: str
+    found: dict[str, Any] = field(default_factory=dict)
+    """What only this engine gives, under the names of the estimator's attributes."""
+    labels: Array | None = None
+
+
+def optimum(
+    engine: Variational,
+    blank: Posterior,
+    series: Series,
+    power: float | None,
+    rng: np.random.Generator,
+) -> Fit:
+    """Fit under the priors of `blank`. A `power` of None is chosen from the data."""
+    size = int(np.clip(1_200_000 // (blank.family.cost + 4 * blank.least), 6000, 16_000))
+    index = _stretches(len(series), size, rng)
+    sample = series.subset(index).at_power(power or 1.0)
+    if not engine.moves:
+        posterior = start(blank, sample, engine.init_clusters or _FIRST_STATES, rng)
+        return _converge(engine, posterior, series)
+
+    if power is None:
+        sample = sample.at_power(_power(_first(blank, sample, None, rng), sample, rng))
+    search = Search(sample, rng)
+    posterior = search.climb(_first(blank, sample, engine.init_clusters, rng), 0)
+    for _ in range(4 if power is None else 0):
+        borne = _power(posterior, sample, rng)
+        if borne == sample.power or (borne < 1 and abs(np.log(borne / sample.power)) < 0.1):
+            break
+        log.info("trying power %.3g", borne)
+        search = Search(sample := sample.at_power(borne), rng)
+        posterior = search.climb(posterior.at_power(borne), 0)
+    work = len(sample) * (blank.family.cost + 4 * blank.least + 40) * (len(posterior) + 8)
+    posterior = search.climb(search.shaken(posterior, int(np.clip(1e8 // work, 1, 6))), 3)
+    if len(sample) < len(series):
+        posterior = _with_rare(posterior, series.at_power(sample.power), index, rng)
+    return _converge(engine, posterior, series)
+
+
+def _first(
+    blank: Posterior, sample: Series, count: int | None, rng: np.random.Generator
+) -> Posterior:
+    """The better of a start by position and a start by time."""
+    count = min(count or max(1, min(_FIRST_STATES, len(sample) // 10)), MOST_STATES)
+    rivals = (
+        start(blank, sample, count, rng, by_time).settled(sample, 8) for by_time in (False, True)
+    )
+    return max(rivals, key=lambda posterior: posterior.bound)
+
+
+def _power(posterior: Posterior, sample: Series, rng: np.random.Generator) -> float:
+    return min(1.0, max(supported_power(posterior, sample, rng), _LEAST_EVIDENCE / len(sample)))
+
+
+def _stretches(n: int, size: int, rng: np.random.Generator) -> Array:
+    """About `size` row numbers: a run from each of several equal parts."""
+    if n <= size:
+        return np.arange(n)
+    part, length = n // _STRETCHES, size // _STRETCHES
+    firsts = part * np.arange(_STRETCHES) + rng.integers(part - length + 1, size=_STRETCHES)
+    return np.asarray((firsts[:, None] + np.arange(length)).ravel())
+
+
+def _with_rare(
+    posterior: Posterior, series: Series, index: Array, rng: np.random.Generator
+) -> Posterior:
+    """Search again with the windows that fit clearly worse than any already searched."""
+    for _ in range(6):
+        log.info("looking for rare states")
+        logs = posterior.over(series).step_logs()
+        fits = np.add.reduceat(logs, np.arange(0, len(logs), _WINDOW))
+        fits[-1] *= _WINDOW / (len(logs) % _WINDOW or _WINDOW)
+        searched = fits[np.bincount(index // _WINDOW, minlength=len(fits)) == _WINDOW]
+        worst, usual = np.quantile(searched, [0.01, 0.5])
+        odd = np.setdiff1d(np.flatnonzero(fits < worst - (usual - worst)), index // _WINDOW)
+        if not len(odd):
+            break
+        odd = rng.permutation(odd)[:100]
+        added = (odd[:, None] * _WINDOW + np.arange(_WINDOW)).ravel()
+        index, known = np.union1d(index, added[added < len(series)]), len(posterior.stats)
+        posterior = Search(series.subset(index), rng).climb(posterior)
+        if len(posterior.stats) <= known:
+            break
+    return posterior
+
+
+def _converge(engine: Variational, posterior: Posterior, series: Series) -> Fit:
+    series, trace, reason = series.at_power(posterior.power), list[float](), "max_iter"
+    enough = engine.tol * max(len(series), 1000)
+    while len(trace) < engine.max_iter and reason != "converged":
+        posterior = posterior.swept(series).learned()
+        trace.append(posterior.bound)
+        log.info("pass %d over all rows: %d states", len(trace), len(posterior))
+        if engine.tol > 0 and len(trace) > 1 and trace[-1] - trace[-2] < enough:
+            reason = "converged"
+    return Fit(posterior, np.array(trace), len(trace), reason)
