@@ -108,8 +108,7 @@ class SequenceModel(ClusterMixin, Tabular):
             raise ValueError(f"power must be at most 1, got {power}")
         with self._fitting() as pool:
             family, rows = self._plan(X, lambda n: None, pool, rng)
-            if y is not None and len(np.asarray(y)) != len(rows):
-                raise ValueError("y is ignored: give the lengths of the sequences as lengths=")
+            _refuse_lengths_as(y, len(rows))
             family, series, self._fallback = prepared(family, Series.of(rows, lengths), order, rng)
             fit = self._run(family, series, power, rng)
             self._predictor, self.labels_ = self._label(fit, series)
@@ -197,7 +196,9 @@ class SequenceModel(ClusterMixin, Tabular):
 
     def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
         """The mean of `score_samples`."""
-        return float(self.score_samples(X, lengths).mean())
+        scores = self.score_samples(X, lengths)
+        _refuse_lengths_as(y, len(scores))
+        return float(scores.mean())
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """One simulated sequence, and its states."""
@@ -238,6 +239,12 @@ class SequenceModel(ClusterMixin, Tabular):
         low, high = np.quantile(futures, [(1 - level) / 2, (1 + level) / 2], axis=0)
         chances = (labels[..., None] == np.arange(len(predictor))).mean(axis=0)
         return Forecast(futures.mean(axis=0), low, high, chances)
+
+
+def _refuse_lengths_as(y: Any, n: int) -> None:
+    """Other libraries take lengths second. Ignoring them would join the sequences in silence."""
+    if y is not None and len(np.asarray(y)) != n:
+        raise ValueError("y is ignored: give the lengths of the sequences as lengths=")
 
 
 def segments_of(labels: Array, lengths: Array) -> dict[str, Array]:

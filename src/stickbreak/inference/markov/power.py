@@ -4,7 +4,8 @@ Within a state the model takes rows as independent, given their earlier values i
 autoregressive. If neighbours in fact repeat each other, n rows hold the evidence of fewer. The
 inflation is the long-run variance of the score function over its variance, as in the magnitude
 adjustment of composite likelihoods. It is 1 where the model is right. It is a mean over all
-directions, while a birth picks the one that drifts most, so the power allows for up to twice it.
+directions, while a birth picks the one that drifts most, so the power allows for more. How
+much more is empirical: see docs/sequences.md.
 """
 
 import numpy as np
@@ -15,14 +16,13 @@ from stickbreak.numerics.arrays import Array
 
 _DIRECTIONS = 48
 _LAGS = 25
-_CHANCE = 1.15  # an inflation this small is taken for none
 
 
 def supported_power(posterior: Posterior, series: Series, rng: np.random.Generator) -> float:
     """The power that the rows bear under these states."""
     family, labels = posterior.family, posterior.over(series).best_path()
-    lagged = np.zeros(_LAGS + 1)
-    for state in np.flatnonzero(np.bincount(labels) > _LAGS).tolist():
+    lagged, sizes = np.zeros(_LAGS + 1), np.bincount(labels, series.rows.read(slice(None))[1])
+    for state in np.flatnonzero(sizes > _LAGS).tolist():
         own = series.subset(np.flatnonzero(labels == state))
         values, weights = own.rows.read(slice(None))
         # Two draws from a posterior differ in a random direction, whitened by the information.
@@ -31,15 +31,15 @@ def supported_power(posterior: Posterior, series: Series, rng: np.random.Generat
         scores = np.diff(family.log_likelihood(drawn, family.expand(values)), axis=0)
         lagged += _autocovariances(scores[:, weights > 0], own.starts[:-1].cumsum()[weights > 0])
     if lagged[0] == 0:
-        return 1.0
-    inflation = 1 + 2 * np.maximum(lagged[1:].cumsum().max(), 0.0) / lagged[0]
-    return 1.0 if inflation < _CHANCE else float(1 / (inflation * min(inflation, 2.0)))
+        return series.power
+    inflation = 1 + 2 * max(lagged[1:].cumsum().max(), 0.0) / lagged[0]
+    if inflation < 1.1 + 3 * np.sqrt(_LAGS / (sizes.sum() * min(family.n_parameters, _DIRECTIONS))):
+        return 1.0  # chance could give as much
+    return float(1 / min(4 * inflation - 3, 1.5 * inflation + 2))
 
 
 def _autocovariances(scores: Array, segments: Array) -> Array:
     """Sums of products of standardised `scores` (directions, rows) within segments, by lag."""
-    if len(segments) <= _LAGS:
-        return np.zeros(_LAGS + 1)
     scores = scores - scores.mean(axis=1, keepdims=True)
     scores = np.ascontiguousarray((scores / (scores.std(axis=1, keepdims=True) + 1e-100)).T)
     n = len(scores)

@@ -83,7 +83,17 @@ def sample(
         "change_probabilities_": changes,
     }
     labels = consensus(np.concatenate([record.paths for record in records]), rng)
-    labels = np.unique(labels, return_inverse=True)[1]
+    labels = _without_specks(labels, int(np.median(draws["n_clusters"])))
     reason = "chains_disagree" if disagreements(diagnostics) else "converged"
     posterior = priors.held_to(series, labels, rng)
     return Fit(posterior, draws["log_likelihood"], total, reason, found, labels)
+
+
+def _without_specks(labels: Array, count: int) -> Array:
+    """The `count` largest states, numbered afresh. The others' rows go to the state before them.
+
+    A consensus knows nothing of time, and gives a few doubtful rows at changes a label of their own.
+    """
+    kept = np.isin(labels, np.argsort(-np.bincount(labels), kind="stable")[:count])
+    sources = np.maximum.accumulate(np.where(kept, np.arange(len(labels)), kept.argmax()))
+    return np.unique(labels[sources], return_inverse=True)[1]

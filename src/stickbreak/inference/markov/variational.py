@@ -71,7 +71,7 @@ def _first(
     blank: Posterior, sample: Series, count: int | None, rng: np.random.Generator
 ) -> Posterior:
     """The better of a start by position and a start by time."""
-    count = min(count or max(1, min(_FIRST_STATES, len(sample) // 10)), MOST_STATES)
+    count = min(count or max(1, min(_FIRST_STATES, len(sample) // 50)), MOST_STATES)
     rivals = (
         start(blank, sample, count, rng, by_time).settled(sample, 8) for by_time in (False, True)
     )

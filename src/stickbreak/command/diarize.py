@@ -1,0 +1,70 @@
+"""`stickbreak diarize`."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from stickbreak.command.progress import log, progress
+from stickbreak.command.terminal import say
+from stickbreak.estimators.speakers import find_speakers, find_speech, turns_of
+from stickbreak.io.audio import frames_of, read_frames, rttm
+from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.series_examples import voices
+from stickbreak.reports.page import image, render
+from stickbreak.reports.segmentation import counted
+from stickbreak.reports.series_figures import draw_timeline
+
+FILES = ["report.html", "summary.json", "speakers.rttm", "segments.csv", "model.npz"]
+_LONGEST_MINIMUM = 60.0
+
+
+def run(arguments: Namespace) -> None:
+    if len(arguments.files) > 1:
+        raise ValueError("diarize takes one recording at a time")
+    if not 0 <= arguments.min_duration <= _LONGEST_MINIMUM:
+        raise ValueError(f"--min-duration must be from 0 to {_LONGEST_MINIMUM:g} seconds")
+    check_destination(arguments.out, FILES, arguments.files)
+    path = arguments.files[0] if arguments.files else Path("voices")
+    with progress(arguments.quiet):
+        log.info("reading the sound")
+        if arguments.example:
+            samples, rate = voices()
+        frames = frames_of([samples], rate) if arguments.example else read_frames(path)
+        labels, model = find_speakers(
+            frames.cepstra,
+            find_speech(frames.decibels),
+            arguments.min_duration,
+            power=arguments.power,
+            random_state=arguments.seed,
+            n_jobs=arguments.jobs,
+        )
+    turns, seconds = pl.DataFrame(turns_of(labels, frames.step)), len(labels) * frames.step
+    spoken = (pl.col("end") - pl.col("start")).sum().round(3)
+    speakers = turns.group_by("speaker").agg(seconds=spoken, stretches=pl.len()).sort("speaker")
+    speakers = speakers.with_columns(share=pl.col("seconds") / pl.sum("seconds")).to_dicts()
+    headline = f"{counted(len(speakers), 'speaker')} in {path.name} ({seconds:,.0f} seconds)."
+    summary = {
+        "n_speakers": len(speakers),
+        "seconds": round(seconds, 3),
+        "speakers": speakers,
+        "power": model.power_,
+        "stop_reason": model.stop_reason_,
+    }
+    draw = partial(draw_timeline, turns=turns, n_speakers=len(speakers), seconds=seconds)
+    timeline = image(draw, 0.8 + 0.35 * len(speakers))
+    page = render("diarize.html", headline=headline, timeline=timeline, speakers=speakers)
+    lines = rttm(path.stem, ((start, end, f"speaker_{k}") for start, end, k in turns.rows()))
+    writers: list[Callable[[Path], object]] = [
+        partial(Path.write_text, data=text, encoding="utf-8")
+        for text in (page, json.dumps(summary, indent=2) + "\n", lines)
+    ]
+    writers += [partial(write_table, turns), model.save]
+    write_all(arguments.out, dict(zip(FILES, writers, strict=True)))
+    say(headline)
+    for speaker in speakers:
+        say("  speaker {speaker:<3} {seconds:9,.1f} s {share:7.1%}".format(**speaker))
+    say(f"Wrote {', '.join(FILES)} in {arguments.out}")

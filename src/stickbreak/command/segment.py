@@ -1,0 +1,102 @@
+"""`stickbreak segment`, and `apply` for its models."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import stickbreak as sb
+from stickbreak.command.progress import log, progress
+from stickbreak.command.terminal import say
+from stickbreak.estimators.sequence_base import SequenceModel
+from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.sequences import Layout, Sequences, arranged, read_sequences
+from stickbreak.io.series_examples import regimes
+from stickbreak.io.tables import Options, find
+from stickbreak.reports.segmentation import Segmentation
+
+FILES = ["report.html", "summary.json", "labels.csv", "segments.csv", "model.npz"]
+_LISTED = 12
+
+
+def run(arguments: Namespace) -> None:
+    check_destination(arguments.out, FILES, arguments.files)
+    model, coded = _model(arguments), arguments.categories or ()
+    reading = arguments.decimal, arguments.header, True, coded
+    data = _read(arguments, Options(arguments.columns, arguments.ignore or (), *reading))
+    if coded:
+        names = tuple(find(name, data.frame) for name in coded)
+        model.set_params(family=sb.Product({names: sb.Categorical()}))
+    with progress(arguments.quiet):
+        model.fit(data.frame, lengths=data.lengths)
+        found = _publish(model, data, arguments.out, fitted_here=True)
+    _tell(found, arguments.out)
+
+
+def apply(model: SequenceModel, arguments: Namespace, path: Path) -> None:
+    check_destination(arguments.out, FILES, [path, *arguments.files])
+    named = hasattr(model, "feature_names_in_")
+    names = list(model.columns_) if named else None
+    text = [name for name in names or () if model.columns_[name] == "categories"]
+    data = _read(arguments, Options(names, (), arguments.decimal, arguments.header, True, text))
+    with progress(arguments.quiet):
+        found = _publish(model, data, arguments.out, fitted_here=False)
+    _tell(found, arguments.out)
+
+
+def _model(arguments: Namespace) -> SequenceModel:
+    given = {
+        "inference": arguments.inference,
+        "emission": "mixture" if arguments.mixture else None,
+        "expected_duration": arguments.duration,
+        "min_duration": arguments.min_duration,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    if arguments.model != "hdp" and given not in ({}, {"inference": "gibbs"}):
+        raise ValueError(
+            "--mixture, --duration, --min-duration and --inference variational need --model hdp"
+        )
+    kind = sb.HDPHMM if arguments.model == "hdp" else sb.BetaProcessHMM
+    common = {"power": arguments.power, "random_state": arguments.seed, "n_jobs": arguments.jobs}
+    return kind(arguments.order, **common, **given)
+
+
+def _read(arguments: Namespace, options: Options) -> Sequences:
+    layout = Layout(arguments.sequence, arguments.time, arguments.time_format)
+    if arguments.example:
+        return arranged([regimes(options)], layout)
+    return read_sequences(arguments.files, options, layout)
+
+
+def _publish(
+    model: SequenceModel, data: Sequences, folder: Path, fitted_here: bool
+) -> Segmentation:
+    log.info("writing the report")
+    labels = model.labels_ if fitted_here else model.predict(data.frame, data.lengths)
+    chances = model.predict_proba(data.frame, data.lengths)[np.arange(len(labels)), labels]
+    found = Segmentation(model, data, labels, chances, fitted_here)
+    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
+    writers: list[Callable[[Path], object]] = [
+        lambda path: path.write_text(found.page(), encoding="utf-8"),
+        lambda path: path.write_text(summary, encoding="utf-8"),
+        lambda path: write_table(found.per_row(), path),
+        lambda path: write_table(found.segments(), path),
+        model.save,
+    ]
+    write_all(folder, dict(zip(FILES, writers, strict=True)))
+    return found
+
+
+def _tell(found: Segmentation, folder: Path) -> None:
+    for line in found.headline(), *found.notes(), "":
+        say(line)
+    say("    state       rows   share  segments  median rows")
+    states = found.states()
+    for state in states[:_LISTED]:
+        say("  {state:7} {rows:10,} {share:7.1%} {segments:9,} {median_rows:12,g}".format(**state))
+    if len(states) > _LISTED:
+        say(f"  and {len(states) - _LISTED} more")
+    say()
+    say(f"Wrote {', '.join(FILES)} in {folder}")

@@ -1,0 +1,69 @@
+"""Who spoke when: a sticky HDP-HMM on the mean cepstra of short runs of speech."""
+
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from stickbreak.estimators.hdp_hmm import HDPHMM
+from stickbreak.estimators.sequence_base import segments_of
+from stickbreak.numerics.arrays import Array
+
+_BLOCK = 10  # frames of 10 ms that are averaged into one row
+_PAUSE = 30  # frames of quiet within which speech is taken to go on
+_LEAST_SOUND = 8  # frames; anything shorter is a click
+_LEAST_CONTRAST = 6.0  # decibels between the loud frames and the quiet ones
+
+
+def find_speech(decibels: Array) -> Array:
+    """Which frames are loud: a third of the way up from the noise, or within 35 dB of the top."""
+    if len(decibels) < 100:
+        raise ValueError("the recording is too short to hold speech")
+    quiet, loud = np.quantile(decibels, [0.02, 0.995])
+    if loud - quiet < _LEAST_CONTRAST:
+        raise ValueError("no speech was found: the recording is silent, or evenly loud")
+    above = decibels > max(quiet + (loud - quiet) / 3, loud - 35)
+    return np.asarray(ndimage.binary_opening(above, np.ones(_LEAST_SOUND)))
+
+
+def find_speakers(
+    cepstra: Array, speech: Array, shortest: float = 1.0, power: Any = "auto", **parameters: Any
+) -> tuple[Array, HDPHMM]:
+    """Each frame's speaker, or -1 where there is no `speech`, and the fitted model.
+
+    A turn holds at least `shortest` seconds of speech.
+    """
+    n = np.count_nonzero(speech)
+    if n < 100:
+        raise ValueError("less than a second of speech was found")
+    blocks = np.minimum(np.arange(n) // _BLOCK, n // _BLOCK - 1)
+    means = np.add.reduceat(cepstra[speech], _BLOCK * np.arange(n // _BLOCK))
+    means /= np.bincount(blocks)[:, None]
+    # One speaker's rows drift with the words, and more speech makes more of that drift look real.
+    power = 0.35 * min(1.0, (2500 / len(means)) ** 0.5) if power == "auto" else power
+    least = max(1, round(100 * shortest / _BLOCK))
+    model = HDPHMM(emission="mixture", min_duration=least, power=power, **parameters).fit(means)
+    labels = np.full(len(speech), -1)
+    labels[speech] = _moved_to_pauses(model.labels_[blocks], np.diff(np.flatnonzero(speech)))
+    return labels, model
+
+
+def _moved_to_pauses(labels: Array, gaps: Array) -> Array:
+    """Each change of speaker moved to the longest pause nearby, if there is one."""
+    moved = labels.copy()
+    for change in np.flatnonzero(np.diff(labels)).tolist():
+        first = max(change - _PAUSE, 0)
+        pause = first + int(gaps[first : change + _PAUSE].argmax())
+        if gaps[pause] > _LEAST_SOUND:
+            moved[pause + 1 : change + 1] = labels[change + 1]
+            moved[change + 1 : pause + 1] = labels[change]
+    return moved
+
+
+def turns_of(labels: Array, step: float) -> dict[str, Array]:
+    """The start and end, in seconds, and the speaker of each stretch. Short pauses are bridged."""
+    runs = segments_of(labels, np.array([len(labels)]))
+    start, stop, speaker = (runs[name][runs["state"] >= 0] for name in ("start", "stop", "state"))
+    new = np.append(True, (np.diff(speaker) != 0) | (start[1:] - stop[:-1] > _PAUSE))
+    times = (start[new] * step).round(3), (stop[np.roll(new, -1)] * step).round(3)
+    return {"start": times[0], "end": times[1], "speaker": speaker[new]}

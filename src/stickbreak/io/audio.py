@@ -1,0 +1,80 @@
+"""From a sound file to MFCCs, and from turns to RTTM."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stickbreak.numerics.arrays import Array
+
+MOST_HOURS = 12
+_LEAST_RATE = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """A recording in frames of 25 ms, one every `step` seconds."""
+
+    cepstra: Array
+    decibels: Array
+    step: float
+
+
+def _libraries() -> tuple[Any, Any]:
+    try:
+        import kaldi_native_fbank
+        import soundfile
+    except ImportError as error:
+        raise ValueError('sound needs an extra: pip install "stickbreak[audio]"') from error
+    return soundfile, kaldi_native_fbank
+
+
+def read_frames(path: Path) -> Frames:
+    """Channels are averaged. Only a few seconds of samples are in memory at a time."""
+    soundfile = _libraries()[0]
+    with path.open("rb") as file:
+        try:
+            with soundfile.SoundFile(file) as sound:
+                if sound.frames > MOST_HOURS * 3600 * sound.samplerate:
+                    raise ValueError(f"it is longer than {MOST_HOURS} hours: cut it into parts")
+                blocks = sound.blocks(1 << 18, always_2d=True)
+                return frames_of((block.mean(axis=1) for block in blocks), sound.samplerate)
+        except soundfile.LibsndfileError as error:
+            raise ValueError(f"{path}: {error.error_string} Convert it to WAV or FLAC") from error
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
+
+
+def frames_of(blocks: Iterable[Array], rate: int) -> Frames:
+    """19 cepstral coefficients from 26 mel bands up to 7.6 kHz, and each frame's loudness."""
+    if rate < _LEAST_RATE:
+        raise ValueError(f"speech needs at least {_LEAST_RATE} samples a second, got {rate}")
+    kaldi = _libraries()[1]
+    options = kaldi.MfccOptions()
+    options.frame_opts.samp_freq, options.frame_opts.dither = rate, 0.0
+    options.frame_opts.snip_edges, options.num_ceps = False, 20
+    options.mel_opts.num_bins, options.mel_opts.high_freq = 26, min(7600.0, 0.475 * rate)
+    computer, rows = kaldi.OnlineMfcc(options), [np.zeros((0, 20))]
+    done = 0
+    for block in blocks:
+        if not np.isfinite(block).all():
+            raise ValueError("it holds samples that are not finite")
+        computer.accept_waveform(rate, (block * 32768).tolist())
+        new = range(done, done := computer.num_frames_ready)
+        rows.append(np.array([computer.get_frame(i) for i in new], float).reshape(-1, 20))
+    table = np.concatenate(rows)
+    # The first column is the log energy, which digital silence would send far below any noise.
+    decibels = 10 / np.log(10) * np.maximum(table[:, 0], 0.0)
+    return Frames(table[:, 1:], decibels, (rate // 100) / rate)
+
+
+def rttm(recording: str, turns: Iterable[tuple[float, float, str]]) -> str:
+    """One line for each (start, end, speaker). Fields are parted by spaces, so names have none."""
+    name = re.sub(r"[^\w.-]+", "_", recording)
+    return "".join(
+        f"SPEAKER {name} 1 {start:.3f} {end - start:.3f} <NA> <NA> {speaker} <NA> <NA>\n"
+        for start, end, speaker in turns
+    )

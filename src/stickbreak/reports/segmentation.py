@@ -1,0 +1,179 @@
+"""What `stickbreak segment` found, as text, tables and a page."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from stickbreak.estimators.sequence_base import SequenceModel, segments_of
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports import series_figures as figures
+from stickbreak.reports.page import image, render
+
+if TYPE_CHECKING:
+    from stickbreak.io.sequences import Sequences
+
+_MOST_SEQUENCES, _MOST_SIGNALS, _MOST_STATES = 12, 8, 40
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    model: SequenceModel
+    data: "Sequences"
+    labels: Array
+    chances: Array
+    """Of each row's label."""
+    fitted_here: bool
+
+    @cached_property
+    def runs(self) -> dict[str, Array]:
+        return segments_of(self.labels, self.data.lengths)
+
+    @cached_property
+    def durations(self) -> list[Array]:
+        lengths, states = self.runs["stop"] - self.runs["start"], self.runs["state"]
+        return [lengths[states == k] for k in range(self.model.n_states_)]
+
+    @cached_property
+    def usage(self) -> Array:
+        """(sequences, states): the rows of each in each."""
+        usage, runs = np.zeros((len(self.data.names), self.model.n_states_), int), self.runs
+        np.add.at(usage, (runs["sequence"], runs["state"]), runs["stop"] - runs["start"])
+        return usage
+
+    @cached_property
+    def set_aside(self) -> dict[str, str]:
+        return self.data.set_aside | {str(k): why for k, why in self.model.set_aside_.items()}
+
+    @cached_property
+    def signals(self) -> list[int]:
+        """The model's columns of numbers that differ most between states."""
+        model, frame = self.model, self.data.frame
+        places = [j for j, name in enumerate(model._names) if name in model.columns_]
+        places = [j for j in places if np.isfinite(model.means_[:, j]).all()]
+        spreads = [np.nanstd(self.values(j)) if self.column(j).count() else 1.0 for j in places]
+        apart = model.means_[:, places].std(axis=0) / (np.array(spreads) + 1e-300)
+        return sorted(places[i] for i in np.argsort(-apart)[: min(_MOST_SIGNALS, frame.width)])
+
+    def column(self, place: int) -> pl.Series:
+        name = self.model._names[place]
+        return self.data.frame[name] if isinstance(name, str) else self.data.frame[:, place]
+
+    def values(self, place: int) -> Array:
+        return self.column(place).cast(pl.Float64, strict=False).to_numpy()
+
+    def headline(self) -> str:
+        data = self.data
+        states, rows = (
+            counted(len(set(self.runs["state"])), "state"),
+            counted(len(data.rows), "row"),
+        )
+        return f"{states} in {data.source} ({rows}, {counted(len(data.names), 'sequence')})."
+
+    def notes(self) -> list[str]:
+        model, notes = self.model, []
+        if self.set_aside:
+            listed = [f"{name} ({why})" for name, why in self.set_aside.items()]
+            notes.append(f"Not modelled: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
+        if coded := [str(name) for name, kind in model.columns_.items() if kind == "categories"]:
+            notes.append(
+                f"Modelled as categories: {', '.join(coded[:10])}. If one names the sequence, give "
+                "it as --sequence. If it holds known labels, --ignore it."
+            )
+        if model.power_ < 1:
+            notes.append(f"Each row counts as {model.power_:.2g} of an independent one (--power).")
+        if self.fitted_here and hasattr(model, "n_states_posterior_"):
+            chances = sorted(model.n_states_posterior_.items(), key=lambda pair: -pair[1])[:4]
+            notes.append(f"Sampled counts: {', '.join(f'{k} ({p:.0%})' for k, p in chances)}.")
+        return notes
+
+    def per_row(self) -> pl.DataFrame:
+        """In the order of the input."""
+        data = self.data
+        names = pl.Series(data.names).gather(np.arange(len(data.names)).repeat(data.lengths))
+        times = {} if data.times is None else {"time": data.times}
+        found = {"state": self.labels, "probability": self.chances.round(6)}
+        return pl.DataFrame({"row": data.rows, "sequence": names, **times, **found}).sort("row")
+
+    def segments(self) -> pl.DataFrame:
+        data, runs = self.data, self.runs
+        first, last = runs["start"], runs["stop"] - 1
+        table = {
+            "sequence": pl.Series(data.names).gather(runs["sequence"]),
+            "state": runs["state"],
+            "first_row": data.rows[first],
+            "last_row": data.rows[last],
+            "rows": last - first + 1,
+        }
+        if data.times is not None:
+            table |= {"first_time": data.times[first], "last_time": data.times[last]}
+        return pl.DataFrame(table)
+
+    def states(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "state": k,
+                "rows": int(own.sum()),
+                "share": float(own.sum() / len(self.labels)),
+                "segments": len(own),
+                "median_rows": float(np.median(own)) if len(own) else 0.0,
+            }
+            for k, own in enumerate(self.durations)
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "model": type(model).__name__,
+            "n_states": model.n_states_,
+            "n_rows": len(self.labels),
+            "n_segments": len(self.runs["state"]),
+            "states": self.states(),
+            "sequences": [
+                {"name": name, "rows_by_state": rows}
+                for name, rows in zip(self.data.names, self.usage.tolist(), strict=True)
+            ],
+            "transitions": model.transitions_.round(6).tolist(),
+            "columns": model.columns_,
+            "set_aside": self.set_aside,
+            "order": model.order,
+            "power": model.power_,
+            "stop_reason": model.stop_reason_,
+        }
+
+    def page(self) -> str:
+        data, ends = self.data, self.data.lengths.cumsum()
+        signals = {self.column(j).name: self.values(j) for j in self.signals}
+        drawings = []
+        for name, end, length in list(zip(data.names, ends, data.lengths, strict=True))[
+            :_MOST_SEQUENCES
+        ]:
+            span = slice(end - length, end)
+            draw = partial(
+                figures.draw_signals,
+                signals=signals,
+                labels=self.labels,
+                times=data.times,
+                span=span,
+            )
+            drawings.append((name, image(draw, 0.9 + 0.32 * len(signals))))
+        shown = min(self.model.n_states_, _MOST_STATES)
+        durations = partial(figures.draw_durations, durations=self.durations[:shown])
+        moves = partial(
+            figures.draw_transitions, transitions=self.model.transitions_[:shown, :shown]
+        )
+        return render(
+            "segment.html",
+            found=self,
+            states=self.states()[:shown],
+            drawings=drawings,
+            usage=list(zip(data.names, self.usage[:, :shown].tolist(), strict=True))[:100],
+            durations=image(durations, 0.9 + 0.22 * shown),
+            transitions=image(moves, 1.2 + 0.25 * shown),
+        )
