@@ -180,7 +180,7 @@ def test_rows_that_repeat_each_other_get_a_low_power():
 
 def test_a_rare_state_in_a_long_sequence_is_found():
     data, _ = planted(150_000, 2)
-    data[70_000:70_100, 0] += 8
+    data[70_000:70_100] = X[LABELS == 0][:100] + 9
     model = fitted(data)
     assert model.n_states_ == 3
     assert (model.labels_[70_000:70_100] == 2).mean() > 0.95

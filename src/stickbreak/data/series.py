@@ -68,7 +68,8 @@ class Series:
 
         `fallback` has a value for each such column. An earlier value that is missing is the last
         one seen, and the value that follows it in its own column then counts as missing too. So
-        the first `order` rows of a sequence are taken as given.
+        does the whole row, if a third of the values went missing just before it. The first `order`
+        rows of a sequence are taken as given.
         """
         if not order:
             return self
@@ -77,7 +78,7 @@ class Series:
         firsts = np.maximum.accumulate(np.where(self.starts[:-1], steps, 0))
         wide = np.empty((n, order * d + values.shape[1]))
         wide[:, order * d :] = values
-        seen = np.zeros(n, bool)
+        seen, dropped = np.zeros(n, bool), np.zeros(n, int)
         for j in range(d):
             there = ~np.isnan(values[:, j])
             latest = np.maximum.accumulate(np.where(there, steps, -1))
@@ -88,6 +89,9 @@ class Series:
             usable = there & there[steps - 1]
             wide[~usable & (steps >= firsts + order), order * d + j] = np.nan
             seen |= usable
+            dropped += (latest[steps - 1] == steps - 2) & (steps >= firsts + 2)
+        stale = 3 * dropped >= d
+        wide[stale, order * d : (order + 1) * d], seen[stale] = np.nan, False
         seen = (seen | (values.shape[1] > d)) & (steps >= firsts + order)
         # Unseen rows need no gap integrated out: any number does.
         wide[~seen, order * d : (order + 1) * d] = fallback

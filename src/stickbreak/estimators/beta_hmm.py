@@ -25,7 +25,7 @@ _ENGINE = Gibbs(n_draws=250, n_warmup=250, n_chains=4, split_merge=2.0)
 
 
 class BetaProcessHMM(SequenceModel):
-    __doc__ = f"""One library of behaviours, of which each sequence uses its own subset, its own way.
+    __doc__ = f"""One library of behaviours, of which each sequence uses its own subset.
 
     `labels_` is the consensus of the sampled paths. A new sequence may use the whole library, under
     the pooled `transitions_`.

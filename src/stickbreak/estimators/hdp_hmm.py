@@ -28,7 +28,7 @@ _ENGINES = {"variational": Variational(), "gibbs": Gibbs(1000, 250, 2)}
 
 
 class HDPHMM(SequenceModel):
-    __doc__ = f"""A hidden Markov model that works out its number of states, and how sticky they are.
+    __doc__ = f"""A hidden Markov model that works out its number of states and their stickiness.
 
     Parameters
     ----------

@@ -92,7 +92,7 @@ def sample(
 def _without_specks(labels: Array, count: int) -> Array:
     """The `count` largest states, numbered afresh. The others' rows go to the state before them.
 
-    A consensus knows nothing of time, and gives a few doubtful rows at changes a label of their own.
+    A consensus knows nothing of time, and gives doubtful rows at changes labels of their own.
     """
     kept = np.isin(labels, np.argsort(-np.bincount(labels), kind="stable")[:count])
     sources = np.maximum.accumulate(np.where(kept, np.arange(len(labels)), kept.argmax()))
