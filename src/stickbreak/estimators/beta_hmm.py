@@ -21,7 +21,7 @@ from stickbreak.inference.sampling.engines import Gibbs
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
 
-_ENGINE = Gibbs(n_draws=250, n_warmup=250, n_chains=4, split_merge=2.0)
+_ENGINE = Gibbs(n_draws=100, n_warmup=150, n_chains=4, split_merge=2.0)
 
 
 class BetaProcessHMM(SequenceModel):

@@ -51,7 +51,9 @@ def _read(text: pl.Series, day_first: bool) -> tuple[list[datetime], bool]:
     with warnings.catch_warnings(action="ignore"):  # of time zones known by name only
         for row, (cell, first) in enumerate(zip(text, leading, strict=True)):
             try:
-                date = parser.parse(cell, default=_DEFAULT, dayfirst=day_first and first is not None)
+                date = parser.parse(
+                    cell, default=_DEFAULT, dayfirst=day_first and first is not None
+                )
             except (ValueError, OverflowError):
                 raise ValueError(
                     f"{cell[:40]!r} in column {text.name!r} at row {row} is not a time: "

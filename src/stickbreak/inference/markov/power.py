@@ -40,8 +40,9 @@ def supported_power(posterior: Posterior, series: Series, rng: np.random.Generat
 
 def _autocovariances(scores: Array, segments: Array) -> Array:
     """Sums of products of standardised `scores` (directions, rows) within segments, by lag."""
-    scores = scores - scores.mean(axis=1, keepdims=True)
-    scores = np.ascontiguousarray((scores / (scores.std(axis=1, keepdims=True) + 1e-100)).T)
+    # The least spread keeps the rounding error of a stuck sensor's scores from counting.
+    spreads = scores.std(axis=1) + 1e-6
+    scores = np.ascontiguousarray((scores.T - scores.mean(axis=1)) / spreads)
     n = len(scores)
     return np.array(
         [

@@ -16,6 +16,7 @@ from stickbreak.numerics.arrays import Array
 log = logging.getLogger(__name__)
 
 _FIRST_STATES = 20
+_FIRST_POWER = 0.4  # at least
 _STRETCHES = 32
 _WINDOW = 32  # rows whose fit is judged together, when looking for rare states
 _LEAST_EVIDENCE = 30.0  # a chosen power leaves all the rows worth at least this many
@@ -50,11 +51,13 @@ def optimum(
         return _converge(engine, posterior, series)
 
     if power is None:
-        sample = sample.at_power(_power(_first(blank, sample, None, rng), sample, rng))
+        borne = _power(_first(blank, sample, None, rng), sample, rng)
+        sample = sample.at_power(max(borne, _FIRST_POWER))
     search = Search(sample, rng)
     posterior = search.climb(_first(blank, sample, engine.init_clusters, rng), 0)
-    for _ in range(4 if power is None else 0):
-        borne = _power(posterior, sample, rng)
+    for _ in range(6 if power is None else 0):
+        # States that merge too soon look like dependence, which would lower the power further.
+        borne = max(_power(posterior, sample, rng), sample.power / 2)
         if borne == sample.power or (borne < 1 and abs(np.log(borne / sample.power)) < 0.1):
             break
         log.info("trying power %.3g", borne)
