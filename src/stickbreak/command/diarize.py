@@ -44,8 +44,8 @@ def run(arguments: Namespace) -> None:
         )
     turns, seconds = pl.DataFrame(turns_of(labels, frames.step)), len(labels) * frames.step
     spoken = (pl.col("end") - pl.col("start")).sum().round(3)
-    speakers = turns.group_by("speaker").agg(seconds=spoken, stretches=pl.len()).sort("speaker")
-    speakers = speakers.with_columns(share=pl.col("seconds") / pl.sum("seconds")).to_dicts()
+    totals = turns.group_by("speaker").agg(seconds=spoken, stretches=pl.len()).sort("speaker")
+    speakers = totals.with_columns(share=pl.col("seconds") / pl.sum("seconds")).to_dicts()
     headline = f"{counted(len(speakers), 'speaker')} in {path.name} ({seconds:,.0f} seconds)."
     summary = {
         "n_speakers": len(speakers),

@@ -34,8 +34,8 @@ def find_speakers(
     A turn holds at least `shortest` seconds of speech.
     """
     n = np.count_nonzero(speech)
-    if n < 100:
-        raise ValueError("less than a second of speech was found")
+    if n < _BLOCK:
+        raise ValueError("no speech was found, only clicks")
     blocks = np.minimum(np.arange(n) // _BLOCK, n // _BLOCK - 1)
     means = np.add.reduceat(cepstra[speech], _BLOCK * np.arange(n // _BLOCK))
     means /= np.bincount(blocks)[:, None]

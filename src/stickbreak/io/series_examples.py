@@ -29,7 +29,8 @@ def voices(rate: int = 16_000) -> tuple[Array, int]:
         for _ in range(rng.integers(30, 60)):
             sound = signal.sawtooth(np.arange(rate // 8) * 2 * np.pi * rng.normal(pitch, 8) / rate)
             formants = size * rng.normal([550, 1500, 2600], [70, 150, 100])
-            sound = sum(signal.lfilter(*signal.iirpeak(f, 8, rate), sound) for f in formants)
+            peaks = [signal.lfilter(*signal.iirpeak(f, 8, rate), sound) for f in formants]
+            sound = np.sum(peaks, axis=0)
             parts.append(0.1 * sound / sound.std())
         parts.append(np.zeros(rate // 2))
     samples = np.concatenate(parts)

@@ -122,7 +122,7 @@ class PathPredictor:
         parts = choose(np.where(mine, np.log(self.weights), -np.inf), rng)
         rows = np.empty((paths, steps, self.family.n_columns))
         for k in np.unique(parts).tolist():
-            rows[parts == k] = self.components.sample(k, np.count_nonzero(parts == k), rng)
+            rows[parts == k] = self.components.sample(k, int((parts == k).sum()), rng)
         past = np.tile(past, (paths, 1))
         with np.errstate(over="ignore", invalid="ignore"):
             for t in range(steps if lags else 0):
