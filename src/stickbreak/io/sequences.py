@@ -82,6 +82,8 @@ def arranged(tables: Sequence[Table], layout: Layout, asked: bool = False) -> Se
     places = places.with_row_index("row").with_columns(first=pl.min("row").over("file", "key"))
     if times is not None:
         times = as_times(times, layout.time_format)
+        if times.dtype == pl.Datetime and (times.dt.truncate("1d") == times).all():
+            times = times.dt.date()
         places = places.with_columns(time=times)
         _require_order(places, times.name, keys is not None)
     places = places.sort("first", *["time"] * (times is not None), maintain_order=True)

@@ -37,7 +37,7 @@ def draw_signals(
     else:
         ticks = np.unique(np.linspace(0, n - 1, 4 if times.dtype.is_temporal() else 8).astype(int))
         texts = [f"{t:.10g}" if isinstance(t, float) else str(t) for t in times[span][ticks]]
-        axes.set_xticks(ticks, [text.removesuffix(" 00:00:00") for text in texts], fontsize=8)
+        axes.set_xticks(ticks, texts, fontsize=8)
         axes.set_xlabel(times.name)
 
 
