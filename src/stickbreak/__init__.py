@@ -7,12 +7,14 @@ __version__ = "0.1.0.dev0"
 
 # Names are imported on first use, so that `stickbreak --help` does not wait for NumPy.
 _MODULES = {
+    "estimators.beta_hmm": ["BetaProcessHMM"],
     "estimators.bp_means": ["BPMeans"],
     "estimators.buffet": ["IndianBuffetFactorization"],
     "estimators.dp_means": ["DPMeans"],
     "estimators.factor_graph": ["FactorGraph"],
     "estimators.gp_classifier": ["GPClassifier"],
     "estimators.gp_regressor": ["GPRegressor"],
+    "estimators.hdp_hmm": ["HDPHMM"],
     "estimators.hdp_means": ["HDPMeans"],
     "estimators.hierarchical_beta": ["HierarchicalBetaProcess"],
     "estimators.hierarchical_normal": ["HierarchicalNormal"],
