@@ -10,9 +10,7 @@ import polars as pl
 import pytest
 from series_helpers import hamming, planted
 
-import stickbreak as sb
-from stickbreak.command import segment
-from stickbreak.command.main import build_parser, main
+from stickbreak.command.main import main
 from stickbreak.io.times import as_times
 
 X, LABELS = planted(400)
@@ -47,8 +45,8 @@ def test_shuffled_rows_are_ordered_and_answered_in_place(capsys):
     assert json.loads(Path("out/summary.json").read_text())["n_states"] == 3
     assert "<script>" not in Path("out/report.html").read_text()
 
-    options = ["segment", "table.csv", "--sequence", "run", "--time", "t", "--out", "new"]
-    segment.apply(sb.load("out/model.npz"), build_parser().parse_args(options), Path("out"))
+    options = ["apply", "out", "table.csv", "--sequence", "run", "--time", "t", "--out", "new"]
+    assert main(options) == 0
     assert pl.read_csv("new/labels.csv")["state"][order].to_list() == found["state"].to_list()
 
 

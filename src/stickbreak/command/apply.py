@@ -12,6 +12,7 @@ _VERBS = {
     "HDPMeans": "cluster_hard",
     "BPMeans": "features",
     "IndianBuffetFactorization": "features",
+    "SequenceModel": "segment",
     "Supervised": "regress",
 }
 
@@ -24,6 +25,8 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"apply does not take a {type(model).__name__}: open it with sb.load")
     if arguments.impute and verbs[0] != "cluster":
         raise ValueError(f"--impute is for mixtures, and does nothing for a {type(model).__name__}")
+    if arguments.example and (arguments.example == "regimes") != (verbs[0] == "segment"):
+        raise ValueError(f"the {arguments.example} example is not for a {type(model).__name__}")
     if "n_jobs" in model.get_params():
         model.set_params(n_jobs=arguments.jobs)
     import_module(f"stickbreak.command.{verbs[0]}").apply(model, arguments, path)

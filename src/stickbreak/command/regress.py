@@ -15,9 +15,9 @@ import stickbreak as sb
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.data.schema import is_identifier
-from stickbreak.io.dates import as_dates, looks_like_dates
 from stickbreak.io.outputs import check_destination, write_all, write_table
 from stickbreak.io.tables import Options, Table, choose_columns, find, read_tables
+from stickbreak.io.times import as_dates, looks_like_dates
 from stickbreak.reports.regression import Regression
 from stickbreak.reports.regression_page import regression_page
 from stickbreak.reports.scores import Scores

@@ -64,7 +64,7 @@ def _model(arguments: Namespace) -> SequenceModel:
 
 
 def _read(arguments: Namespace, options: Options) -> Sequences:
-    layout = Layout(arguments.sequence, arguments.time, arguments.time_format)
+    layout = Layout(arguments.sequence, arguments.time, arguments.date_format)
     if arguments.example:
         return arranged([regimes(options)], layout)
     return read_sequences(arguments.files, options, layout)

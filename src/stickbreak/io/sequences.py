@@ -18,7 +18,7 @@ class Layout:
 
     sequence: str | None = None
     time: str | None = None
-    time_format: str | None = None
+    date_format: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def arranged(tables: Sequence[Table], layout: Layout, asked: bool = False) -> Se
     places = pl.DataFrame({"file": files, "key": "" if keys is None else keys.cast(pl.String)})
     places = places.with_row_index("row").with_columns(first=pl.min("row").over("file", "key"))
     if times is not None:
-        times = as_times(times, layout.time_format)
+        times = as_times(times, layout.date_format)
         if times.dtype == pl.Datetime and (times.dt.truncate("1d") == times).all():
             times = times.dt.date()
         places = places.with_columns(time=times)

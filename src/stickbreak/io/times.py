@@ -6,8 +6,36 @@ from datetime import UTC, datetime
 import polars as pl
 from dateutil import parser
 
+from stickbreak.data.schema import DATE
+
 # A date with neither day nor month takes these. Parsing never depends on today's date.
 _DEFAULT = datetime(2000, 1, 1)
+
+
+def looks_like_dates(column: pl.Series) -> bool:
+    """Whether most of the text spells days. Times of day alone do not count."""
+    if column.dtype != pl.String or column.str.contains(r"^\d\d?:").any():
+        return False
+    cells = column.drop_nulls().head(100)
+    return 2 * sum(bool(DATE.fullmatch(cell)) for cell in cells) > len(cells)
+
+
+def as_dates(column: pl.Series, written: str | None) -> pl.Series:
+    """Text with gaps as dates in UTC. Those that begin with the year need no format."""
+    if column.dtype != pl.String:
+        return column
+    dates, text = (
+        pl.Series(column.name, [None] * len(column), pl.Datetime("us")),
+        column.drop_nulls(),
+    )
+    if text.head(1).str.contains(r"^\d{4}").all() and not (written or "").startswith("%Y"):
+        written = None
+    if len(text):
+        found = as_times(text, written)
+        if not found.dtype.is_temporal():
+            raise ValueError(f"column {column.name!r} holds numbers, not dates")
+        dates.scatter(column.is_not_null().arg_true(), found.cast(dates.dtype))
+    return dates.dt.replace_time_zone("UTC")
 
 
 def as_times(column: pl.Series, written: str | None) -> pl.Series:
@@ -27,7 +55,10 @@ def as_times(column: pl.Series, written: str | None) -> pl.Series:
         text = text.str.strip_suffix(".0")
     try:
         if written or text.str.contains(r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?)?$").all():
-            return text.str.to_datetime(written)
+            dates = text.str.to_datetime(written)
+            if (dates.dt.year() < 100).any():  # two digits where the format has %Y
+                raise ValueError(f"column {column.name!r} does not match {written!r}")
+            return dates
     except pl.exceptions.PolarsError as error:
         if written:
             raise ValueError(f"column {column.name!r} does not match {written!r}") from error
@@ -37,7 +68,7 @@ def as_times(column: pl.Series, written: str | None) -> pl.Series:
         row = next(i for i, (a, b) in enumerate(zip(month_first, day_first, strict=True)) if a != b)
         raise ValueError(
             f"{text[row]!r} in column {column.name!r} at row {row} reads two ways: "
-            "give --time-format, such as %d/%m/%Y or %m/%d/%Y"
+            "give --date-format, such as %d/%m/%Y or %m/%d/%Y"
         )
     if not (months_kept or days_kept):
         raise ValueError(f"column {column.name!r} has both day-first and month-first dates")
@@ -57,7 +88,7 @@ def _read(text: pl.Series, day_first: bool) -> tuple[list[datetime], bool]:
             except (ValueError, OverflowError):
                 raise ValueError(
                     f"{cell[:40]!r} in column {text.name!r} at row {row} is not a time: "
-                    "correct it, give --time-format, or --ignore the column"
+                    "correct it, give --date-format, or --ignore the column"
                 ) from None
             kept &= first is None or first == (date.day if day_first else date.month)
             dates.append(date.astimezone(UTC).replace(tzinfo=None) if date.tzinfo else date)

@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 
 from stickbreak.command.options import cluster_hard, common
 
@@ -40,7 +40,7 @@ def add_to(verb: ArgumentParser) -> None:
     )
     add(
         "--power",
-        type=_power,
+        type=common.power,
         default="auto",
         help="power on the likelihood: 1 is the textbook posterior (default: auto)",
     )
@@ -48,14 +48,3 @@ def add_to(verb: ArgumentParser) -> None:
 
 def _unit(text: str) -> str | float:
     return text if text in ("degrees", "radians") else float(text)
-
-
-def _power(text: str) -> str | float:
-    if text == "auto":
-        return text
-    try:
-        if 0 < float(text) <= 1:
-            return float(text)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"{text!r} is neither auto nor a number above 0 and up to 1")

@@ -1,7 +1,7 @@
 """Arguments that several verbs share."""
 
 import csv
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,3 +38,18 @@ def add_columns(verb: ArgumentParser) -> None:
 
 def _names(text: str) -> list[str]:
     return [name for name in next(csv.reader([text], skipinitialspace=True)) if name]
+
+
+def power(text: str) -> str | float:
+    if text == "auto":
+        return text
+    try:
+        if 0 < float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is neither auto nor a number above 0 and up to 1")
+
+
+def add_date_format(verb: ArgumentParser) -> None:
+    verb.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, if in doubt")

@@ -1,7 +1,6 @@
 from argparse import ArgumentParser
 
 from stickbreak.command.options import common
-from stickbreak.command.options.cluster import _power
 
 ABOUT = "find who spoke when in a recording"
 
@@ -18,7 +17,7 @@ def add_to(verb: ArgumentParser) -> None:
     )
     add(
         "--power",
-        type=_power,
+        type=common.power,
         default="auto",
         help="power on the likelihood: lower gives fewer speakers (default: auto)",
     )

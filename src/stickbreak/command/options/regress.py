@@ -17,6 +17,7 @@ def add_to(verb: ArgumentParser) -> None:
         verb, "--categories", "columns of codes, the target too, that look like numbers"
     )
     add_predicting(verb)
+    common.add_date_format(verb)
     add("--model", choices=["gp", "linear"], default="gp", help="(default: gp)")
     add(
         "--inference",
@@ -35,7 +36,6 @@ def add_to(verb: ArgumentParser) -> None:
 def add_predicting(verb: ArgumentParser) -> None:
     """Options that `apply` needs too."""
     add = verb.add_argument
-    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, unless the year comes first")
     add("--level", type=_share, default=LEVEL, help=f"of the intervals (default: {LEVEL})")
 
 

@@ -1,7 +1,6 @@
 from argparse import ArgumentParser
 
 from stickbreak.command.options import common
-from stickbreak.command.options.cluster import _power
 
 ABOUT = "cut time series into states"
 
@@ -12,6 +11,7 @@ def add_to(verb: ArgumentParser) -> None:
     common.add_columns(verb)
     common.add_reading(verb)
     add_layout(verb)
+    common.add_date_format(verb)
     common.add_names(verb, "--categories", "columns of codes, although they look like numbers")
     add = verb.add_argument
     add("--order", type=int, default=0, metavar="N", help="autoregressive lag (default: 0)")
@@ -29,7 +29,7 @@ def add_to(verb: ArgumentParser) -> None:
     add("--min-duration", type=int, metavar="ROWS", help="shortest stay in a state")
     add(
         "--power",
-        type=_power,
+        type=common.power,
         default="auto",
         help="power on the likelihood: lower gives fewer states (default: auto)",
     )
@@ -40,4 +40,3 @@ def add_layout(verb: ArgumentParser) -> None:
     add = verb.add_argument
     add("--sequence", metavar="COLUMN", help="the column that names each row's sequence")
     add("--time", metavar="COLUMN", help="numbers or dates to order the rows by")
-    add("--time-format", metavar="FORMAT", help="how the dates are written, such as %%d/%%m/%%Y")
