@@ -9,6 +9,10 @@ __version__ = "0.1.0.dev0"
 _MODULES = {
     "estimators.factor_graph": ["FactorGraph"],
     "estimators.ising": ["Ising"],
+    "estimators.topics": ["HDPTopicModel"],
+    "estimators.topic_tree": ["NestedCRPTopicModel"],
+    "estimators.grouped": ["HierarchicalDirichletProcessMixture"],
+    "estimators.nested": ["NestedDirichletProcessMixture"],
     "estimators.loading": ["load"],
     "estimators.mixtures": [
         "DirichletProcessMixture",

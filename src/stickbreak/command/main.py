@@ -10,7 +10,7 @@ from stickbreak import __version__
 from stickbreak.command.terminal import printable
 
 # Each has `ABOUT` and `add_to` in options/VERB.py, and `run` in VERB.py.
-VERBS = ["cluster", "infer", "apply"]
+VERBS = ["cluster", "infer", "topics", "apply"]
 
 
 class _Parser(argparse.ArgumentParser):
