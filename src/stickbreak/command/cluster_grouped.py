@@ -1,0 +1,83 @@
+"""`stickbreak cluster --groups`, and `apply` for its models."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+import stickbreak as sb
+from stickbreak.command import cluster
+from stickbreak.command.progress import log, progress
+from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.tables import Options, Table, find
+from stickbreak.reports.groups import GroupedClustering, groups_page
+
+FILES = ["report.html", "summary.json", "labels.csv", "groups.csv", "model.npz"]
+_NO_GROUP = "(missing)"
+
+
+def run(arguments: Namespace) -> None:
+    check_destination(arguments.out, FILES, arguments.files)
+    if arguments.known or arguments.impute or arguments.model != "dirichlet-process":
+        raise ValueError("--groups does not go with --known, --impute or --model")
+    names = arguments.groups
+    columns = arguments.columns and list(dict.fromkeys([*arguments.columns, *names]))
+    text = [*(arguments.categories or ()), *names]
+    options = Options(
+        columns, arguments.ignore or (), arguments.decimal, arguments.header, True, text
+    )
+    table = cluster.read(arguments, options)
+    frame, groups = _apart(table, names)
+    pooled = cluster._model(arguments, frame).get_params()
+    shared = {name: pooled[name] for name in ("inference", "power", "random_state", "n_jobs")}
+    model = sb.HierarchicalDirichletProcessMixture(pooled["family"], **shared)
+    with progress(arguments.quiet):
+        model.fit(frame, groups=groups)
+        found = GroupedClustering(model, frame, table.source, table.set_aside, True, groups)
+        _publish(found, arguments.out)
+    cluster.tell(found, FILES, arguments.out)
+
+
+def apply(model: Any, arguments: Namespace, path: Path) -> None:
+    check_destination(arguments.out, FILES, [path, *arguments.files])
+    if arguments.impute:
+        raise ValueError("a grouped model does not take --impute")
+    names = model.group_columns_
+    if not names or not hasattr(model, "feature_names_in_"):
+        raise ValueError("the model's columns have no names: fit it with frames for X and groups")
+    columns, text = [*model.columns_, *names], [*model.categories_, *names]
+    table = cluster.read(
+        arguments, Options(columns, (), arguments.decimal, arguments.header, True, text)
+    )
+    frame, groups = _apart(table, names)
+    with progress(arguments.quiet):
+        found = GroupedClustering(model, frame, table.source, {}, False, groups)
+        _publish(found, arguments.out)
+    cluster.tell(found, FILES, arguments.out)
+
+
+def _apart(table: Table, names: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The measurements, and the groups. Rows without a group make up one of their own."""
+    found = [find(name, table.frame) for name in names]
+    if len(set(found)) < len(found):
+        raise ValueError("--groups names a column twice")
+    if len(found) == table.frame.width:
+        raise ValueError("no column is left to cluster beside the groups")
+    groups = table.frame.select(pl.col(name).cast(pl.String).fill_null(_NO_GROUP) for name in found)
+    return table.frame.drop(found), groups
+
+
+def _publish(found: GroupedClustering, folder: Path) -> None:
+    log.info("writing the report")
+    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
+    writers: list[Callable[[Path], object]] = [
+        lambda path: path.write_text(groups_page(found), encoding="utf-8"),
+        lambda path: path.write_text(summary, encoding="utf-8"),
+        lambda path: write_table(found.per_row(), path),
+        lambda path: write_table(found.per_group(), path),
+        found.model.save,
+    ]
+    write_all(folder, dict(zip(FILES, writers, strict=True)))

@@ -1,0 +1,212 @@
+"""What topic models share: their input, and the questions that a fitted one answers."""
+
+import warnings
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+
+from stickbreak.archive import require
+from stickbreak.estimators.base import Estimator
+from stickbreak.inference.topics.corpus import LONGEST_DOCUMENT, MOST_TOKENS, Corpus, Fixed
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.pool import Pool
+
+MOST_WORDS = 2_000_000
+_ADVICE = {
+    "max_iter": "the number of topics was still changing fast: raise n_warmup",
+    "topic_limit": "the fit reached the most topics that it can hold, so there may be more: "
+    "drop rare words, or give a larger word_prior",
+}
+
+
+class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    concentration: float | None
+    document_concentration: float | None
+    word_prior: float | None
+    n_warmup: int
+    n_draws: int
+    components_: Array
+    weights_: Array
+    stop_reason_: str
+
+    _saved: ClassVar[tuple[str, ...]] = (
+        "components_",
+        "weights_",
+        "vocabulary_",
+        "concentration_",
+        "document_concentration_",
+        "n_iter_",
+        "stop_reason_",
+    )
+
+    @abstractmethod
+    def _fit(self, corpus: Corpus, fixed: Fixed, sweeps: tuple[int, int], pool: Pool) -> None: ...
+
+    @abstractmethod
+    def _fold(self, counts: Any, pool: Pool) -> Array:
+        """The proportions of the documents in a checked matrix."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags
+
+    def _counts(self, X: Any, fitting: bool = False) -> Any:
+        """`X` as a CSR matrix of doubles."""
+        if not fitting:
+            check_is_fitted(self)
+        if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str):
+            raise ValueError("a topic model takes counts: pass the texts through CountVectorizer")
+        if isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame):
+            X = self._matrix(X, fitting)
+            if not np.isfinite(X).all():
+                raise ValueError("counts must not be missing (NaN) or infinite")
+        else:
+            X = validate_data(self, X, reset=fitting, accept_sparse="csr", dtype=float)
+        check_non_negative(X, type(self).__name__)
+        counts = sparse.csr_array(X, dtype=float, copy=True)
+        counts.sum_duplicates()
+        counts.eliminate_zeros()
+        if (counts.data % 1).any():
+            message = "fractional counts are rounded up: topic models take counts, not TF-IDF"
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+            counts = counts.ceil()
+        return counts
+
+    def fit(self, X: Any, y: Any = None, *, vocabulary: Any = None) -> Self:
+        """Find the topics of counts `X`, (documents, words). `y` is ignored.
+
+        `vocabulary` names the words for `top_words`. A frame's column names serve as well.
+        """
+        given = {name: getattr(self, name) for name in vars(Fixed())}
+        fixed = Fixed(**{k: positive(k, v) for k, v in given.items() if v is not None})
+        if not 1e-12 <= (fixed.word_prior or 1) <= 1e12:
+            raise ValueError(f"word_prior must be from 1e-12 to 1e12, got {self.word_prior!r}")
+        sweeps = whole("n_warmup", self.n_warmup, least=0), whole("n_draws", self.n_draws)
+        with self._fitting() as pool:
+            counts = self._counts(X, fitting=True)
+            _check_size(counts)
+            words = self._names if vocabulary is None else vocabulary
+            if isinstance(words, dict):  # a CountVectorizer's `vocabulary_`
+                words = sorted(words, key=words.__getitem__)
+            self.vocabulary_ = np.array(list(words), object)
+            if self.vocabulary_.shape != counts.shape[1:]:
+                raise ValueError(f"vocabulary must name each of the {counts.shape[1]} columns once")
+            self._fit(Corpus.of(counts), fixed, sweeps, pool)
+        if self.stop_reason_ in _ADVICE:
+            warnings.warn(_ADVICE[self.stop_reason_], ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        require(self.components_, len(self.weights_), self.n_features_in_, positive=True)
+        require(self.weights_, max(self.n_topics_, 1))
+        if self.vocabulary_.shape != (self.n_features_in_,):
+            raise ValueError("the vocabulary does not match the topics")
+
+    @property
+    def n_topics_(self) -> int:
+        return len(self.components_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_topics_
+
+    @property
+    def _by_word(self) -> Array:
+        return np.array(self.components_.T, order="C")
+
+    def _proportions(self, counts: Any) -> Array:
+        with self._pool() as pool:
+            return self._fold(counts, pool)
+
+    def transform(self, X: Any) -> Array:
+        """(documents, topics): proportions that sum to one. An empty document gets the prior's."""
+        return self._proportions(self._counts(X))
+
+    def perplexity(self, X: Any) -> float:
+        """Of held-out documents: half of each one's tokens predict the others. Lower is better."""
+        counts = self._counts(X)
+        seen = counts.copy()
+        # Alternate tokens would split each repeated word evenly, and so flatter the model.
+        rng = np.random.default_rng(0)
+        seen.data = rng.binomial(counts.data.astype(np.int64), 0.5).astype(float)
+        unseen, shares, total = counts - seen, self._proportions(seen), 0.0
+        if not unseen.sum():
+            raise ValueError("the documents have too few words to be scored")
+        for own, first, last in zip(shares, unseen.indptr, unseen.indptr[1:], strict=False):
+            chances = own @ self.components_[:, unseen.indices[first:last]]
+            total += unseen.data[first:last] @ np.log(chances)
+        return float(np.exp(-total / unseen.sum()))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log probability of a held-out word: minus the logarithm of `perplexity`."""
+        return -float(np.log(self.perplexity(X)))
+
+    def _top(self, n: int) -> Array:
+        check_is_fitted(self)
+        n = whole("n", n)
+        return np.array([np.argsort(-topic, kind="stable")[:n] for topic in self.components_])
+
+    def top_words(self, n: int = 10) -> list[list[Any]]:
+        """Each topic's `n` most probable words; their column numbers if they have no names."""
+        top = self._top(n)
+        return list(self.vocabulary_[top].tolist())
+
+    def coherence(self, X: Any, n: int = 10) -> Array:
+        """For each topic, how much its top `n` words occur together in the documents `X`.
+
+        It is the mean normalised pointwise mutual information of their pairs, from -1 to 1.
+        """
+        present, found = self._counts(X).sign().tocsc(), []
+        for words in self._top(whole("n", n, least=2)):
+            joint = (present[:, words].T @ present[:, words]).toarray() / present.shape[0]
+            a, b = np.triu_indices(len(words), 1)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                scores = np.log(joint[a, a] * joint[b, b]) / np.log(joint[a, b]) - 1
+            scores = np.select([joint[a, b] == 0, joint[a, b] == 1], [-1.0, 1.0], scores)
+            found.append(scores.mean() if len(scores) else 0.0)
+        return np.array(found)
+
+    def similar_documents(self, queries: Any, X: Any, n: int = 10) -> tuple[Array, Array]:
+        """The `n` rows of `X` that best explain each query, and their scores: both (queries, n).
+
+        Queries are counts too. A score is the mean log probability of the query's words under the
+        document's topics, so a match need share no word with the query.
+        """
+        queries, n = self._counts(queries), whole("n", n)
+        if len(empty := np.flatnonzero(np.diff(queries.indptr) == 0)):
+            raise ValueError(f"query {empty[0]} has no word that the model knows")
+        shares, rows, scores = self._proportions(self._counts(X)), [], []
+        for first, last in zip(queries.indptr, queries.indptr[1:], strict=False):
+            times = queries.data[first:last]
+            fits = np.log(shares @ self.components_[:, queries.indices[first:last]]) @ times
+            rows.append(np.argsort(-fits, kind="stable")[:n])
+            scores.append(fits[rows[-1]] / times.sum())
+        return np.array(rows), np.array(scores)
+
+
+def _check_size(counts: Any) -> None:
+    lengths = counts.sum(axis=1)
+    if not lengths.any():
+        raise ValueError("every document is empty")
+    if counts.shape[1] > MOST_WORDS:
+        raise ValueError(f"the vocabulary has {counts.shape[1]:,} words, over {MOST_WORDS:,}")
+    if lengths.max() > LONGEST_DOCUMENT:
+        raise ValueError(
+            f"document {lengths.argmax()} has {lengths.max():,.0f} tokens, over the limit of "
+            f"{LONGEST_DOCUMENT:,}: cut it into parts"
+        )
+    if lengths.sum() > MOST_TOKENS:
+        raise ValueError(
+            f"the corpus has {lengths.sum():,.0f} tokens, over the limit of {MOST_TOKENS:,}: "
+            "fit a sample, and transform the rest"
+        )

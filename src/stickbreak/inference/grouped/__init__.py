@@ -1,0 +1,1 @@
+"""Mixtures whose components are shared by groups of rows."""

@@ -1,0 +1,168 @@
+"""The variational fit of a grouped mixture: from the pooled optimum, by sweeps and moves."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stickbreak.archive import stored
+from stickbreak.data.rows import Rows
+from stickbreak.inference import moves
+from stickbreak.inference.grouped.bound import Grouped
+from stickbreak.inference.grouped.nesting import Nesting, mean_weights
+from stickbreak.inference.grouped.passes import MOST_CELLS, GroupedPredictor, sweep
+from stickbreak.inference.membership import Membership
+from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.prediction import Predictor, by_falling_size, pulls_of
+from stickbreak.inference.variational import Variational, sample_size
+from stickbreak.numerics.arrays import Array
+
+log = logging.getLogger(__name__)
+
+_MOVE_WORK = 1.5e9  # rows times components, over all the sweeps that try moves
+_MOST_TRIAL_SWEEPS = 600
+_MARGIN = 1.0  # nats by which a move must raise the bound
+
+
+@stored("grouped fit")
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """What either engine hands back."""
+
+    predictor: GroupedPredictor
+    stats: Array
+    labels: Array
+    concentration: float
+    concentrations: Array
+    power: float
+    trace: Array
+    n_iter: int
+    stop_reason: str
+    draws: dict[str, Array] | None = None
+
+
+@dataclass(eq=False)
+class Climb:
+    """The rows with their innermost groups, and the work that has gone into moves."""
+
+    rows: Rows
+    groups: Array
+    rng: np.random.Generator
+    work: float = 0.0
+
+    def step(self, state: Grouped) -> Grouped:
+        self.work += max(len(self.rows) * len(state), _MOVE_WORK / _MOST_TRIAL_SWEEPS)
+        return (
+            state.swept(self.rows, self.groups).reweighed().swept(self.rows, self.groups).learned()
+        )
+
+    def settled(self, state: Grouped, steps: int, goal: float = -np.inf) -> Grouped:
+        """Stepped until it gains little, or is too far below `goal` to reach it."""
+        state = self.step(state)
+        for _ in range(steps):
+            previous, state = state, self.step(state)
+            gain = state.bound - previous.bound
+            if gain < 0.1 + 0.02 * len(state) or state.bound + 10 * gain < goal:
+                break
+        return state
+
+    def searched(self, state: Grouped) -> Grouped:
+        """Groups can tell apart components that overlap too much to be seen in the pooled rows."""
+        while self.work < _MOVE_WORK and (better := self._improved(state)):
+            log.info("searching with groups: %d components", len(state := better))
+        return state
+
+    def _improved(self, state: Grouped) -> Grouped | None:
+        sample = self.rows.sample(4 * sample_size(state.family), self.rng)
+        membership = Membership.of(state.pooled, sample)
+        splits = sorted(moves.splits(state.pooled, membership, self.rng), key=lambda m: -m.gain)
+        merges = sorted(moves.merges(state.pooled, membership), key=lambda m: -m.gain)
+        batches = [splits, splits[: len(splits) // 3]] if len(splits) > 5 else []
+        batches += [[move] for move in merges[:3] if move.gain > -20] + [[m] for m in splits[:5]]
+        for batch in batches:
+            if self.work < _MOVE_WORK and len(state.counts) * 2 * len(state) <= MOST_CELLS:
+                trial = self.settled(_moved(state, batch), 15, state.bound)
+                if trial.bound > state.bound + _MARGIN and len(trial) != len(state):
+                    return trial
+        return None
+
+    def converged(self, state: Grouped, engine: Variational) -> tuple[Grouped, list[float], str]:
+        trace, enough = [state.bound], engine.tol * max(self.rows.count * self.rows.power, 100)
+        for sweeps in range(1, engine.max_iter + 1):
+            log.info("pass %d over all rows: %d components", sweeps, len(state))
+            after = state.swept(self.rows, self.groups).learned()
+            state = max(after, state, key=lambda each: each.bound)
+            trace.append(state.bound)
+            if trace[-1] - trace[-2] < enough:
+                return state, trace, "converged"
+        return state, trace, "max_iter"
+
+
+def _moved(state: Grouped, batch: list[moves.Move]) -> Grouped:
+    """With moves made that touch different components."""
+    kept = np.setdiff1d(np.arange(len(state)), [k for move in batch for k in move.old])
+    stats, transfer = [state.stats[kept]], [np.eye(len(state))[:, kept]]
+    for move in batch:
+        sizes, old = move.new[:, 0], np.isin(np.arange(len(state)), move.old)
+        stats.append(move.new * state.stats[old, 0].sum() / sizes.sum())
+        transfer.append(np.outer(old, sizes / sizes.sum()))
+    return state.mixed(np.concatenate(stats), np.hstack(transfer))
+
+
+def explore(
+    engine: Variational,
+    blank: Posterior,
+    nesting: Nesting,
+    concentrations: Array | None,
+    climb: Climb,
+    power: float | None,
+) -> Grouped:
+    """A rough optimum. It sets the power of the rows in `climb`, which None leaves to the data."""
+    quick = replace(engine, max_iter=min(engine.max_iter, 10), tol=1e-4)
+    found = quick.optimum(blank, climb.rows, power, climb.rng)
+    pooled, climb.rows = found.posterior, climb.rows.at_power(found.power)
+    if (size := nesting.size(len(nesting) - 1)) * len(pooled) > MOST_CELLS:
+        raise ValueError(f"{size:,} groups of {len(pooled)} clusters are over {MOST_CELLS:,} cells")
+    log_weights = pooled.allocation.expect(pooled.counts)
+    components, each = pooled.family.expect(pooled.stats), np.tile(log_weights, (size, 1))
+    stats, counts, entropy = sweep(pooled.family, components, each, climb.rows, climb.groups)
+    state = Grouped(
+        pooled.family,
+        pooled.allocation,
+        nesting,
+        np.full(len(nesting), 10.0) if concentrations is None else concentrations,
+        concentrations is None,
+        stats,
+        counts,
+        [np.tile(np.exp(log_weights), (len(parents), 1)) for parents in nesting.parents],
+        entropy,
+    )
+    for _ in range(5):
+        state = state.learned()
+    state = climb.settled(state, 15)
+    return climb.searched(state) if engine.moves else state
+
+
+def finish(engine: Variational, state: Grouped, climb: Climb) -> Fit:
+    """Converge, and number the clusters. A component that is best for no row is not one."""
+    state, trace, reason = climb.converged(state, engine)
+    root = pulls_of(state.root, state.customers[0][0])
+    weights = mean_weights(
+        state.nesting, root / root.sum(), state.concentrations, state.customers[1:]
+    )
+    predictor = GroupedPredictor(Predictor.of(state.pooled, np.arange(len(state))), weights)
+    labels = predictor.labels(climb.rows, climb.groups + len(weights) - len(state.counts))
+    sizes = np.bincount(labels, climb.rows.weights, len(state))
+    order = by_falling_size(sizes, state.stats, climb.rows.lightest)
+    used = order[: np.count_nonzero(sizes)]
+    return Fit(
+        predictor.with_clusters(used),
+        state.stats[used],
+        np.minimum(np.argsort(order)[labels], len(used) - 1),
+        state.root.law.concentration,
+        state.concentrations,
+        climb.rows.power,
+        np.array(trace),
+        len(trace) - 1,
+        reason,
+    )

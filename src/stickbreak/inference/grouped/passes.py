@@ -1,0 +1,102 @@
+"""Passes over rows whose groups each weigh the components in their own way."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from stickbreak.archive import require, stored
+from stickbreak.data.rows import Rows, Tile
+from stickbreak.families.base import Family
+from stickbreak.inference.prediction import Predictor, log_sum
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.softmax import softmax
+
+MOST_CELLS = 50_000_000  # groups times components
+
+
+@kernel
+def add_weights(scores: Array, log_weights: Array, groups: Array) -> None:
+    """To `scores` (components, rows), add the `log_weights` (groups, components) of each row."""
+    for k in range(len(scores)):
+        for i in range(len(groups)):
+            scores[k, i] += log_weights[groups[i], k]
+
+
+@kernel
+def _count(counts: Array, shares: Array, groups: Array) -> None:
+    for i in range(len(groups)):
+        for k in range(len(shares)):
+            counts[groups[i], k] += shares[k, i]
+
+
+def sweep(
+    family: Family, components: Array, log_weights: Array, rows: Rows, groups: Array
+) -> tuple[Array, Array, float]:
+    """Share the rows out. Returns the statistics, each group's counts, and the entropy."""
+    log_weights, zeros = np.ascontiguousarray(log_weights), np.zeros(len(components))
+
+    def visit(tiles: Iterator[Tile]) -> tuple[Array, Array, float]:
+        stats, counts, entropy = np.zeros_like(components), np.zeros_like(log_weights), 0.0
+        for tile in tiles:
+            terms = family.expand(tile.values)
+            shares = family.log_likelihood(components, terms)
+            add_weights(shares, log_weights, groups[tile.span])
+            entropy += softmax(shares, zeros, tile.weights)
+            _count(counts, shares, groups[tile.span])
+            stats += family.accumulate(shares, terms, components)
+        return stats, counts, entropy
+
+    stats, counts, entropy = next(blocks := rows.map(visit, family.cost, len(components)))
+    for more in blocks:
+        stats, counts, entropy = stats + more[0], counts + more[1], entropy + more[2]
+    return stats, counts, entropy
+
+
+@stored("grouped predictor")
+@dataclass(frozen=True, eq=False)
+class GroupedPredictor:
+    """Components that all groups share, and the weights (nodes, components) of each group."""
+
+    shared: Predictor
+    weights: Array
+
+    def check(self) -> None:
+        require(self.weights, len(self.weights), len(self.shared.stats))
+
+    def at(self, node: int) -> Predictor:
+        """The mixture of one group."""
+        return replace(self.shared, pulls=self.weights[node])
+
+    def with_clusters(self, order: Array) -> Self:
+        return replace(self, shared=replace(self.shared, claims=self.shared.claims[order]))
+
+    def _fill(
+        self, out: Array, rows: Rows, nodes: Array, answer: Callable[[Array], Array]
+    ) -> Array:
+        log_weights = np.ascontiguousarray(np.log(self.weights + 1e-300))
+
+        def on_tile(tile: Tile) -> Array:
+            scores = self.shared.components.log_density(tile.values)
+            add_weights(scores, log_weights, nodes[tile.span])
+            return answer(scores)
+
+        return self.shared.fill(out, rows, on_tile)
+
+    def _chances(self, scores: Array) -> Array:
+        claims = self.shared.claims
+        softmax(scores, np.where(claims.any(axis=0), 0.0, -np.inf), np.ones(scores.shape[1]))
+        return np.asarray(scores.T @ claims.T)
+
+    def log_density(self, rows: Rows, nodes: Array) -> Array:
+        return self._fill(np.empty(len(rows)), rows, nodes, log_sum)
+
+    def probabilities(self, rows: Rows, nodes: Array) -> Array:
+        out = np.empty((len(rows), len(self.shared.claims)))
+        return self._fill(out, rows, nodes, self._chances)
+
+    def labels(self, rows: Rows, nodes: Array) -> Array:
+        out = np.empty(len(rows), np.int64)
+        return self._fill(out, rows, nodes, lambda scores: self._chances(scores).argmax(axis=1))

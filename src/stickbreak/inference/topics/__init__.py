@@ -1,0 +1,1 @@
+"""Topic models: flat ones from the Chinese restaurant franchise, and trees."""

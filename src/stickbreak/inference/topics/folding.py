@@ -1,0 +1,98 @@
+"""The topics of new documents. No draws are made, and no document affects another."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.pool import Pool
+
+_BLOCK = 128  # documents
+_MOST_PASSES, _TOLERANCE = 100, 1e-3
+_PATH_PASSES = 6
+
+
+def by_blocks(fold: Callable[..., Array], counts: Any, pool: Pool, *model: Array) -> Array:
+    """One of the kernels below, on all the rows of a CSR matrix of doubles."""
+    starts, words = counts.indptr.astype(np.int64), counts.indices.astype(np.int64)
+    times = np.array(counts.data)
+
+    def visit(first: int) -> Array:
+        return fold(starts[first : first + _BLOCK + 1], words, times, *model)
+
+    return np.concatenate(list(pool.map(visit, range(0, counts.shape[0], _BLOCK))))
+
+
+@kernel
+def proportions(starts: Array, words: Array, times: Array, by_word: Array, pulls: Array) -> Array:
+    """Each document's expected counts of the topics plus `pulls`, normalised: a fixed point."""
+    n_topics = len(pulls)
+    found, sums = np.empty((len(starts) - 1, n_topics)), np.empty(n_topics)
+    for d in range(len(found)):
+        shares, total = found[d], pulls.sum() + times[starts[d] : starts[d + 1]].sum()
+        shares[:] = 1.0 / n_topics
+        for _ in range(_MOST_PASSES):
+            sums[:] = 0.0
+            for i in range(starts[d], starts[d + 1]):
+                row, chance = by_word[words[i]], 0.0
+                for k in range(n_topics):
+                    chance += row[k] * shares[k]
+                chance = times[i] / chance
+                for k in range(n_topics):
+                    sums[k] += row[k] * chance
+            moved = 0.0
+            for k in range(n_topics):
+                share = (shares[k] * sums[k] + pulls[k]) / total
+                moved += abs(share - shares[k])
+                shares[k] = share
+            if moved < _TOLERANCE:
+                break
+    return found
+
+
+@kernel
+def along_paths(
+    starts: Array,
+    words: Array,
+    times: Array,
+    by_word: Array,
+    paths: Array,
+    log_priors: Array,
+    pulls: Array,
+) -> Array:
+    """(documents, nodes): each path's proportions of the levels, weighted by the path's chance."""
+    found = np.zeros((len(starts) - 1, by_word.shape[1]))
+    (n_paths, depth), scores = paths.shape, np.empty(len(paths))
+    shares, sums = np.empty((n_paths, depth)), np.empty(depth)
+    for d in range(len(found)):
+        total = pulls.sum() + times[starts[d] : starts[d + 1]].sum()
+        for p in range(n_paths):
+            for level in range(depth):
+                shares[p, level] = pulls[level] / pulls.sum()
+            scores[p] = log_priors[p]
+            for turn in range(_PATH_PASSES + 1):
+                sums[:] = 0.0
+                for i in range(starts[d], starts[d + 1]):
+                    chance = 0.0
+                    for level in range(depth):
+                        chance += shares[p, level] * by_word[words[i], paths[p, level]]
+                    if turn == _PATH_PASSES:
+                        scores[p] += times[i] * math.log(chance)
+                    chance = times[i] / chance
+                    for level in range(depth):
+                        sums[level] += chance * by_word[words[i], paths[p, level]]
+                for level in range(depth):
+                    shares[p, level] = (shares[p, level] * sums[level] + pulls[level]) / total
+            for level in range(depth):
+                scores[p] += pulls[level] * math.log(shares[p, level])
+        top, norm = scores.max(), 0.0
+        for p in range(n_paths):
+            scores[p] = math.exp(scores[p] - top)
+            norm += scores[p]
+        for p in range(n_paths):
+            for level in range(depth):
+                found[d, paths[p, level]] += shares[p, level] * scores[p] / norm
+    return found

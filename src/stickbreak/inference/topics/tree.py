@@ -1,0 +1,205 @@
+"""The nested Chinese restaurant process topic model (Blei, Griffiths and Jordan).
+
+path_d        ~ nested Chinese restaurant(concentration), of a fixed depth
+proportions_d ~ Dirichlet(mix), over the levels
+topic_k       ~ Dirichlet(the word prior of its level)
+word          ~ the topic at a level of path_d, drawn from proportions_d
+"""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaln
+
+from stickbreak.inference.grouped.seating import redraw_concentration
+from stickbreak.inference.topics.corpus import (
+    MOST_CELLS,
+    Corpus,
+    DirichletPrior,
+    Fixed,
+    starts_of,
+    tally,
+)
+from stickbreak.inference.topics.moves import nearest, paired
+from stickbreak.inference.topics.paths import Forest, move_units, seat, sweep_levels
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.labels import BITS
+from stickbreak.numerics.simd import LANES
+
+log = logging.getLogger(__name__)
+
+_MOST_NODES = 2000  # at one level
+_ROUND = 5
+_MERGING, _SMOOTHING, _LEARNING = 0.1, 0.3, 0.75  # shares of the warm-up at which each begins
+_SETTLING = 10  # sweeps of the levels before a merge is judged
+
+
+class TreeChain:
+    """One chain. It starts with common words near the root, and seats documents one by one."""
+
+    def __init__(self, corpus: Corpus, depth: int, fixed: Fixed, rng: np.random.Generator) -> None:
+        self.depth, self.fixed, self.rng, self.n_words = depth, fixed, rng, corpus.n_words
+        self.most = min(_MOST_NODES, MOST_CELLS // (depth * corpus.n_words))
+        self.concentration = fixed.concentration or 1.0
+        self.smooth = min(len(corpus) / corpus.n_words / 50, 0.7)
+        sharp = 0.3 * self.smooth * 0.5 ** np.arange(depth)
+        self.priors = [fixed.first_prior(corpus, mean) for mean in sharp]
+        self.mix = DirichletPrior(np.full(depth, (fixed.document_concentration or 10.0) / depth))
+        words = corpus.words[corpus.by_document]
+        rarity = -np.log(corpus.frequencies[words]) + rng.normal(size=len(words))
+        levels = np.searchsorted(np.quantile(rarity, np.arange(1, depth) / depth), rarity)
+        self.documents = np.arange(corpus.n_documents)
+        self.owners = self.documents.repeat(corpus.lengths)
+        self.tokens = words, starts_of(corpus.lengths), levels.astype(np.int8)
+        self.lay_out(np.full((corpus.n_documents, depth), -1), spare=min(100, len(self.documents)))
+
+    def lay_out(self, paths: Array, spare: int = 8) -> None:
+        """Count everything again, with `spare` empty slots or more at each level."""
+        seated, bounds = paths[:, 0] >= 0, [0, 1]
+        for level in range(1, self.depth):
+            nodes, labels = np.unique(paths[seated, level], return_inverse=True)
+            paths[seated, level] = bounds[-1] + 1 + labels
+            room = max(min(spare + len(nodes) // 8, self.most - len(nodes)), 0)
+            bounds.append(bounds[-1] + LANES * -(-(len(nodes) + 1 + room) // LANES))
+        parents = np.zeros(bounds[-1], np.int64)
+        parents[paths[seated, 1:]] = paths[seated, :-1]
+        self.tree = Forest(
+            *self.tokens,
+            paths,
+            np.zeros((self.n_words, bounds[-1]), np.float32),
+            np.zeros(bounds[-1]),
+            np.zeros_like(parents),
+            parents,
+            np.array(bounds),
+            np.array([prior.pulls for prior in self.priors]),
+            np.array([prior.total for prior in self.priors]),
+        )
+        seat(self.tree, self.documents, self.depth, 1)
+
+    def _move(self, units: Array, ends: Array, top: int, grow: bool = True) -> None:
+        counts = np.arange(len(units) + 1.0)
+        gammas = BITS * gammaln([np.maximum(counts, 1), counts + self.concentration])
+        new = math.log2(self.concentration) if grow else -math.inf
+        move_units(self.tree, units, ends, top, gammas, new, self.rng.random(len(ends)))
+
+    def sweep(self, sums: Array | None = None) -> None:
+        """Redraw paths and levels. With `sums` to add to, the tree keeps its shape."""
+        n = len(self.documents)
+        self._move(self.rng.permutation(n), np.arange(n + 1), self.depth, grow=sums is None)
+        self._relevel(sums)
+
+    def _relevel(self, sums: Array | None = None) -> Array:
+        """Redraw the levels. Returns how well each token is predicted by all the others."""
+        chances = self.rng.random(len(self.owners))
+        sums = self.tree.counts[:0] if sums is None else sums
+        self.spread = sweep_levels(self.tree, self.mix.pulls, chances, sums)
+        return chances
+
+    def merge_branches(self, level: int) -> None:
+        """Join like nodes of an inner level, where their tokens are then predicted no worse.
+
+        Their children may hold words that belong in the joint node, so the levels settle first.
+        """
+        paths, levels = self.tree.paths, self.tree.levels
+        nodes, firsts = np.unique(paths[:, level], return_index=True)
+        own, below = np.searchsorted(nodes, paths[:, level]), levels >= level
+        words = tally(own[self.owners[below]], self.tree.words[below], (len(nodes), self.n_words))
+        order = self.rng.permutation(len(nodes))
+        hosts = paired(nearest(words)[order], order, len(nodes))
+        before, old_levels, trial = np.log(self._relevel()), levels.copy(), paths.copy()
+        trial[:, : level + 1] = paths[firsts[hosts[own]], : level + 1]
+        self.lay_out(trial.copy())
+        for _ in range(_SETTLING):
+            after = self._relevel()
+        gains = np.bincount(hosts[own][self.owners], np.log(after) - before, len(nodes))
+        kept = gains[hosts[own]] > 0
+        np.copyto(levels, old_levels, where=~kept[self.owners])
+        self.lay_out(np.where(kept[:, None], trial, paths))
+
+    def regraft(self, level: int, merge: bool = False) -> None:
+        """Redraw the ancestors of each node at `level`, which keeps its subtree.
+
+        With `merge` a leaf may also dissolve into another. That has no reverse: it is for warm-up.
+        """
+        nodes = self.rng.permutation(len(self.tree.sizes))[self.tree.paths[:, level]]
+        ends = starts_of(np.unique(nodes, return_counts=True)[1])
+        self._move(np.argsort(nodes, kind="stable"), ends, level + merge)
+
+    def learn(self, names: tuple[str, ...]) -> None:
+        """A Gibbs step on each hyperparameter named."""
+        tree, rng = self.tree, self.rng
+        if "concentration" in names:
+            inner, tables = tree.members[: tree.bounds[-2]], np.count_nonzero(tree.members) - 1
+            self.concentration = redraw_concentration(self.concentration, inner, tables, 1.0, rng)
+        if "document_concentration" in names:
+            self.mix = self.mix.redrawn(sparse.csr_array(self.spread), rng)
+        if "word_prior" in names:
+            nodes = tree.paths[self.owners, tree.levels]
+            counts = tally(nodes, tree.words, tree.counts.T.shape)
+            for level, prior in enumerate(self.priors):
+                own = counts[tree.bounds[level] : tree.bounds[level + 1]]
+                self.priors[level] = prior.redrawn(own, rng)
+        self.lay_out(tree.paths)
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Nodes by falling number of documents, so a parent comes before its children."""
+
+    words: Array
+    sizes: Array
+    paths: Array
+    mix: Array
+    concentration: float
+    at_limit: bool
+
+
+def fit_tree(
+    corpus: Corpus, depth: int, fixed: Fixed, sweeps: tuple[int, int], rng: np.random.Generator
+) -> Tree:
+    """With `sweeps` to grow the tree, and then to average over in that tree."""
+    (n_warmup, n_draws), chain = sweeps, TreeChain(corpus, depth, fixed, rng)
+    for sweep in range(1, n_warmup + 1):
+        chain.sweep()
+        log.info("sweep %d of %d: %d nodes", sweep, n_warmup, np.count_nonzero(chain.tree.members))
+        if sweep % _ROUND == 0:
+            _reshape(chain, corpus, sweep / n_warmup)
+    chain.lay_out(chain.tree.paths)
+    sums = np.zeros_like(chain.tree.counts)
+    for sweep in range(1, n_draws + 1):
+        log.info("averaging: sweep %d of %d", sweep, n_draws)
+        chain.sweep(sums)
+        if sweep % _ROUND == 0:
+            chain.learn(fixed.learned)  # the shape is the same, so the slots are too
+    tree = chain.tree
+    levels = np.arange(depth).repeat(np.diff(tree.bounds))
+    order = np.argsort(-tree.members, kind="stable")
+    kept = order[: np.count_nonzero(tree.members)]
+    counts = sums.T[kept] / np.float64(n_draws)
+    words = np.empty_like(counts)
+    for level, prior in enumerate(chain.priors):
+        words[levels[kept] == level] = prior.smoothed(counts[levels[kept] == level])
+    at_limit = bool(np.bincount(levels[kept]).max() >= chain.most)
+    paths = np.argsort(order)[tree.paths]
+    return Tree(words, counts.sum(axis=1), paths, chain.mix.pulls, chain.concentration, at_limit)
+
+
+def _reshape(chain: TreeChain, corpus: Corpus, progress: float) -> None:
+    """The moves and the learning between sweeps, at some share of the way through the warm-up.
+
+    A sharp word prior first makes too many nodes, as they merge more easily than they split. A
+    smooth one then removes those that fit only a few documents' repeated words.
+    """
+    depth, fixed = chain.depth, chain.fixed
+    for level in range(2, depth):
+        chain.regraft(level)
+    if progress >= _MERGING:
+        chain.regraft(depth - 1, merge=True)
+        for level in range(1, depth - 1):
+            chain.merge_branches(level)
+    if _SMOOTHING <= progress < _LEARNING:
+        chain.priors = [fixed.first_prior(corpus, chain.smooth)] * depth
+    chain.learn(fixed.learned if progress >= _LEARNING else ())

@@ -1,0 +1,183 @@
+"""Reading documents: a folder, lines, a column of a table, or LDA-C counts."""
+
+import csv
+import gzip
+import io
+import re
+import sys
+import unicodedata
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from stickbreak.io.delimited import read_cells
+from stickbreak.io.tables import find
+
+_TABLES = {".csv", ".tsv", ".parquet"}
+_TEXTS = {"", ".txt", ".text", ".md", ".rst"}
+_LDAC = re.compile(r"\s*\d{1,9}(\s+\d{1,9}:\d{1,9})*\s*")
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    """Either `texts`, or `counts` with or without their `words`."""
+
+    source: str
+    texts: list[str] | None = None
+    names: list[str] | None = None
+    counts: Any = None
+    words: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def read_documents(
+    paths: Sequence[Path],
+    kind: str | None = None,
+    column: str | None = None,
+    vocabulary: Path | None = None,
+    header: bool | None = None,
+) -> Documents:
+    """`kind` is files, lines, table or ldac. Left out, it follows from the first of `paths`."""
+    source = ", ".join(path.name or str(path) for path in paths[:3]) + ", ..." * (len(paths) > 3)
+    if kind == "files" or any(path.is_dir() for path in paths):
+        return _files(source, paths)
+    contents = [_bytes(path) for path in paths]
+    if kind == "table" or (not kind and (column or _suffix(paths[0]) in _TABLES)):
+        texts = []
+        for path, data in zip(paths, contents, strict=True):
+            cells = _column(path, data, column, header)
+            column = cells.name
+            texts += cells.fill_null("").to_list()
+        return Documents(source, texts, notes=[f"The text is that of column {column!r}."])
+    files = [_lines(_text(path, data)) for path, data in zip(paths, contents, strict=True)]
+    counted = any(":" in line and _LDAC.fullmatch(line) for line in files[0][:3])
+    if kind == "ldac" or (not kind and (counted or _suffix(paths[0]) == ".ldac")):
+        return _ldac(source, paths, files, vocabulary)
+    if not kind and len(paths) > 1:
+        return _files(source, paths)
+    texts = [line for lines in files for line in lines]
+    return Documents(source, texts, notes=["Each line is a document."])
+
+
+def read_words(path: Path) -> list[str]:
+    """A list with one word on each line."""
+    return [line.strip() for line in _lines(_text(path, _bytes(path)).rstrip())]
+
+
+def python_reference() -> Documents:
+    """The paragraphs of the language reference that comes with Python."""
+    from pydoc_data.topics import topics
+
+    paragraphs = dict.fromkeys(p for text in topics.values() for p in text.split("\n\n"))
+    return Documents("the python example", [p for p in paragraphs if len(p.split()) >= 25])
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _bytes(path: Path) -> bytes:
+    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    try:
+        return gzip.decompress(data) if path.suffix.lower() == ".gz" else data
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _text(path: Path, data: bytes) -> str:
+    decoded = charset_normalizer.from_bytes(data).best()
+    if decoded is None:
+        raise ValueError(f"{path} is not text: save it as plain text, CSV or Parquet")
+    text = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None).read()
+    return unicodedata.normalize("NFC", text)
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n")
+
+
+def _files(source: str, paths: Sequence[Path]) -> Documents:
+    found: dict[Path, str] = {}
+    skipped = []
+    for path in paths:
+        if not path.is_dir():
+            found[path] = str(path)
+        for inner in sorted(path.rglob("*")):
+            name = inner.relative_to(path)
+            if inner.is_file() and not any(part.startswith(".") for part in name.parts):
+                if _suffix(inner) in _TEXTS or _suffix(inner)[1:].isdigit():
+                    found[inner] = (name if len(paths) == 1 else inner).as_posix()
+                else:
+                    skipped.append(name.as_posix())
+    if not found:
+        raise ValueError(f"{source} holds no text files (.txt, .md, .rst, or with no ending)")
+    notes = ["Each file is a document."]
+    if skipped:
+        notes.append(
+            f"Skipped {len(skipped):,} files that are not named as text: {skipped[0]}, ..."
+        )
+    names = [name.encode(errors="replace").decode() for name in found.values()]
+    return Documents(source, [_text(path, _bytes(path)) for path in found], names, notes=notes)
+
+
+def _column(path: Path, data: bytes, name: str | None, header: bool | None) -> pl.Series:
+    """The column of this name, or else the one with the most words."""
+    try:
+        frame = pl.read_parquet(data) if data.startswith(b"PAR1") else _cells(path, data, header)
+        if name is not None:
+            return frame[find(name, frame)].cast(pl.String).str.normalize("NFC")
+        texts = [c.cast(pl.String) for c in frame if c.dtype in (pl.String, pl.Categorical)]
+        if not texts:
+            raise ValueError("no column holds text")
+        wordiest = max(texts, key=lambda c: c.head(2000).str.count_matches(r"\pL{2,}").sum())
+        return wordiest.str.normalize("NFC")
+    except (ValueError, csv.Error, pl.exceptions.PolarsError) as error:
+        raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
+
+
+def _cells(path: Path, data: bytes, header: bool | None) -> pl.DataFrame:
+    """Prose defeats a search for the separator, so two plain layouts are recognised first."""
+    text = _text(path, data)
+    lines = _lines(text)
+    tabs = {line.count("\t") for line in lines if line}
+    layout: dict[str, Any] | None = None
+    if len(tabs) == 1 and tabs != {0} and _suffix(path) == ".tsv":
+        layout = {"separator": "\t", "quote_char": None}
+    elif re.fullmatch(r'"?\w+"?', lines[0]):  # the name of the only column
+        layout = {"separator": "\x1f"}
+    if layout is None:
+        return read_cells(data, header).frame
+    return pl.read_csv(text.encode(), has_header=header is not False, infer_schema=False, **layout)
+
+
+def _ldac(
+    source: str, paths: Sequence[Path], files: list[list[str]], vocabulary: Path | None
+) -> Documents:
+    pairs = []
+    for path, lines in zip(paths, files, strict=True):
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            if not _LDAC.fullmatch(line) or int(line.split()[0]) != line.count(":"):
+                raise ValueError(f"{path}: line {number} is not a count N and then N of word:times")
+            pairs.append(np.array(line.replace(":", " ").split()[1:], np.int64).reshape(-1, 2))
+    if not sum(map(len, pairs)):
+        raise ValueError(f"{source} holds no words")
+    beside = paths[0].parent / f"{paths[0].name.partition('.')[0]}.vocab.txt"
+    vocabulary = vocabulary or (beside if beside.is_file() else None)
+    words, (ids, times) = read_words(vocabulary) if vocabulary else None, np.concatenate(pairs).T
+    if words is not None and ids.max() >= len(words):
+        raise ValueError(f"{source} uses word {ids.max()}, but {vocabulary} has {len(words)} lines")
+    rows = np.arange(len(pairs)).repeat(list(map(len, pairs)))
+    counts = sparse.csr_array((times, (rows, ids)), (len(pairs), len(words or ()) or ids.max() + 1))
+    note = (
+        f"The words are from {vocabulary.name}." if vocabulary else "No --vocabulary names words."
+    )
+    return Documents(source, counts=counts, words=words, notes=[note])

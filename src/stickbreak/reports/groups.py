@@ -1,0 +1,155 @@
+"""The report of `stickbreak cluster --groups`."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from scipy.special import rel_entr
+
+from stickbreak import __version__
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports.cluster_figures import draw_clusters
+from stickbreak.reports.clustering import Clustering
+from stickbreak.reports.page import image, render
+from stickbreak.reports.profiles import Column
+
+_CHUNK_NUMBERS = 4_000_000
+_MOST_GROUPS, _MOST_CLUSTERS, _MOST_PROFILES = 60, 14, 200
+_PANELS, _ACROSS, _GRID = 12, 4, 60
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedClustering(Clustering):
+    """A grouped mixture's verdict on the rows of one table."""
+
+    groups: pl.DataFrame
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        model = self.model
+        levels = {name: [*values, "(new)"] for name, values in model.categories_.items()}
+        return [
+            Column(name, kind, levels.get(name), model.periods_.get(name, 0.0))
+            for name, kind in model.columns_.items()
+        ]
+
+    @cached_property
+    def _verdicts(self) -> tuple[Array, Array]:
+        labels, chances, size = [], [], _CHUNK_NUMBERS // self.model.n_clusters_
+        for first in range(0, self.frame.height, size):
+            part = slice(first, first + size)
+            found = self.model.predict_proba(self.frame[part], self.groups[part])
+            labels.append(self.model.labels_[part] if self.fitted_here else found.argmax(axis=1))
+            chances.append(found[np.arange(len(found)), labels[-1]])
+        return np.concatenate(labels), np.concatenate(chances)
+
+    @cached_property
+    def keys(self) -> list[tuple[Any, ...]]:
+        return [key if isinstance(key, tuple) else (key,) for key in self.model.groups_]
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows here of each of the model's groups."""
+        found = {}
+        for depth in range(1, self.groups.width + 1):
+            for key, rows in self.groups.group_by(self.groups.columns[:depth]):
+                found[tuple(map(str, key))] = rows.height
+        return np.array([found.get(tuple(map(str, key)), 0) for key in self.keys])
+
+    @cached_property
+    def distinctive(self) -> list[int]:
+        """The groups, starting with those whose weights are furthest from their parent's."""
+        weights = self.model.group_weights_
+        known = dict(zip(self.keys, weights, strict=True)) | {(): self.model.weights_}
+        gaps = rel_entr(weights, [known[key[:-1]] for key in self.keys]).sum(axis=1)
+        return list(np.argsort(-gaps, kind="stable").tolist())
+
+    def title(self, group: int) -> str:
+        each = zip(self.groups.columns, self.keys[group], strict=False)
+        return ", ".join(f"{name} {value}" for name, value in each)
+
+    def notes(self, most: int) -> list[str]:
+        nesting = " within ".join(reversed(self.groups.columns))
+        return [f"{len(self.keys):,} groups, by {nesting}, share them.", *super().notes(most)]
+
+    def per_group(self) -> pl.DataFrame:
+        """Each group's weights. An outer group has no value for the inner columns."""
+        width = self.groups.width
+        keys = [[*map(str, key), *[None] * (width - len(key))] for key in self.keys]
+        names = [f"group {name}" for name in self.groups.columns]
+        weights = self.model.group_weights_.round(6)
+        return pl.DataFrame(keys, dict.fromkeys(names, pl.String), orient="row").with_columns(
+            rows=self.sizes, **{f"cluster {k}": column for k, column in enumerate(weights.T)}
+        )
+
+    def summary(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "n_clusters": model.n_clusters_,
+            "n_rows": len(self.labels),
+            "n_groups": len(self.keys),
+            "groups": self.groups.columns,
+            "source": self.source,
+            "model": type(model).__name__,
+            "columns": model.columns_,
+            "set_aside": self.set_aside,
+            "sizes": [len(rows) for rows in self.members],
+            "weights": model.weights_.tolist(),
+            "power": model.power_,
+            "concentration": model.concentration_,
+            "group_concentration": model.group_concentration_.tolist(),
+            "stop_reason": model.stop_reason_,
+            "n_iter": model.n_iter_,
+            "seed": model.random_state,
+            "version": __version__,
+        }
+
+
+def groups_page(found: GroupedClustering) -> str:
+    images = {"clusters": image(partial(draw_clusters, found=found), 5.2)}
+    if len(found.columns) == 2 and all(c.kind in ("numbers", "angles") for c in found.columns):
+        lines = -(-min(_PANELS, 1 + len(found.keys)) // _ACROSS)
+        images["densities"] = image(partial(_draw_densities, found=found), 0.3 + 2.1 * lines)
+    return render(
+        "groups.html",
+        found=found,
+        model=found.model,
+        images=images,
+        profiles=found.profiles[:_MOST_PROFILES],
+        groups=sorted(found.distinctive[:_MOST_GROUPS], key=found.keys.__getitem__),
+        clusters=range(min(_MOST_CLUSTERS, found.model.n_clusters_)),
+    )
+
+
+def _axis(column: Column, values: Array) -> Array:
+    if column.period:
+        low = -column.period / 2 if np.nanmin(values) < 0 else 0.0
+        return np.linspace(low, low + column.period, _GRID)
+    low, high = np.nanquantile(np.append(values, 0.0 if np.isnan(values).all() else np.nan), [0, 1])
+    return np.linspace(1.1 * low - 0.1 * high - 1e-9, 1.1 * high - 0.1 * low + 1e-9, _GRID)
+
+
+def _draw_densities(axes: Axes, found: GroupedClustering) -> None:
+    """The density of a new group and of the most distinctive ones: Ramachandran plots, for one."""
+    x, y = map(_axis, found.columns, found.values.T)
+    names, groups = [column.name for column in found.columns], found.distinctive[: _PANELS - 1]
+    grid = pl.DataFrame(dict(zip(names, (each.ravel() for each in np.meshgrid(x, y)), strict=True)))
+    panels = [
+        ("a new group", None),
+        *((found.title(g), [found.keys[g]] * len(grid)) for g in groups),
+    ]
+    figure, lines = axes.figure, -(-len(panels) // _ACROSS)
+    axes.remove()
+    for place, (title, keys) in enumerate(panels):
+        logs = found.model.score_samples(grid, keys).reshape(_GRID, _GRID)
+        own = figure.add_subplot(lines, _ACROSS, place + 1, box_aspect=1)
+        levels = logs.max() + np.arange(-8.0, 0.1)
+        own.contourf(x, y, logs, levels, cmap="Blues").set_rasterized(True)
+        own.set_title("".join(filter(str.isprintable, title))[:32])
+        own.tick_params(labelsize=7)
+    across, up = ("".join(filter(str.isprintable, name)) for name in names)
+    figure.supxlabel(across, fontsize=9)
+    figure.supylabel(up, fontsize=9)

@@ -1,0 +1,164 @@
+"""What there is to say about the topics of some documents."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stickbreak import __version__
+from stickbreak.numerics.arrays import Array
+
+_CHUNK_NUMBERS = 8_000_000
+_BEST = 3  # topics kept for each document
+_WORDS = 12
+_EXCERPT = 220  # characters
+
+
+@dataclass(frozen=True, eq=False)
+class Topics:
+    """A topic model's verdict on documents."""
+
+    model: Any
+    counts: Any
+    source: str
+    texts: list[str] | None
+    names: list[str] | None
+    notes: list[str]
+    fitted_here: bool
+
+    @property
+    def is_tree(self) -> bool:
+        return hasattr(self.model, "parents_")
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.asarray(self.counts.sum(axis=1), np.int64)
+
+    @cached_property
+    def _verdicts(self) -> tuple[Array, Array, Array]:
+        """Each document's best topics, or its path; their shares; and each topic's tokens."""
+        model, best, shares = self.model, [], []
+        sizes, step = np.zeros(model.n_topics_), 1 + _CHUNK_NUMBERS // model.n_topics_
+        for first in range(0, len(self.lengths), step):
+            found = model.transform(self.counts[first : first + step])
+            sizes += self.lengths[first : first + step] @ found
+            if self.is_tree:
+                best.append(model.paths_of(found))
+            else:
+                best.append(np.argsort(-found, axis=1, kind="stable")[:, :_BEST])
+            shares.append(np.take_along_axis(found, best[-1], axis=1))
+        return np.concatenate(best), np.concatenate(shares), sizes
+
+    @cached_property
+    def shares(self) -> Array:
+        """Of the tokens, for each topic."""
+        sizes = self.model.weights_ if self.fitted_here else self._verdicts[2]
+        return np.asarray(sizes / sizes.sum())
+
+    @cached_property
+    def by_size(self) -> list[int]:
+        return list(np.argsort(-self.shares, kind="stable").tolist())
+
+    @cached_property
+    def words(self) -> list[list[str]]:
+        return [list(map(str, words)) for words in self.model.top_words(_WORDS)]
+
+    @cached_property
+    def members(self) -> Array:
+        """How many documents have each topic first or, in a tree, on their path."""
+        best = self._verdicts[0][self.lengths > 0, : None if self.is_tree else 1]
+        return np.bincount(best.ravel(), minlength=len(self.shares))
+
+    @cached_property
+    def coherence(self) -> Array:
+        return np.asarray(self.model.coherence(self.counts).round(3))
+
+    def typical(self, topic: int, count: int) -> list[tuple[str, float, str]]:
+        """The name, share and start of the documents most given to a topic, unless very short."""
+        best, shares, _ = self._verdicts
+        rows, places = np.nonzero((best == topic) & (self.lengths > 0)[:, None])
+        merits = shares[rows, places] * np.minimum(self.lengths[rows], self._usual_length)
+        chosen = np.argsort(-merits, kind="stable")[:count]
+        return [
+            (self.names[d] if self.names else f"row {d}", shares[d, place], self._excerpt(d))
+            for d, place in zip(rows[chosen].tolist(), places[chosen], strict=True)
+        ]
+
+    @cached_property
+    def _usual_length(self) -> float:
+        return float(np.median(self.lengths[self.lengths > 0]))
+
+    def _excerpt(self, row: int) -> str:
+        """Without the text, its most frequent words."""
+        if self.texts is None:
+            own = self.counts[[row]]
+            top = own.indices[np.argsort(-own.data, kind="stable")[:_WORDS]]
+            return " ".join(map(str, self.model.vocabulary_[top]))
+        text = " ".join(self.texts[row][: 10 * _EXCERPT].split())
+        return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…"
+
+    def headline(self) -> str:
+        count, documents = len(self.shares), f"{len(self.lengths):,} documents"
+        topics = f"{count:,} topic{'s' * (count > 1)}{' in a tree' * self.is_tree}"
+        if self.fitted_here:
+            words = f"{self.lengths.sum():,} tokens of {self.counts.shape[1]:,} words"
+            return f"{topics} in {self.source} ({documents}, {words})."
+        return f"Read {documents} of {self.source} with a model of {topics}."
+
+    def remarks(self) -> list[str]:
+        empty = np.count_nonzero(self.lengths == 0)
+        note = f"Documents with no word to go by keep their row, with no topic: {empty:,}."
+        return self.notes + [note] * bool(empty)
+
+    def per_document(self) -> pl.DataFrame:
+        """`topic` is the largest or, in a tree, the leaf."""
+        best, shares, _ = self._verdicts
+        first = -1 if self.is_tree else 0
+        found = {"topic": best[:, first], "share": shares[:, first].round(4)}
+        for place in range(best.shape[1]):
+            if self.is_tree:
+                found[f"level_{place}"] = best[:, place]
+            elif place:
+                found[f"topic_{place + 1}"] = best[:, place]
+                found[f"share_{place + 1}"] = shares[:, place].round(4)
+        table = pl.DataFrame(found).select(pl.when(pl.Series(self.lengths > 0)).then(pl.all()))
+        named = {"file": self.names} if self.names else {}
+        rows = pl.DataFrame({"row": np.arange(len(best)), **named, "tokens": self.lengths})
+        return rows.hstack(table)
+
+    def per_topic(self) -> pl.DataFrame:
+        model = self.model
+        tree = {"parent": model.parents_, "level": model.levels_} if self.is_tree else {}
+        return pl.DataFrame(
+            {
+                "topic": np.arange(len(self.shares)),
+                **tree,
+                "share": self.shares.round(6),
+                "documents": self.members,
+                "coherence": self.coherence,
+                "words": [" ".join(words) for words in self.words],
+            }
+        )
+
+    def summary(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "n_topics": model.n_topics_,
+            "n_documents": len(self.lengths),
+            "n_empty_documents": int(np.count_nonzero(self.lengths == 0)),
+            "n_tokens": int(self.lengths.sum()),
+            "n_words": model.n_features_in_,
+            "source": self.source,
+            "model": type(model).__name__,
+            "concentration": model.concentration_,
+            "document_concentration": model.document_concentration_,
+            "stop_reason": model.stop_reason_,
+            "n_iter": model.n_iter_,
+            "seed": model.random_state,
+            "version": __version__,
+            "topics": [
+                row | {"words": self.words[row["topic"]]} for row in self.per_topic().to_dicts()
+            ],
+        }
