@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 @functools.cache
 def corpus(data, name):
-    """Training and test documents as arrays of word ids. "news/4" is every fourth message."""
+    """Training and test documents as arrays of word ids. "news/5" is every fifth message."""
     score = scoring(data)
     if not name.startswith("news"):
         file = {"ap": "ap.ldac.gz", "cora": "cora.ldac"}[name]
@@ -31,7 +31,7 @@ def matrix(documents):
 
 
 def tomotopy(kind, train, sweeps, **settings):
-    """The seconds that one thread trains for, the topics, and the model."""
+    """The seconds that one thread trains for, and the topics."""
     import tomotopy
 
     warnings.filterwarnings("ignore", "The training result may differ")
@@ -41,4 +41,4 @@ def tomotopy(kind, train, sweeps, **settings):
     seconds, _ = timed(lambda: model.train(sweeps, workers=1))
     live = [k for k in range(model.k) if kind == "LDAModel" or model.is_live_topic(k)]
     topics = np.array([model.get_topic_word_dist(k) for k in live])
-    return seconds, topics[:, np.argsort(list(map(int, model.used_vocabs)))], model
+    return seconds, topics[:, np.argsort(list(map(int, model.used_vocabs)))]

@@ -1,10 +1,9 @@
 """Protein backbones: a Ramachandran density for each residue and right neighbour.
 
-    python benchmarks/grouped.py DATA [hierarchy] [kernel] [finite] [plots]
+    python benchmarks/grouped.py DATA [hierarchy] [kernel] [mixtures] [finite]
 
 Every fifth chain of the Top500 set is held out. Scores are nats a residue, per square degree.
 """
-
 
 import numpy as np
 import pandas as pd

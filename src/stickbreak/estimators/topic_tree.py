@@ -26,7 +26,7 @@ class NestedCRPTopicModel(TopicModel):
     concentration : float, optional
         A larger value gives a node more children. Left out, learned.
     document_concentration : float, optional
-        The sum of an even Dirichlet prior on a document's levels. Left out, each level's is learned.
+        The sum of an even Dirichlet prior on a document's levels. Left out, each is learned.
     word_prior : float, optional
         The Dirichlet parameter of every word in a topic. Left out, learned for each word and level.
     n_warmup, n_draws : int
@@ -59,8 +59,8 @@ class NestedCRPTopicModel(TopicModel):
         concentration: float | None = None,
         document_concentration: float | None = None,
         word_prior: float | None = None,
-        n_warmup: int = 100,
-        n_draws: int = 30,
+        n_warmup: int = 80,
+        n_draws: int = 20,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -105,7 +105,7 @@ class NestedCRPTopicModel(TopicModel):
         model = self._by_word, self._routes.copy(), log_priors, self._mix.copy()
         return by_blocks(along_paths, counts, pool, *model)
 
-    def predict(self, X: Any) -> Array:
+    def predict_paths(self, X: Any) -> Array:
         """(documents, depth): each document's path, to the leaf that holds most of it."""
         return self.paths_of(self._proportions(self._counts(X)))
 

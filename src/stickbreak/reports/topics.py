@@ -12,6 +12,7 @@ from stickbreak.numerics.arrays import Array
 
 _CHUNK_NUMBERS = 8_000_000
 _BEST = 3  # topics kept for each document
+_SLIGHT = 0.05  # a smaller share does not make a document typical
 _WORDS = 12
 _EXCERPT = 220  # characters
 
@@ -78,7 +79,9 @@ class Topics:
     def typical(self, topic: int, count: int) -> list[tuple[str, float, str]]:
         """The name, share and start of the documents most given to a topic, unless very short."""
         best, shares, _ = self._verdicts
-        rows, places = np.nonzero((best == topic) & (self.lengths > 0)[:, None])
+        rows, places = np.nonzero(
+            (best == topic) & (shares > _SLIGHT) & (self.lengths > 0)[:, None]
+        )
         merits = shares[rows, places] * np.minimum(self.lengths[rows], self._usual_length)
         chosen = np.argsort(-merits, kind="stable")[:count]
         return [

@@ -29,8 +29,6 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.learning import climbed
 from stickbreak.numerics.special import digamma, gammaln
 
-_EMPTY = 0.02  # a component with less than this share of the lightest row is dropped
-
 
 def log_rising(pulls: Array, counts: Array) -> Array:
     """log Gamma(pull + count) / Gamma(pull), in straight lines between whole counts."""
@@ -130,8 +128,8 @@ class Grouped:
         height = _level_height(self.shares[level], self.customers[level + 1], concentration)
         return np.asarray(height + _log_hyperprior(concentration))
 
-    def swept(self, rows: Rows, groups: Array) -> Self:
-        """After one pass over the rows. Components that end up empty are dropped."""
+    def swept(self, rows: Rows, groups: Array, least: float = 1e-9) -> Self:
+        """After one pass. Components with under `least` of a row are dropped."""
         pulls = self.concentrations[-1] * self.shares[-1] + LEAST_PULL
         log_weights, components = (
             np.log(pulls + np.floor(self.counts)),
@@ -139,7 +137,7 @@ class Grouped:
         )
         stats, counts, entropy = sweep(self.family, components, log_weights, rows, groups)
         state = replace(self, stats=stats, counts=counts, entropy=entropy)
-        occupied = stats[:, 0] > _EMPTY * rows.lightest
+        occupied = stats[:, 0] > least * rows.lightest
         if occupied.all():
             return state
         return state.mixed(stats[occupied], np.eye(len(stats))[:, occupied]).swept(rows, groups)

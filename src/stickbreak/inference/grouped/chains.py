@@ -125,7 +125,7 @@ class GroupedChain(Chain):
             raise too_many_clusters()
 
     def weights(self) -> Array:
-        """(nodes, components): mean weights given the tables, the last for all unseen components."""
+        """(nodes, components): mean weights given the tables, the last for all the unseen."""
         root = pulls_of(self.allocation, self.customers[0][0])
         return mean_weights(
             self.nesting, root / root.sum(), self.concentrations, self.customers[1:]

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _MOVE_WORK = 1.5e9  # rows times components, over all the sweeps that try moves
 _MOST_TRIAL_SWEEPS = 600
+_EMPTY = 0.02  # the search drops a component with less than this share of a row
 _MARGIN = 1.0  # nats by which a move must raise the bound
 
 
@@ -53,7 +54,10 @@ class Climb:
     def step(self, state: Grouped) -> Grouped:
         self.work += max(len(self.rows) * len(state), _MOVE_WORK / _MOST_TRIAL_SWEEPS)
         return (
-            state.swept(self.rows, self.groups).reweighed().swept(self.rows, self.groups).learned()
+            state.swept(self.rows, self.groups, _EMPTY)
+            .reweighed()
+            .swept(self.rows, self.groups)
+            .learned()
         )
 
     def settled(self, state: Grouped, steps: int, goal: float = -np.inf) -> Grouped:
@@ -93,7 +97,7 @@ class Climb:
             after = state.swept(self.rows, self.groups).learned()
             state = max(after, state, key=lambda each: each.bound)
             trace.append(state.bound)
-            if trace[-1] - trace[-2] < enough:
+            if engine.tol > 0 and trace[-1] - trace[-2] < enough:
                 return state, trace, "converged"
         return state, trace, "max_iter"
 
@@ -143,9 +147,20 @@ def explore(
     return climb.searched(state) if engine.moves else state
 
 
+def _with_whole_rows(state: Grouped, climb: Climb) -> Grouped:
+    """The same components, weighed by rows that count in full. A power would blur the groups."""
+    rows, state = climb.rows.at_power(1.0), replace(state, counts=state.counts / climb.rows.power)
+    for _ in range(10):
+        counts = state.swept(rows, climb.groups, least=-1.0).counts + 1e-12
+        state = replace(state, counts=counts).learned().learned()
+    return state
+
+
 def finish(engine: Variational, state: Grouped, climb: Climb) -> Fit:
     """Converge, and number the clusters. A component that is best for no row is not one."""
     state, trace, reason = climb.converged(state, engine)
+    if climb.rows.power < 1:
+        state = _with_whole_rows(state, climb)
     root = pulls_of(state.root, state.customers[0][0])
     weights = mean_weights(
         state.nesting, root / root.sum(), state.concentrations, state.customers[1:]

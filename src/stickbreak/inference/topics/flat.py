@@ -14,8 +14,6 @@ from stickbreak.numerics.pool import Pool
 
 log = logging.getLogger(__name__)
 
-SHARDED_TOKENS = 1_000_000  # from here on a sweep is cut up for threads
-_SHARDS = 4
 _SPECK = 0.1  # a topic under this share of the mean size is not counted or reported
 _ROUND, _MOST_ROUNDS = 5, 60
 
@@ -32,6 +30,11 @@ class Topics:
     draws: dict[str, Array]
     n_iter: int
     stop_reason: str
+
+
+def shards_for(corpus: Corpus) -> int:
+    """Large corpora are cut up for threads, whether or not there are any, to give one result."""
+    return 4 if len(corpus) >= 1_000_000 else 1
 
 
 def fit_topics(
@@ -55,7 +58,7 @@ def fit_topics(
         fixed.document_concentration or min(usual_length / 5, 20.0),
         fixed.first_prior(corpus, 0.02),
         rng,
-        _SHARDS if n >= SHARDED_TOKENS else 1,
+        shards_for(corpus),
     )
     level = max(offered, len(chain.sizes))
     for sweep in range(n_warmup):
@@ -82,7 +85,7 @@ def fit_topics(
         chain.prior.pulls,
         {name: np.array([v]) for name, v in zip(names, zip(*measures, strict=True), strict=True)},
         n_warmup + rounds * _ROUND + n_draws,
-        "topic_limit" if np.count_nonzero(chain.sizes) >= 0.9 * chain.most else reason,
+        reason if chain.room else "topic_limit",
     )
 
 

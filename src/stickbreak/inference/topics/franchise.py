@@ -73,6 +73,11 @@ class Franchise:
         self.lists = make_lists(in_order, self.list_starts, len(order))
         self.reweigh(learn=())
 
+    @property
+    def room(self) -> int:
+        """How many more topics splits may make. The last slots are left for births."""
+        return max(int(0.9 * self.most - np.count_nonzero(self.sizes)), 0)
+
     def word_counts(self) -> Any:
         return tally(self.topics, self.corpus.words, (len(self.sizes), self.corpus.n_words))
 

@@ -78,9 +78,9 @@ def split(chain: Franchise) -> None:
     weights = chain.weights * spread / np.maximum(spread.sum(axis=0), 1)
     gains = heights(chain, words, parts, weights.ravel()).reshape(2, slots).sum(axis=0)
     gains -= heights(chain, words[:slots] + words[slots:], documents, chain.weights)
-    room = max(int(0.9 * chain.most) - np.count_nonzero(chain.sizes), 0)
     cut = np.zeros(slots, bool)
-    cut[np.argsort(-gains, kind="stable")[: min(np.count_nonzero(gains > _MARGIN), room)]] = True
+    count = min(np.count_nonzero(gains > _MARGIN), chain.room)
+    cut[np.argsort(-gains, kind="stable")[:count]] = True
     weights = np.where(cut, weights, [chain.weights, np.zeros(slots)])
     chain.relabel(np.where(cut[chain.topics], halves, chain.topics), weights.ravel())
 

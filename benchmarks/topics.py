@@ -1,0 +1,119 @@
+"""Topic models against tomotopy, on one thread.
+
+    python benchmarks/topics.py DATA [PART ...]
+
+Needs tomotopy and pandas. `news` takes about half an hour, nearly all of it in tomotopy.
+"""
+
+import tracemalloc
+
+import numpy as np
+from common import row, run, scoring, timed
+from corpora import corpus, matrix, tomotopy
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
+
+import stickbreak as sb
+from stickbreak.inference.topics.corpus import Corpus, Fixed
+from stickbreak.inference.topics.flat import shards_for
+from stickbreak.inference.topics.franchise import Franchise
+from stickbreak.numerics.pool import Pool
+
+
+def ours(data, name, kind=sb.HDPTopicModel, **settings):
+    train, test = corpus(data, name)
+    counts, model = matrix(train), kind(random_state=0, n_jobs=1).set_params(**settings)
+    seconds, _ = timed(lambda: model.fit(counts))
+    perplexity = scoring(data).perplexity(model.components_, test)
+    row(name, kind.__name__, settings, f"{model.n_topics_} topics", perplexity, f"{seconds:.2f} s")
+
+
+def theirs(data, name, kind="LDAModel", sweeps=800, **settings):
+    train, test = corpus(data, name)
+    seconds, topics = tomotopy(kind, train, sweeps, **settings)
+    perplexity = scoring(data).perplexity(topics, test)
+    row(name, kind, sweeps, settings, f"{len(topics)} topics", perplexity, f"{seconds:.2f} s")
+
+
+def compile_kernels(kind=sb.HDPTopicModel):
+    counts = np.random.default_rng(0).poisson(1, (20, 20))
+    row("first fit, with any compiling", timed(lambda: kind().fit(counts))[0])
+
+
+def ap(data):
+    compile_kernels()
+    theirs(data, "ap", k=200)
+    ours(data, "ap")
+    ours(data, "ap", n_warmup=40, n_draws=15)
+
+
+def long(data):
+    ours(data, "ap", n_warmup=1200, n_draws=100)
+
+
+def grid(name):
+    def part(data):
+        ours(data, name)
+        for k in 20, 50, 100, 200, 400:
+            theirs(data, name, k=k)
+
+    return part
+
+
+def starts(data):
+    for name in "ap", "cora":
+        for first in 1, 300:
+            ours(data, name, init_topics=first)
+
+
+def planted(data):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        topics = rng.dirichlet(np.full(1000, 0.05), 20)
+        counts = rng.multinomial(100, rng.dirichlet(np.full(20, 0.1), 1000) @ topics)
+        row("20 topics", sb.HDPTopicModel(random_state=seed).fit(counts).n_topics_)
+
+        leaves = rng.integers(9, size=600)
+        paths = np.column_stack((0 * leaves, 1 + leaves // 3, 4 + leaves))
+        chances = np.einsum("dl,dlw->dw", rng.dirichlet([5, 5, 5], 600), topics[paths])
+        model = sb.NestedCRPTopicModel(random_state=seed).fit(rng.multinomial(100, chances))
+        agreements = (adjusted_rand_score(paths[:, i], model.paths_[:, i]) for i in (1, 2))
+        row("a tree of 1, 3 and 9", np.bincount(model.levels_), *agreements)
+
+
+def tree(data):
+    """The peer's setting is the best of a grid over alpha, eta and gamma."""
+    compile_kernels(sb.NestedCRPTopicModel)
+    ours(data, "cora", sb.NestedCRPTopicModel)
+    for sweeps in 200, 800:
+        theirs(data, "cora", "HLDAModel", sweeps, depth=3, alpha=10, eta=0.1, gamma=1)
+
+
+def scale(data):
+    """AP and ten copies of it, both with 250 topics. Peak memory is that of a short whole fit."""
+    compile_kernels()
+    for copies in 1, 10:
+        counts, rng = (
+            sparse.vstack([matrix(corpus(data, "ap")[0])] * copies),
+            np.random.default_rng(0),
+        )
+        tokens = Corpus.of(counts)
+        prior, first = Fixed().first_prior(tokens, 0.02), rng.integers(250, size=len(tokens))
+        chain = Franchise(tokens, first, 10.0, 4.0, prior, rng, shards_for(tokens))
+
+        def sweep(chain=chain):
+            chain.sweep(Pool())
+            chain.reweigh(())
+
+        timed(sweep, 25)
+        seconds, _ = timed(sweep, 5)
+        tracemalloc.start()
+        sb.HDPTopicModel(n_warmup=0, n_draws=2, init_topics=250, n_jobs=1).fit(counts)
+        megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        row(f"{len(tokens):,} tokens", f"{1e3 * seconds:.1f} ms a sweep", f"{megabytes:.0f} MB")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (ap, long, starts, planted, tree, scale)}
+    run(__doc__, parts | {"cora": grid("cora"), "news_fifth": grid("news/5"), "news": grid("news")})

@@ -1,0 +1,154 @@
+"""Topic models as users meet them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from franchise_helpers import planted, planted_tree
+from helpers import agreement
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import stickbreak as sb
+from stickbreak.inference.topics import franchise
+
+X, TOPICS = planted()
+X[7] = 0
+KINDS = {"hdp_topic_model": sb.HDPTopicModel, "nested_crp_topic_model": sb.NestedCRPTopicModel}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def fitted(request):
+    return KINDS[request.param](random_state=0).fit(X)
+
+
+@pytest.mark.parametrize("start", [1, 300])
+def test_twenty_planted_topics_are_found_from_any_start(start):
+    counts, topics = planted(20, 500, 80, 600)
+    model = sb.HDPTopicModel(init_topics=start, random_state=0).fit(counts)
+    assert 18 <= model.n_topics_ <= 22
+    assert (np.sqrt(topics) @ np.sqrt(model.components_).T).max(axis=1).min() > 0.9
+    assert (np.diff(model.weights_) <= 0).all()
+
+
+def test_a_planted_tree_is_recovered_and_places_new_documents():
+    counts, paths = planted_tree(400)
+    model = sb.NestedCRPTopicModel(random_state=0).fit(counts[:300])
+    found = np.vstack((model.paths_, model.predict_paths(counts[300:])))
+    assert np.bincount(model.levels_).tolist() == [1, 3, 9]
+    assert min(agreement(paths[:, level], found[:, level]) for level in (1, 2)) > 0.98
+    np.testing.assert_array_equal(model.parents_[found[:, 1:]], found[:, :-1])
+    assert (np.diff(model.n_documents_) <= 0).all()
+
+
+def test_a_document_is_transformed_alone_and_an_empty_one_keeps_its_row(fitted):
+    shares = fitted.transform(sparse.coo_array(X))
+    assert shares.shape == (len(X), fitted.n_topics_)
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    np.testing.assert_allclose(fitted.components_.sum(axis=1), 1)
+    np.testing.assert_array_equal(fitted.transform(X[::-3]), shares[::-3])
+
+
+def test_one_seed_gives_one_result_for_any_threads(fitted):
+    again = clone(fitted).set_params(n_jobs=1).fit(sparse.csc_matrix(X.astype(np.float32)))
+    np.testing.assert_array_equal(again.transform(X), fitted.transform(X))
+
+
+def test_held_out_perplexity_beats_one_topic_and_allows_unseen_words(fitted):
+    held = np.random.default_rng(1).multinomial(50, TOPICS[np.arange(40) % 4])
+    single = (X.sum(axis=0) + 0.1) / (X.sum(axis=0) + 0.1).sum()
+    assert fitted.perplexity(held) < 0.6 * np.exp(-(held @ np.log(single)).sum() / held.sum())
+    assert np.isfinite(fitted.score(np.ones((2, X.shape[1]))))
+
+
+def test_similar_documents_share_the_topic_of_the_query(fitted):
+    documents = np.random.default_rng(1).multinomial(50, TOPICS[np.arange(40) % 4])
+    queries = np.random.default_rng(2).multinomial(8, TOPICS)
+    rows, scores = fitted.similar_documents(queries, documents, n=5)
+    np.testing.assert_array_equal(rows % 4, np.arange(4)[:, None].repeat(5, axis=1))
+    assert (np.diff(scores) <= 0).all()
+    with pytest.raises(ValueError, match="query 0 has no word"):
+        fitted.similar_documents(0 * queries, documents)
+
+
+def test_a_pipeline_of_texts_with_top_words_and_coherence():
+    texts = ["cat dog dog pet", "stock bond bond fund"] * 20 + ["cat dog pet", ""]
+    pipeline = make_pipeline(CountVectorizer(), sb.HDPTopicModel(random_state=0))
+    assert pipeline.fit_transform(texts).shape == (42, 2)
+    counts = pipeline[0].transform(texts)
+    model = pipeline[1].fit(counts, vocabulary=pipeline[0].vocabulary_)
+    assert model.top_words(1) == [["dog"], ["bond"]]
+    np.testing.assert_allclose(model.coherence(counts, n=3), 1)
+    np.testing.assert_allclose(model.coherence(counts, n=4), 0, atol=1e-12)
+
+
+def test_columns_of_a_frame_are_matched_by_name():
+    frame = pd.DataFrame(X, columns=[f"w{j}" for j in range(X.shape[1])])
+    model = sb.HDPTopicModel(n_warmup=20, n_draws=5, random_state=0).fit(frame)
+    np.testing.assert_array_equal(model.transform(frame.iloc[:, ::-1]), model.transform(frame))
+    assert model.top_words(1)[0][0] in frame.columns
+
+
+def test_saved_models_answer_alike(fitted, tmp_path):
+    fitted.save(tmp_path / "model.npz")
+    np.testing.assert_array_equal(sb.load(tmp_path / "model.npz").transform(X), fitted.transform(X))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_old_files_keep_opening(name):
+    model = sb.load(Path(__file__).parent / "models" / f"{name}_1.npz")
+    first, second = model.transform([[5, 5, 0, 0], [0, 0, 5, 5]]).argmax(axis=1)
+    assert model.top_words(1)[first][0] in "ab"
+    assert model.top_words(1)[second][0] in "cd"
+
+
+def test_a_file_whose_parts_disagree_is_refused(fitted, tmp_path):
+    broken = clone(fitted).set_params(n_warmup=5, n_draws=1).fit(X)
+    broken.components_ = broken.components_[:, :5]
+    broken.save(tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="not a readable"):
+        sb.load(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
+@pytest.mark.parametrize("counts", [[[1]], [[9], [4]], [[3, 0, 1]], np.eye(5)])
+def test_degenerate_corpora_give_a_model(kind, counts):
+    shares = kind(n_warmup=10, n_draws=5, random_state=0).fit_transform(counts)
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "counts", "message"),
+    [
+        (sb.HDPTopicModel(), 0 * X, "every document is empty"),
+        (sb.HDPTopicModel(), -X, "Negative"),
+        (sb.HDPTopicModel(), ["some text"], "CountVectorizer"),
+        (sb.HDPTopicModel(), [[1e12, 1]], "document 0 has"),
+        (sb.HDPTopicModel(), np.full((300, 1), 1e6), "fit a sample"),
+        (sb.HDPTopicModel(init_topics=5000), X, "at most 2048"),
+        (sb.HDPTopicModel(word_prior=0), X, "word_prior must be"),
+        (sb.NestedCRPTopicModel(depth=1), X, "depth must be"),
+    ],
+)
+def test_bad_input_is_refused_by_name(model, counts, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(counts)
+
+
+def test_fractions_and_a_binding_limit_are_warned_of(monkeypatch):
+    with pytest.warns(DataConversionWarning, match="TF-IDF"):
+        sb.HDPTopicModel(n_warmup=0, n_draws=1).fit(X / 3)
+    monkeypatch.setattr(franchise, "MOST_TOPICS", 16)
+    with pytest.warns(ConvergenceWarning, match="most topics"):
+        sb.HDPTopicModel(random_state=0).fit(planted(30, 300, 50, 400)[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", KINDS.values())
+def test_scikit_learn_checks(kind):
+    check_estimator(kind(n_warmup=int(kind is not sb.HDPTopicModel), n_draws=2, n_jobs=1))
