@@ -48,7 +48,7 @@ def ap(data):
 
 
 def long(data):
-    ours(data, "ap", n_warmup=1200, n_draws=100)
+    ours(data, "ap", n_warmup=600, n_draws=100)
 
 
 def grid(name):

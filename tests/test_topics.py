@@ -36,6 +36,13 @@ def test_twenty_planted_topics_are_found_from_any_start(start):
     assert (np.diff(model.weights_) <= 0).all()
 
 
+def test_overlapping_topics_do_not_collapse_into_one():
+    bars = np.vstack((np.kron(np.eye(5), np.ones(5)), np.tile(np.eye(5), 5))) / 5
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(100, rng.dirichlet(np.ones(10), 400) @ bars)
+    assert 9 <= sb.HDPTopicModel(random_state=0).fit(counts).n_topics_ <= 11
+
+
 def test_a_planted_tree_is_recovered_and_places_new_documents():
     counts, paths = planted_tree(400)
     model = sb.NestedCRPTopicModel(random_state=0).fit(counts[:300])

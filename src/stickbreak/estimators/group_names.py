@@ -69,7 +69,8 @@ class GroupNames:
         values = [_values(cells) for cells in columns]
         coded = np.column_stack(list(map(codes, columns, values))).astype(np.int64)
         nesting, leaves = Nesting.of(coded)
-        own, nodes = [], leaves
+        own: list[Array] = []
+        nodes = leaves
         for level in reversed(range(len(nesting))):
             own.insert(0, coded[np.unique(nodes, return_index=True)[1], level])
             nodes = nesting.parents[level][nodes]

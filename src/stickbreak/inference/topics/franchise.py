@@ -92,7 +92,7 @@ class Franchise:
         rng, (topics, counts) = self.rng, read_lists(self.lists, self.list_starts)
         tables = draw_tables(counts, self.document_concentration * self.weights[topics], rng)
         self.tables = np.bincount(topics, tables, len(self.sizes))
-        total, alive = self.tables.sum(), np.count_nonzero(self.tables)
+        total, alive = self.tables.sum(), int(np.count_nonzero(self.tables))
         if "document_concentration" in learn:
             self.document_concentration = redraw_concentration(
                 self.document_concentration, self.corpus.lengths, total, GROUP_RATE, rng
@@ -138,7 +138,7 @@ class Franchise:
 
     def _spare(self) -> Array:
         """Empty slots, with more made if the births of one sweep might fill them."""
-        wanted = np.count_nonzero(self.weights) + RUN * self.shards + int(self.concentration)
+        wanted = int(np.count_nonzero(self.weights) + RUN * self.shards + self.concentration)
         more = max(
             min(RUN * -(-wanted // RUN), self.most) - len(self.sizes), -len(self.sizes) % RUN
         )

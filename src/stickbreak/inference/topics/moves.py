@@ -1,4 +1,4 @@
-"""Splits and merges for the warm-up. Each is kept if it raises the joint probability.
+"""Splits and merges for the warm-up. Each is judged by the joint probability.
 
 They are greedy, so they only choose where the exact sampler starts.
 """
@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import entr
 
 from stickbreak.inference.topics.corpus import log_rising, starts_of, tally
 from stickbreak.inference.topics.franchise import Franchise
@@ -14,6 +15,9 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel
 
 _PASSES = 4
+# Nats of doubt that a merge is spared, for each topic there is. Hundreds of fragments would take
+# too long to dissolve by sweeps, while a few large topics that overlap must not be joined.
+_LENIENCY = 3.0
 _MARGIN = 10.0  # nats by which a split must win, as chance alone gives a few
 
 
@@ -32,9 +36,31 @@ def merge(chain: Franchise) -> None:
     apart = heights(chain, words, documents, weights)
     joined = words[a] + words[b], documents[a] + documents[b], weights[a] + weights[b]
     gains = np.where(a == b, 0.0, heights(chain, *joined) - apart[a] - apart[b])
+    order, starts = np.argsort(chain.topics, kind="stable"), starts_of(chain.sizes.astype(int))
+    for pair in np.flatnonzero(gains > 0):
+        both = [a[pair], b[pair]]
+        tokens = np.concatenate([order[starts[k] : starts[k + 1]] for k in both])
+        doubt = _doubt(chain, both, tokens, words[both].toarray(), documents[both].toarray())
+        gains[pair] -= max(doubt - _LENIENCY * len(alive), 0.0)
     gainful = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
     labels = paired(a[gainful], b[gainful], len(weights))
     chain.relabel(labels[chain.topics], np.bincount(labels, weights, len(weights)))
+
+
+def _doubt(
+    chain: Franchise, both: list[int], tokens: Array, words: Array, documents: Array
+) -> float:
+    """The entropy of the tokens' choices between two topics, each given all the others.
+
+    Overlapping topics can be labelled in that many more ways, which one labelling does not show.
+    """
+    own, w = chain.topics[tokens] == np.array(both)[:, None], chain.corpus.words[tokens]
+    pulls = chain.document_concentration * chain.weights[both, None]
+    chances = (documents[:, chain.corpus.documents[tokens]] - own + pulls) * (
+        (words[:, w] - own + chain.prior.pulls[w])
+        / (chain.sizes[both, None] - own + chain.prior.total)
+    )
+    return float(entr(chances / chances.sum(axis=0)).sum())
 
 
 def paired(a: Array, b: Array, count: int) -> Array:

@@ -168,8 +168,9 @@ def sweep_levels(tree: Forest, mix: Array, uniforms: Array, sums: Array) -> Arra
             for level in range(depth if len(sums) else 0):
                 sums[w, tree.paths[d, level]] += chances[level] / total
             tree.levels[i], uniforms[i] = new, total
-            for level, step in (np.int64(old), -1), (new, 1):
-                spread[d, level] += step
-                tree.counts[w, tree.paths[d, level]] += step
-                tree.sizes[tree.paths[d, level]] += step
+            spread[d, old] -= 1
+            spread[d, new] += 1
+            for k, step in (tree.paths[d, old], -1), (tree.paths[d, new], 1):
+                tree.counts[w, k] += step
+                tree.sizes[k] += step
     return spread

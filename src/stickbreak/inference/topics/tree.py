@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 _MOST_NODES = 2000  # at one level
 _ROUND = 5
 _MERGING, _SMOOTHING, _LEARNING = 0.1, 0.3, 0.75  # shares of the warm-up at which each begins
-_SETTLING = 10  # sweeps of the levels before a merge is judged
+_SETTLING = 8  # sweeps of the levels before a merge is judged
 
 
 class TreeChain:
@@ -98,24 +98,25 @@ class TreeChain:
         self.spread = sweep_levels(self.tree, self.mix.pulls, chances, sums)
         return chances
 
-    def merge_branches(self, level: int) -> None:
-        """Join like nodes of an inner level, where their tokens are then predicted no worse.
+    def join_alike(self, level: int, depth: int) -> None:
+        """Offer each node at `level` the first `depth` nodes on the path of the one most like it.
 
-        Their children may hold words that belong in the joint node, so the levels settle first.
+        That merges the two, or makes them siblings. Words may then belong at other levels, so these
+        settle first, and a change is kept where the tokens are predicted better. It is for warm-up.
         """
         paths, levels = self.tree.paths, self.tree.levels
-        nodes, firsts = np.unique(paths[:, level], return_index=True)
-        own, below = np.searchsorted(nodes, paths[:, level]), levels >= level
-        words = tally(own[self.owners[below]], self.tree.words[below], (len(nodes), self.n_words))
-        order = self.rng.permutation(len(nodes))
-        hosts = paired(nearest(words)[order], order, len(nodes))
+        _, firsts, own = np.unique(paths[:, level], return_index=True, return_inverse=True)
+        count, below = len(firsts), levels >= depth - 1
+        words = tally(own[self.owners[below]], self.tree.words[below], (count, self.n_words))
+        likest, shared = nearest(words), paths[firsts, depth - 1]
+        order = self.rng.permutation(np.flatnonzero(shared[likest] != shared))
+        hosts = paired(likest[order], order, count)[own]
         before, old_levels, trial = np.log(self._relevel()), levels.copy(), paths.copy()
-        trial[:, : level + 1] = paths[firsts[hosts[own]], : level + 1]
+        trial[:, :depth] = paths[firsts[hosts], :depth]
         self.lay_out(trial.copy())
         for _ in range(_SETTLING):
             after = self._relevel()
-        gains = np.bincount(hosts[own][self.owners], np.log(after) - before, len(nodes))
-        kept = gains[hosts[own]] > 0
+        kept = np.bincount(hosts[self.owners], np.log(after) - before, count)[hosts] > 0
         np.copyto(levels, old_levels, where=~kept[self.owners])
         self.lay_out(np.where(kept[:, None], trial, paths))
 
@@ -132,7 +133,7 @@ class TreeChain:
         """A Gibbs step on each hyperparameter named."""
         tree, rng = self.tree, self.rng
         if "concentration" in names:
-            inner, tables = tree.members[: tree.bounds[-2]], np.count_nonzero(tree.members) - 1
+            inner, tables = tree.members[: tree.bounds[-2]], int(np.count_nonzero(tree.members)) - 1
             self.concentration = redraw_concentration(self.concentration, inner, tables, 1.0, rng)
         if "document_concentration" in names:
             self.mix = self.mix.redrawn(sparse.csr_array(self.spread), rng)
@@ -199,7 +200,9 @@ def _reshape(chain: TreeChain, corpus: Corpus, progress: float) -> None:
     if progress >= _MERGING:
         chain.regraft(depth - 1, merge=True)
         for level in range(1, depth - 1):
-            chain.merge_branches(level)
+            chain.join_alike(level, level + 1)
+            if progress >= _SMOOTHING:
+                chain.join_alike(level + 1, level + 1)
     if _SMOOTHING <= progress < _LEARNING:
         chain.priors = [fixed.first_prior(corpus, chain.smooth)] * depth
     chain.learn(fixed.learned if progress >= _LEARNING else ())
