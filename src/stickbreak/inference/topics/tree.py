@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 _MOST_NODES = 2000  # at one level
 _ROUND = 5
 _MERGING, _SMOOTHING, _LEARNING = 0.1, 0.3, 0.75  # shares of the warm-up at which each begins
+_PRUNING = 20.0  # bits by which a lone document must prefer its own leaf, to keep it at the end
 _SETTLING = 8  # sweeps of the levels before a merge is judged
 
 
@@ -79,16 +80,17 @@ class TreeChain:
         )
         seat(self.tree, self.documents, self.depth, 1)
 
-    def _move(self, units: Array, ends: Array, top: int, grow: bool = True) -> None:
+    def _move(self, units: Array, ends: Array, top: int, toll: float = 0.0) -> None:
+        """A new node costs `toll` bits more than it should. If infinite, the shape is kept."""
         counts = np.arange(len(units) + 1.0)
         gammas = BITS * gammaln([np.maximum(counts, 1), counts + self.concentration])
-        new = math.log2(self.concentration) if grow else -math.inf
+        new = math.log2(self.concentration) - toll
         move_units(self.tree, units, ends, top, gammas, new, self.rng.random(len(ends)))
 
-    def sweep(self, sums: Array | None = None) -> None:
-        """Redraw paths and levels. With `sums` to add to, the tree keeps its shape."""
+    def sweep(self, toll: float = 0.0, sums: Array | None = None) -> None:
+        """Redraw paths and levels, and add each token's chances to any `sums`."""
         n = len(self.documents)
-        self._move(self.rng.permutation(n), np.arange(n + 1), self.depth, grow=sums is None)
+        self._move(self.rng.permutation(n), np.arange(n + 1), self.depth, toll)
         self._relevel(sums)
 
     def _relevel(self, sums: Array | None = None) -> Array:
@@ -168,11 +170,12 @@ def fit_tree(
         log.info("sweep %d of %d: %d nodes", sweep, n_warmup, np.count_nonzero(chain.tree.members))
         if sweep % _ROUND == 0:
             _reshape(chain, corpus, sweep / n_warmup)
+    chain.sweep(_PRUNING)
     chain.lay_out(chain.tree.paths)
     sums = np.zeros_like(chain.tree.counts)
     for sweep in range(1, n_draws + 1):
         log.info("averaging: sweep %d of %d", sweep, n_draws)
-        chain.sweep(sums)
+        chain.sweep(math.inf, sums)
         if sweep % _ROUND == 0:
             chain.learn(fixed.learned)  # the shape is the same, so the slots are too
     tree = chain.tree
