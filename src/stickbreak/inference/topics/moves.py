@@ -18,6 +18,7 @@ _PASSES = 4
 # Nats of doubt that a merge is spared, for each topic there is. Hundreds of fragments would take
 # too long to dissolve by sweeps, while a few large topics that overlap must not be joined.
 _LENIENCY = 3.0
+_MARGIN_PER_TOKEN = 0.25  # words repeat within documents, so any large topic would gain a little
 _MARGIN = 10.0  # nats by which a split must win, as chance alone gives a few
 
 
@@ -105,6 +106,7 @@ def split(chain: Franchise) -> None:
     gains = heights(chain, words, parts, weights.ravel()).reshape(2, slots).sum(axis=0)
     gains -= heights(chain, words[:slots] + words[slots:], documents, chain.weights)
     cut = np.zeros(slots, bool)
+    gains -= _MARGIN_PER_TOKEN * chain.sizes
     count = min(np.count_nonzero(gains > _MARGIN), chain.room)
     cut[np.argsort(-gains, kind="stable")[:count]] = True
     weights = np.where(cut, weights, [chain.weights, np.zeros(slots)])
