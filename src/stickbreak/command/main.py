@@ -11,7 +11,7 @@ from stickbreak import __version__
 from stickbreak.command.terminal import printable
 
 # Each has `ABOUT` and `add_to` in options/VERB.py, and `run` in VERB.py.
-VERBS = ["cluster", "segment", "diarize", "features", "regress", "infer", "apply"]
+VERBS = ["cluster", "topics", "segment", "diarize", "features", "regress", "infer", "apply"]
 
 
 class _Parser(argparse.ArgumentParser):
