@@ -75,7 +75,9 @@ def test_a_target_of_two_numbers_is_two_classes(tmp_path):
 def test_dates_are_never_guessed(tmp_path, capsys):
     options, spelling = ("--target", "sales", "--model", "linear"), "%d/%m/%Y"
     _, plain = run(tmp_path, TABLE, *options)
-    run(tmp_path, TABLE, *options, status=1, date_format=spelling)
+    assert run(tmp_path, TABLE, *options, date_format=spelling)[1].equals(plain)
+    doubtful = TABLE.filter(pl.col("day").dt.day() <= 12)
+    run(tmp_path, doubtful, *options, status=1, date_format=spelling)
     assert "give --date-format" in capsys.readouterr().err
     _, told = run(tmp_path, TABLE, *options, "--date-format", spelling, date_format=spelling)
     assert told.equals(plain)

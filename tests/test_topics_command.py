@@ -8,20 +8,13 @@ import polars as pl
 import pytest
 
 import stickbreak as sb
-from stickbreak.command import cluster_grouped, topics
-from stickbreak.command.main import build_parser, main
+from stickbreak.command.main import main
 from stickbreak.io.texts import read_documents
 from stickbreak.reports.topic_page import families
 from stickbreak.reports.topics import Topics
 
 TEXTS = ["The cat, and <script>dog</script>: a dog café", "=stock bond bond fund 1999"] * 15
 TEXTS[4] = "the and of"
-
-
-def parsed(*words, **more):
-    arguments = build_parser().parse_args(list(map(str, words)))
-    vars(arguments).update(more)
-    return arguments
 
 
 def as_lines(folder):
@@ -80,7 +73,7 @@ def test_a_saved_model_reads_new_documents(options, tmp_path):
     main(["topics", str(as_lines(tmp_path)), "--out", str(tmp_path / "out"), *options])
     (new := tmp_path / "new.txt").write_text("bond fund zebra stock\n\nzebra\n")
     path = tmp_path / "out/model.npz"
-    topics.apply(sb.load(path), parsed("apply", path, new, "--out", tmp_path / "new"), path)
+    assert main(["apply", str(path), str(new), "--out", str(tmp_path / "new")]) == 0
     old = pl.read_csv(tmp_path / "out/documents.csv")["topic"]
     assert pl.read_csv(tmp_path / "new/documents.csv")["topic"].to_list() == [old[1], None, None]
 
@@ -126,7 +119,7 @@ def test_groups_from_the_command_line(tmp_path):
     )
     frame.write_csv(table := tmp_path / "table.csv")
     words = "cluster", table, "--angles", "a,b", "--out", tmp_path / "out"
-    cluster_grouped.run(parsed(*words, groups=["side", "site"]))
+    assert main([*map(str, words), "--groups", "side,site"]) == 0
     assert json.loads((tmp_path / "out/summary.json").read_text())["n_clusters"] == 2
     groups = pl.read_csv(tmp_path / "out/groups.csv")
     assert groups["group side"][:2].to_list() == ["<b>", "'=a"]
@@ -135,8 +128,6 @@ def test_groups_from_the_command_line(tmp_path):
 
     frame.with_columns(site=pl.lit("unseen")).write_csv(table)
     path = tmp_path / "out/model.npz"
-    cluster_grouped.apply(
-        sb.load(path), parsed("apply", path, table, "--out", tmp_path / "new"), path
-    )
+    assert main(["apply", str(path), str(table), "--out", str(tmp_path / "new")]) == 0
     old, new = (pl.read_csv(tmp_path / name / "labels.csv")["cluster"] for name in ("out", "new"))
     assert old.to_list() == new.to_list()

@@ -3,6 +3,8 @@
 from argparse import Namespace
 from importlib import import_module
 
+from stickbreak.command.options.apply import OWN_EXAMPLES
+from stickbreak.command.options.common import TABLE_EXAMPLES
 from stickbreak.estimators.loading import load
 
 # A model's class, or one that it derives from, and the module whose `apply` takes it.
@@ -12,6 +14,8 @@ _VERBS = {
     "HDPMeans": "cluster_hard",
     "BPMeans": "features",
     "IndianBuffetFactorization": "features",
+    "GroupedMixture": "cluster_grouped",
+    "TopicModel": "topics",
     "SequenceModel": "segment",
     "Supervised": "regress",
 }
@@ -25,7 +29,8 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"apply does not take a {type(model).__name__}: open it with sb.load")
     if arguments.impute and verbs[0] != "cluster":
         raise ValueError(f"--impute is for mixtures, and does nothing for a {type(model).__name__}")
-    if arguments.example and (arguments.example == "regimes") != (verbs[0] == "segment"):
+    own_example = None if arguments.example in TABLE_EXAMPLES else arguments.example
+    if arguments.example and OWN_EXAMPLES.get(verbs[0]) != own_example:
         raise ValueError(f"the {arguments.example} example is not for a {type(model).__name__}")
     if "n_jobs" in model.get_params():
         model.set_params(n_jobs=arguments.jobs)

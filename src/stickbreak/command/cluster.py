@@ -1,8 +1,6 @@
 """`stickbreak cluster`, and `apply` for its models."""
 
-import json
 from argparse import Namespace
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.estimators.mixture_base import Mixture
 from stickbreak.io.examples import read_example
-from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.tables import Options, Table, find, read_tables
 from stickbreak.reports.cluster_page import cluster_page
 from stickbreak.reports.clustering import Clustering
@@ -50,7 +48,7 @@ def _run_mixture(arguments: Namespace) -> None:
         Options(columns, arguments.ignore or (), arguments.decimal, arguments.header, True, text),
     )
     known = table.frame.drop_in_place(find(arguments.known, table.frame)) if labelled else None
-    model = _model(arguments, table.frame)
+    model = stated_model(arguments, table.frame)
     with progress(arguments.quiet):
         model.fit(table.frame, known_labels=None if known is None else known.to_list())
         found = _publish(model, table, arguments, fitted_here=True)
@@ -76,7 +74,7 @@ def _files(arguments: Namespace) -> list[str]:
     return FILES + ["imputed.csv"] * arguments.impute
 
 
-def _model(arguments: Namespace, frame: pl.DataFrame) -> Any:
+def stated_model(arguments: Namespace, frame: pl.DataFrame) -> Any:
     declared = [
         (arguments.categories, sb.Categorical()),
         (arguments.counts, sb.NegativeBinomial()),
@@ -108,15 +106,9 @@ def read(arguments: Namespace, options: Options) -> Table:
 def _publish(model: Mixture, table: Table, arguments: Namespace, fitted_here: bool) -> Clustering:
     log.info("writing the report")
     found = Clustering(model, table.frame, table.source, table.set_aside, fitted_here)
-    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-    writers: list[Callable[[Path], object]] = [
-        lambda path: path.write_text(cluster_page(found), encoding="utf-8"),
-        lambda path: path.write_text(summary, encoding="utf-8"),
-        lambda path: write_table(found.per_row(), path),
-        model.save,
-        lambda path: write_table(_imputed(model, table), path),
-    ]
-    write_all(arguments.out, dict(zip(_files(arguments), writers, strict=False)))
+    contents = [cluster_page(found), found.summary(), found.per_row(), model.save]
+    contents += [_imputed(model, table)] if arguments.impute else []
+    write_all(arguments.out, _files(arguments), contents)
     return found
 
 

@@ -1,8 +1,7 @@
 """`stickbreak cluster --groups`, and `apply` for its models."""
 
-import json
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import polars as pl
 import stickbreak as sb
 from stickbreak.command import cluster
 from stickbreak.command.progress import log, progress
-from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.tables import Options, Table, find
 from stickbreak.reports.groups import GroupedClustering, groups_page
 
@@ -31,7 +30,7 @@ def run(arguments: Namespace) -> None:
     )
     table = cluster.read(arguments, options)
     frame, groups = _apart(table, names)
-    pooled = cluster._model(arguments, frame).get_params()
+    pooled = cluster.stated_model(arguments, frame).get_params()
     shared = {name: pooled[name] for name in ("inference", "power", "random_state", "n_jobs")}
     model = sb.HierarchicalDirichletProcessMixture(pooled["family"], **shared)
     with progress(arguments.quiet):
@@ -43,8 +42,6 @@ def run(arguments: Namespace) -> None:
 
 def apply(model: Any, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, FILES, [path, *arguments.files])
-    if arguments.impute:
-        raise ValueError("a grouped model does not take --impute")
     names = model.group_columns_
     if not names or not hasattr(model, "feature_names_in_"):
         raise ValueError("the model's columns have no names: fit it with frames for X and groups")
@@ -72,12 +69,11 @@ def _apart(table: Table, names: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFra
 
 def _publish(found: GroupedClustering, folder: Path) -> None:
     log.info("writing the report")
-    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-    writers: list[Callable[[Path], object]] = [
-        lambda path: path.write_text(groups_page(found), encoding="utf-8"),
-        lambda path: path.write_text(summary, encoding="utf-8"),
-        lambda path: write_table(found.per_row(), path),
-        lambda path: write_table(found.per_group(), path),
+    contents = [
+        groups_page(found),
+        found.summary(),
+        found.per_row(),
+        found.per_group(),
         found.model.save,
     ]
-    write_all(folder, dict(zip(FILES, writers, strict=True)))
+    write_all(folder, FILES, contents)

@@ -1,8 +1,6 @@
 """`stickbreak diarize`."""
 
-import json
 from argparse import Namespace
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +10,7 @@ from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.estimators.speakers import find_speakers, find_speech, turns_of
 from stickbreak.io.audio import frames_of, read_frames, rttm
-from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.series_examples import voices
 from stickbreak.reports.page import image, render
 from stickbreak.reports.segmentation import counted
@@ -58,12 +56,7 @@ def run(arguments: Namespace) -> None:
     timeline = image(draw, 0.8 + 0.35 * len(speakers))
     page = render("diarize.html", headline=headline, timeline=timeline, speakers=speakers)
     lines = rttm(path.stem, ((start, end, f"speaker_{k}") for start, end, k in turns.rows()))
-    writers: list[Callable[[Path], object]] = [
-        partial(Path.write_text, data=text, encoding="utf-8")
-        for text in (page, json.dumps(summary, indent=2) + "\n", lines)
-    ]
-    writers += [partial(write_table, turns), model.save]
-    write_all(arguments.out, dict(zip(FILES, writers, strict=True)))
+    write_all(arguments.out, FILES, [page, summary, lines, turns, model.save])
     say(headline)
     for speaker in speakers:
         say("  speaker {speaker:<3} {seconds:9,.1f} s {share:7.1%}".format(**speaker))

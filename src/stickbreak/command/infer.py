@@ -1,6 +1,5 @@
 """`stickbreak infer`."""
 
-import json
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from stickbreak.command.terminal import say
 from stickbreak.data.network import brief
 from stickbreak.estimators.factor_graph import FactorGraph
 from stickbreak.io.network_examples import EXAMPLES
-from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.numerics.checks import positive
 from stickbreak.reports.beliefs import Findings, infer_page
 
@@ -36,13 +35,8 @@ def run(arguments: Namespace) -> None:
         marginals = model.marginals(evidence, arguments.method.replace("-", "_"), **settings)
         found = Findings(source, model, evidence, marginals)
         log.info("writing the report")
-        summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-        writers = [
-            lambda path: path.write_text(infer_page(found), encoding="utf-8"),
-            lambda path: path.write_text(summary, encoding="utf-8"),
-            lambda path: _write_table(found, path),
-        ]
-        write_all(arguments.out, dict(zip(FILES, writers, strict=True)))
+        contents = [infer_page(found), found.summary(), _table(found)]
+        write_all(arguments.out, FILES, contents)
     _tell(found, arguments.out)
 
 
@@ -74,13 +68,13 @@ def _evidence(model: FactorGraph, arguments: Namespace) -> dict[str, str]:
     return evidence
 
 
-def _write_table(found: Findings, path: Path) -> None:
+def _table(found: Findings) -> pl.DataFrame:
     cells = [
         (name, state, f"{p:.8g}")
         for name, chances in found.chances.items()
         for state, p in chances.items()
     ]
-    write_table(pl.DataFrame(cells, ["variable", "state", "probability"], orient="row"), path)
+    return pl.DataFrame(cells, ["variable", "state", "probability"], orient="row")
 
 
 def _tell(found: Findings, folder: Path) -> None:

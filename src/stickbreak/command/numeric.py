@@ -1,6 +1,5 @@
 """What the verbs of the small-variance and feature models share: tables of numbers, and files."""
 
-import json
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from stickbreak.command.cluster import read
-from stickbreak.io.outputs import write_all, write_table
+from stickbreak.io.outputs import write_all
 from stickbreak.io.tables import Options, Table, choose_columns, find
 
 
@@ -48,11 +47,5 @@ def as_fitted(model: Any, frame: pl.DataFrame) -> Any:
 
 def write_results(folder: Path, files: list[str], page: str, found: Any) -> None:
     """The page, the summary, the table of rows and the model, under the names in `files`."""
-    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-    writers = [
-        lambda path: path.write_text(page, encoding="utf-8"),
-        lambda path: path.write_text(summary, encoding="utf-8"),
-        lambda path: write_table(found.per_row(), path),
-        found.model.save,
-    ]
-    write_all(folder, dict(zip(files, writers, strict=True)))
+    contents = [page, found.summary(), found.per_row(), found.model.save]
+    write_all(folder, files, contents)

@@ -1,8 +1,6 @@
 """`stickbreak regress`, and `apply` for its models."""
 
-import json
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ import stickbreak as sb
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.data.schema import is_identifier
-from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.tables import Options, Table, choose_columns, find, read_tables
 from stickbreak.io.times import as_dates, looks_like_dates
 from stickbreak.reports.regression import Regression
@@ -143,14 +141,8 @@ def _held_out(y: pl.Series, share: float, seed: int) -> Any:
 
 def _publish(found: Regression, folder: Path) -> None:
     log.info("writing the report")
-    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-    writers: list[Callable[[Path], object]] = [
-        lambda path: path.write_text(regression_page(found), encoding="utf-8"),
-        lambda path: path.write_text(summary, encoding="utf-8"),
-        lambda path: write_table(found.per_row, path),
-        found.model.save,
-    ]
-    write_all(folder, dict(zip(FILES, writers, strict=True)))
+    contents = [regression_page(found), found.summary(), found.per_row, found.model.save]
+    write_all(folder, FILES, contents)
 
 
 def _tell(found: Regression, folder: Path) -> None:

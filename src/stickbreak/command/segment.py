@@ -1,8 +1,6 @@
 """`stickbreak segment`, and `apply` for its models."""
 
-import json
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import stickbreak as sb
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.estimators.sequence_base import SequenceModel
-from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.sequences import Layout, Sequences, arranged, read_sequences
 from stickbreak.io.series_examples import regimes
 from stickbreak.io.tables import Options, find
@@ -77,15 +75,8 @@ def _publish(
     labels = model.labels_ if fitted_here else model.predict(data.frame, data.lengths)
     chances = model.predict_proba(data.frame, data.lengths)[np.arange(len(labels)), labels]
     found = Segmentation(model, data, labels, chances, fitted_here)
-    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-    writers: list[Callable[[Path], object]] = [
-        lambda path: path.write_text(found.page(), encoding="utf-8"),
-        lambda path: path.write_text(summary, encoding="utf-8"),
-        lambda path: write_table(found.per_row(), path),
-        lambda path: write_table(found.segments(), path),
-        model.save,
-    ]
-    write_all(folder, dict(zip(FILES, writers, strict=True)))
+    contents = [found.page(), found.summary(), found.per_row(), found.segments(), model.save]
+    write_all(folder, FILES, contents)
     return found
 
 

@@ -1,15 +1,14 @@
 """`stickbreak topics`, and `apply` for its models."""
 
-import json
 from argparse import Namespace
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import stickbreak as sb
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
-from stickbreak.io.outputs import check_destination, write_all, write_table
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.texts import Documents, python_reference, read_documents, read_words
 from stickbreak.io.words import ENGLISH, count_known, count_words
 from stickbreak.numerics.checks import whole
@@ -37,8 +36,6 @@ def run(arguments: Namespace) -> None:
 
 def apply(model: Any, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, FILES, [path, *arguments.files])
-    if arguments.example not in (None, "python") or getattr(arguments, "impute", False):
-        raise ValueError("a topic model takes documents: neither a table example nor --impute")
     with progress(arguments.quiet):
         documents = _read(arguments)
         counts = count_known(documents, model.vocabulary_)
@@ -63,9 +60,8 @@ def _model(arguments: Namespace) -> Any:
 def _read(arguments: Namespace) -> Documents:
     if arguments.example:
         return python_reference()
-    options = (getattr(arguments, name, None) for name in ("format", "column", "vocabulary"))
-    kind, column, vocabulary = options
-    return read_documents(arguments.files, kind, column, vocabulary, arguments.header)
+    options = arguments.format, arguments.column, arguments.vocabulary, arguments.header
+    return read_documents(arguments.files, *options)
 
 
 def _stop_words(choice: str) -> Collection[str]:
@@ -87,15 +83,14 @@ def _publish(
         documents.notes + notes,
         fitted_here,
     )
-    summary = json.dumps(found.summary(), indent=2, ensure_ascii=False) + "\n"
-    writers: list[Callable[[Path], object]] = [
-        lambda path: path.write_text(topic_page(found), encoding="utf-8"),
-        lambda path: path.write_text(summary, encoding="utf-8"),
-        lambda path: write_table(found.per_document(), path),
-        lambda path: write_table(found.per_topic(), path),
+    contents = [
+        topic_page(found),
+        found.summary(),
+        found.per_document(),
+        found.per_topic(),
         model.save,
     ]
-    write_all(folder, dict(zip(FILES, writers, strict=True)))
+    write_all(folder, FILES, contents)
     return found
 
 

@@ -17,7 +17,7 @@ from stickbreak.estimators.factorization import Factorization
 from stickbreak.inference.features.buffet import LEAST_RIDGE
 from stickbreak.inference.features.chains import Sampler
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.checks import positive, stated_power, whole
 from stickbreak.processes.buffet import IndianBuffet
 
 
@@ -108,9 +108,7 @@ class IndianBuffetFactorization(Factorization):
         if (given.get("noise", np.inf) / given.get("scale", 1e-300)) < LEAST_RIDGE**0.5:
             raise ValueError(f"noise must be at least {LEAST_RIDGE**0.5:g} of scale")
         draws, warmup = whole("n_draws", self.n_draws), whole("n_warmup", self.n_warmup, 0)
-        power = None if self.power == "auto" else positive('power, if not "auto",', self.power)
-        if power is not None and power > 1:
-            raise ValueError(f"power must be at most 1, got {power}")
+        power = stated_power(self.power)
         sampler = Sampler(draws, warmup, whole("n_chains", self.n_chains), power)
         with self._fitting() as pool:
             values = self._numbers(X, fitting=True)

@@ -26,7 +26,7 @@ from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.sampling.engines import Gibbs, Sampler
 from stickbreak.inference.variational import Variational
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.checks import positive, stated_power, whole
 
 _SAMPLER = Gibbs(n_draws=1000, n_warmup=200, n_chains=2)
 _ENGINES = {"variational": Variational(), "gibbs": _SAMPLER, "slice": _SAMPLER}
@@ -132,9 +132,7 @@ class GroupedMixture(ClusterMixin, Tabular):
         all the rows are one group.
         """
         engine, rng = self._engine(), self._rng()
-        power = None if self.power == "auto" else positive('power, if not "auto",', self.power)
-        if power is not None and power > 1:
-            raise ValueError(f"power must be at most 1, got {power}")
+        power = stated_power(self.power)
         if groups is None and np.ndim(y) > 0 and np.asarray(y).dtype.kind in "US":
             raise ValueError("y is ignored: give the groups by name, as fit(X, groups=...)")
         with self._fitting() as pool:

@@ -29,7 +29,7 @@ from stickbreak.inference.result import Result
 from stickbreak.inference.sampling.engines import Gibbs, Sampler, SliceGibbs
 from stickbreak.inference.variational import Variational
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.checks import stated_power, whole
 
 Answer = TypeVar("Answer")
 Engine = Variational | Sampler | EM
@@ -149,9 +149,7 @@ class Mixture(ClusterMixin, PartitionDraws, Tabular):
         stay put, the classes become the first clusters in sorted order, and new clusters follow.
         """
         engine, rng = self._engine(), self._rng()
-        power = None if self.power == "auto" else positive('power, if not "auto",', self.power)
-        if power is not None and power > 1:
-            raise ValueError(f"power must be at most 1, got {power}")
+        power = stated_power(self.power)
         self._prior()
 
         def weigh(n: int) -> Array | None:

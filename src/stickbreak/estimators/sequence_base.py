@@ -18,7 +18,7 @@ from stickbreak.inference.markov.prediction import PathPredictor
 from stickbreak.inference.markov.preparation import as_series, prepared
 from stickbreak.inference.markov.variational import Fit
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.checks import stated_power, whole
 from stickbreak.numerics.pool import Pool
 
 _MOST_FORECAST_NUMBERS = 100_000_000
@@ -103,9 +103,7 @@ class SequenceModel(ClusterMixin, Tabular):
         `lengths` gives the rows in each sequence, if `X` holds several, one after another.
         """
         order, rng = whole("order", self.order, least=0), self._rng()
-        power = None if self.power == "auto" else positive('power, if not "auto",', self.power)
-        if power is not None and power > 1:
-            raise ValueError(f"power must be at most 1, got {power}")
+        power = stated_power(self.power)
         with self._fitting() as pool:
             family, rows = self._plan(X, lambda n: None, pool, rng)
             _refuse_lengths_as(y, len(rows))

@@ -1,8 +1,10 @@
 """Writing a command's files, all of them or none."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import json
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -21,12 +23,23 @@ def check_destination(folder: Path, names: Iterable[str], inputs: Sequence[Path]
             raise ValueError(f"the input {path} would be overwritten: choose another --out")
 
 
-def write_all(folder: Path, writers: Mapping[str, Callable[[Path], object]]) -> None:
-    """Give each writer a draft to write. The drafts take their names once all are written."""
+def write_all(folder: Path, names: Sequence[str], contents: Sequence[Any]) -> None:
+    """Write drafts, which take their `names` once all are written.
+
+    A content is text, a dict for JSON, a frame for CSV, or a function that writes to a path.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        for name, write in writers.items():
-            write(stack.enter_context(replacing(folder / name)))
+        for name, content in zip(names, contents, strict=True):
+            draft = stack.enter_context(replacing(folder / name))
+            if isinstance(content, dict):
+                content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+            if isinstance(content, str):
+                draft.write_text(content, encoding="utf-8")
+            elif isinstance(content, pl.DataFrame):
+                write_table(content, draft)
+            else:
+                content(draft)
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:

@@ -1,22 +1,18 @@
 """Reading documents: a folder, lines, a column of a table, or LDA-C counts."""
 
 import csv
-import gzip
-import io
 import re
-import sys
 import unicodedata
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import polars as pl
 from scipy import sparse
 
+from stickbreak.data.text import decode, read_bytes
 from stickbreak.io.delimited import read_cells
 from stickbreak.io.tables import find
 
@@ -84,19 +80,17 @@ def _suffix(path: Path) -> str:
 
 
 def _bytes(path: Path) -> bytes:
-    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     try:
-        return gzip.decompress(data) if path.suffix.lower() == ".gz" else data
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        return read_bytes(path)
+    except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
 
 def _text(path: Path, data: bytes) -> str:
-    decoded = charset_normalizer.from_bytes(data).best()
-    if decoded is None:
-        raise ValueError(f"{path} is not text: save it as plain text, CSV or Parquet")
-    text = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None).read()
-    return unicodedata.normalize("NFC", text)
+    try:
+        return unicodedata.normalize("NFC", decode(data))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 def _lines(text: str) -> list[str]:

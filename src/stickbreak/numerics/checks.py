@@ -38,3 +38,10 @@ def generator(seed: Any) -> np.random.Generator:
         raise ValueError(
             f"random_state must be None, a whole number from 0 up or a generator, got {seed!r}"
         ) from None
+
+
+def stated_power(power: Any) -> float | None:
+    """A power on the likelihood, with None for "auto"."""
+    if power != "auto" and positive('power, if not "auto",', power) > 1:
+        raise ValueError(f"power must be at most 1, got {power}")
+    return None if power == "auto" else float(power)
