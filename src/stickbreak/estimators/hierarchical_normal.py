@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
-from stickbreak.estimators.samplers import Draws, lengths_of
+from stickbreak.estimators.samplers import Diagnosed, lengths_of
 from stickbreak.estimators.supervised import tails
 from stickbreak.latent.dense import LOG_TAU
 from stickbreak.latent.nested_means import NestedMeans
@@ -25,7 +25,7 @@ from stickbreak.numerics.arrays import Array
 MOST_NUMBERS = 200_000_000
 
 
-class HierarchicalNormal(Estimator, Draws):
+class HierarchicalNormal(Estimator, Diagnosed):
     """The means of groups, each pulled towards the others as far as the data warrant.
 
     Each column of `X` is modelled on its own, and is the last axis of every result. With `groups`

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from stickbreak.archive import require
 from stickbreak.estimators.linear_regression import coefficient_table, linear_moments
-from stickbreak.estimators.samplers import Draws, MetropolisHastings, lengths_of
+from stickbreak.estimators.samplers import Diagnosed, MetropolisHastings, lengths_of
 from stickbreak.estimators.supervised import LINKS, Classifier, Supervised, tails
 from stickbreak.inference.sampling.engines import Gibbs
 from stickbreak.inference.variational import Variational
@@ -26,7 +26,7 @@ _INTERCEPT_SCALE = 5.0
 _WIDTHS = np.log([0.02, 5.0])  # of a standardised coefficient; separable data would go further
 
 
-class _LinearClassifier(Classifier, Draws):
+class _LinearClassifier(Classifier, Diagnosed):
     """
     Parameters
     ----------

@@ -16,7 +16,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import whole
 
 
-class Draws(Draws):
+class Diagnosed(Draws):
     """`draws_[name]` is shaped (chain, draw, ...). `diagnostics_` has R-hat and ESS by entry."""
 
     def _diagnose(self, draws: dict[str, Array]) -> None:
@@ -33,8 +33,8 @@ class Draws(Draws):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-class Chains(Draws):
-    """Draws, their diagnostics and, from Metropolis-Hastings, the share of proposals taken."""
+class Chains(Diagnosed):
+    """Diagnosed, their diagnostics and, from Metropolis-Hastings, the share of proposals taken."""
 
     def __init__(self, draws: dict[str, Array], acceptance: float | None = None) -> None:
         self.draws_, self.acceptance_ = draws, acceptance
