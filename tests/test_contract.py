@@ -89,6 +89,7 @@ def test_more_columns_than_rows(model):
         np.random.default_rng(0).integers(0, 2, (200, 4)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:column . held only 0 and 1")
 def test_few_distinct_values_give_a_usable_model(model, table):
     assert 1 <= model.fit(table).n_clusters_ <= len(np.unique(table, axis=0))
     assert np.isfinite(model.score_samples(table + 0.5)).all()

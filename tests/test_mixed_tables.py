@@ -272,3 +272,9 @@ def test_the_wide_predictive_has_exact_marginals(wide):
     np.testing.assert_allclose(model.score_samples(rows) - model.score_samples(lacking), given)
     assert model.score_samples(np.full((1, 300), np.nan))[0] == pytest.approx(0, abs=1e-9)
     assert abs(np.median(model.unusualness(wide))) < 1
+
+
+def test_a_new_value_in_a_column_of_flags_counts_as_missing(model):
+    with pytest.warns(UserWarning, match="'member' held only 0 and 1"):
+        found = model.score_samples(WHOLE.assign(member=2))
+    np.testing.assert_array_equal(found, model.score_samples(WHOLE.assign(member=np.nan)))

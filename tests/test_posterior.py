@@ -21,7 +21,8 @@ def model():
 def test_the_posterior_of_the_count(model):
     assert model.draws_["n_clusters"].shape == (4, 2000)
     assert (model.draws_["n_components"] >= model.draws_["n_clusters"]).all()
-    assert max(model.n_clusters_posterior_, key=model.n_clusters_posterior_.get) == 3
+    assert min(model.n_clusters_posterior_) == 3
+    assert model.n_clusters_posterior_[3] == (model.draws_["n_clusters"] == 3).mean()
     assert model.stop_reason_ == "converged"
     assert model.diagnostics_["n_clusters"]["ess"] > 200
     np.testing.assert_array_equal(model.labels_, LABELS)
@@ -125,3 +126,16 @@ def test_the_slice_sampler_finds_the_clusters_from_one():
 def test_combinations_that_are_not_offered_are_refused(model, weights, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(X, sample_weight=weights)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_count_of_finite_mixtures_settles_where_the_dirichlet_process_does_not():
+    table, settings = (
+        blobs((3000, 2000, 1000), d=2, gap=7)[0],
+        {"inference": sb.Gibbs(1000, 200, 2)},
+    )
+    finite, process = (
+        kind(random_state=0, **settings).fit(table).n_clusters_posterior_[3]
+        for kind in (sb.MixtureOfFiniteMixtures, sb.DirichletProcessMixture)
+    )
+    assert finite > 0.9 > 0.75 > process

@@ -22,6 +22,8 @@ class Draws:
             raise ImportError(
                 'to_arviz needs ArviZ: install stickbreak with the extra "arviz"'
             ) from error
+        # ArviZ keeps the name "log_likelihood" for values row by row.
+        draws = {"fit" if name == "log_likelihood" else name: v for name, v in self.draws_.items()}
         if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=self.draws_)
-        return arviz.from_dict({"posterior": self.draws_})
+            return arviz.from_dict(posterior=draws)
+        return arviz.from_dict({"posterior": draws})

@@ -34,7 +34,7 @@ class Diagnosed(Draws):
 
 
 class Chains(Diagnosed):
-    """Diagnosed, their diagnostics and, from Metropolis-Hastings, the share of proposals taken."""
+    """Draws, their diagnostics and, from Metropolis-Hastings, the share of proposals taken."""
 
     def __init__(self, draws: dict[str, Array], acceptance: float | None = None) -> None:
         self.draws_, self.acceptance_ = draws, acceptance

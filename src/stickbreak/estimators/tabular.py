@@ -1,5 +1,6 @@
 """Estimators that take tables with columns of any type, and gaps."""
 
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -139,7 +140,18 @@ class Tabular(Estimator):
             )
         else:
             rows = Rows(table.matrix, pool=pool).select(np.array([places[j] for j in wanted]))
-        Extent.of(rows).require(rows, [names[j] for j in design.used], design.limits)
+        extent, names = Extent.of(rows), [names[j] for j in design.used]
+        odd = (design.kinds == "flags") & ((extent.low < 0) | (extent.high > 1) | ~extent.whole)
+        if odd.any() and not sparse.issparse(rows.values):
+            warnings.warn(
+                f"column {names[odd.argmax()]!r} held only 0 and 1 when the model was fitted, "
+                "so its other values are taken as missing",
+                stacklevel=4,
+            )
+            rows = rows.subset(np.arange(len(rows)))
+            rows.values[odd & (rows.values != 0) & (rows.values != 1)] = np.nan
+            extent = Extent.of(rows)
+        extent.require(rows, names, design.limits)
         return rows
 
     def _place(self, column: Any) -> int:

@@ -24,18 +24,15 @@ def as_dates(column: pl.Series, written: str | None) -> pl.Series:
     """Text with gaps as dates in UTC. Those that begin with the year need no format."""
     if column.dtype != pl.String:
         return column
-    dates, text = (
-        pl.Series(column.name, [None] * len(column), pl.Datetime("us")),
-        column.drop_nulls(),
-    )
+    if not column.count():
+        return column.cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+    text = column.fill_null(strategy="forward").fill_null(strategy="backward")  # rows keep places
     if text.head(1).str.contains(r"^\d{4}").all() and not (written or "").startswith("%Y"):
         written = None
-    if len(text):
-        found = as_times(text, written)
-        if not found.dtype.is_temporal():
-            raise ValueError(f"column {column.name!r} holds numbers, not dates")
-        dates.scatter(column.is_not_null().arg_true(), found.cast(dates.dtype))
-    return dates.dt.replace_time_zone("UTC")
+    if not (dates := as_times(text, written)).dtype.is_temporal():
+        raise ValueError(f"column {column.name!r} holds numbers, not dates")
+    gaps = column.is_null().arg_true()
+    return dates.cast(pl.Datetime("us")).scatter(gaps, None).dt.replace_time_zone("UTC")
 
 
 def as_times(column: pl.Series, written: str | None) -> pl.Series:
