@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import rises
+from helpers import agreement, rises
 from scipy import signal, sparse
 from series_helpers import hamming, planted, switching
 from sklearn.base import clone
@@ -235,3 +235,12 @@ def test_lengths_in_the_place_of_y_and_sparse_input_are_refused(model):
             call(X, [450, 450])
     with pytest.raises(ValueError, match="dense"):
         fitted(sparse.csr_array(X > 3))
+
+
+def test_states_that_are_not_gaussian_stay_whole_at_the_defaults():
+    rng = np.random.default_rng(0)
+    states = np.repeat(np.arange(30) % 3, 40)
+    X = 8.0 * np.eye(3)[states, :2] + rng.lognormal(0, 0.8, (len(states), 2))
+    model = sb.HDPHMM(random_state=0).fit(X)
+    assert model.n_states_ == 3 < sb.HDPHMM(emission="single", random_state=0).fit(X).n_states_
+    assert agreement(model.labels_, states) > 0.98

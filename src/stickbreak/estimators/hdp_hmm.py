@@ -32,8 +32,10 @@ class HDPHMM(SequenceModel):
 
     Parameters
     ----------
-    emission : "single" or "mixture"
-        With "mixture", each state emits a Dirichlet process mixture of the family.
+    emission : "auto", "single" or "mixture"
+        With "mixture", each state emits a Dirichlet process mixture of the family. "auto" also
+        tries that if single states flicker, and keeps the fit with the higher bound. It means
+        "single" under Gibbs, without moves, or with a given power.
     expected_duration : float, optional
         How many steps a state is expected to last. Left out, stickiness is learned, down to none.
     min_duration : int
@@ -47,7 +49,7 @@ class HDPHMM(SequenceModel):
         order: int = 0,
         *,
         family: Any = "auto",
-        emission: str = "single",
+        emission: str = "auto",
         expected_duration: float | None = None,
         min_duration: int = 1,
         inference: Any = "variational",
@@ -79,8 +81,10 @@ class HDPHMM(SequenceModel):
             raise ValueError(
                 f"init_clusters can be up to {MOST_STATES}, got {engine.init_clusters}"
             )
-        if self.emission not in ("single", "mixture"):
-            raise ValueError(f'emission must be "single" or "mixture", got {self.emission!r}')
+        if self.emission not in ("auto", "single", "mixture"):
+            raise ValueError(
+                f'emission must be "auto", "single" or "mixture", got {self.emission!r}'
+            )
         least, steps = whole("min_duration", self.min_duration), self.expected_duration
         if least > MOST_LEAST:
             raise ValueError(f"min_duration can be up to {MOST_LEAST}, got {least}: thin the rows")
@@ -91,5 +95,16 @@ class HDPHMM(SequenceModel):
         if isinstance(engine, Gibbs):
             return blocked.run(engine, blank, series, power, rng)
         fit = optimum(engine, blank, series, power, rng)
+        if self.emission == "auto" and power is None and engine.moves and _flickers(fit, series):
+            mixtures = Posterior.blank(family, sticky, least, True)
+            rival = optimum(engine, mixtures, series, fit.posterior.power, rng)
+            fit = max(fit, rival, key=lambda found: found.posterior.bound)
         full = engine.moves and len(fit.posterior.stats) >= MOST_STATES
         return replace(fit, stop_reason="state_limit") if full else fit
+
+
+def _flickers(fit: Fit, series: Series) -> bool:
+    """Whether many rows lie in stays of up to three: the mark of a state cut up for its shape."""
+    path = fit.posterior.over(series).best_path()
+    stays = np.diff(np.flatnonzero(np.r_[True, path[1:] != path[:-1], True]))
+    return bool(stays[stays <= 3].sum() > 0.02 * len(path))
