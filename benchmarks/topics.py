@@ -2,7 +2,7 @@
 
     python benchmarks/topics.py DATA [PART ...]
 
-Needs tomotopy and pandas. `news` takes about half an hour, nearly all of it in tomotopy.
+Needs tomotopy and pandas. `news` takes about twenty minutes, nearly all of it in tomotopy.
 """
 
 import tracemalloc
