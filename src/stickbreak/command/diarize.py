@@ -13,8 +13,8 @@ from stickbreak.io.audio import frames_of, read_frames, rttm
 from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.series_examples import voices
 from stickbreak.reports.page import image, render
-from stickbreak.reports.segmentation import counted
 from stickbreak.reports.series_figures import draw_timeline
+from stickbreak.reports.words import counted
 
 FILES = ["report.html", "summary.json", "speakers.rttm", "segments.csv", "model.npz"]
 _LONGEST_MINIMUM = 60.0

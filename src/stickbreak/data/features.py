@@ -9,11 +9,11 @@ import numpy as np
 
 from stickbreak.archive import require, stored
 from stickbreak.data.schema import Schema, cells_of
+from stickbreak.data.survey import LARGEST
 from stickbreak.numerics.arrays import Array
 
 MILLISECONDS_A_DAY = 86_400_000
 MOST_CELLS = 200_000_000
-_LARGEST = 1e100
 _CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
@@ -110,9 +110,9 @@ class Features:
 
 def _encode(schema: Schema, columns: Mapping[int, Array], names: list[Any]) -> Array:
     values = schema.encode(columns, names, len(next(iter(columns.values()))))
-    if (huge := np.abs(values) > _LARGEST).any():
+    if (huge := np.abs(values) > LARGEST).any():
         row, j = np.argwhere(huge)[0]
-        raise ValueError(f"column {names[j]!r} is infinite or beyond {_LARGEST:g} at row {row}")
+        raise ValueError(f"column {names[j]!r} is infinite or beyond {LARGEST:g} at row {row}")
     return values
 
 

@@ -8,10 +8,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from stickbreak.data.survey import LARGEST
 from stickbreak.estimators.base import Estimator
 from stickbreak.numerics.arrays import Array
-
-_LARGEST = 1e100  # beyond this, sums of squares could overflow
 
 
 def numbers(model: Estimator, X: Any, fitting: bool, gaps: bool = False) -> Any:
@@ -26,9 +25,9 @@ def numbers(model: Estimator, X: Any, fitting: bool, gaps: bool = False) -> Any:
     else:
         values = cells = model._matrix(X, fitting)
     low, high = float(cells.min(initial=0)), float(cells.max(initial=0))
-    if not -_LARGEST <= low <= high <= _LARGEST:
+    if not -LARGEST <= low <= high <= LARGEST:
         cells = np.asarray(cells, np.float64)
-        bad = np.abs(cells) > _LARGEST if gaps else ~(np.abs(cells) <= _LARGEST)
+        bad = np.abs(cells) > LARGEST if gaps else ~(np.abs(cells) <= LARGEST)
         if bad.any():
             _refuse(values, int(bad.argmax()), model._names)
     return values
@@ -42,7 +41,7 @@ def _refuse(values: Any, place: int, names: Sequence[Any]) -> None:
     cause = (
         "is missing (NaN): fill it in, or drop the row or the column"
         if np.isnan(value := values[row, column])
-        else f"is {value}: values must be finite and within {_LARGEST:g} of zero"
+        else f"is {value}: values must be finite and within {LARGEST:g} of zero"
     )
     raise ValueError(f"column {names[column]!r} at row {row} {cause}")
 

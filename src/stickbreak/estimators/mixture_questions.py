@@ -11,7 +11,7 @@ from stickbreak.inference import questions
 from stickbreak.inference.conditional import Choice, Conditional
 from stickbreak.inference.prediction import Predictor
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import whole
+from stickbreak.numerics.checks import check_level, whole
 
 Answer = TypeVar("Answer")
 
@@ -56,10 +56,8 @@ class MixtureQuestions(Tabular):
         """
         with self._pool() as pool:
             rows, rng = self._rows(X, pool), self._rng()
-            closed, count = (
-                self._design.kinds == "categories",
-                whole("n_draws", 1 if n_draws is None else n_draws),
-            )
+            closed = self._design.kinds == "categories"
+            count = whole("n_draws", 1 if n_draws is None else n_draws)
             if not isinstance(rows.values, np.ndarray):  # a sparse matrix has no gaps
                 tables = [X.copy() for _ in range(count)]
             else:
@@ -98,8 +96,7 @@ class MixtureQuestions(Tabular):
 
     def density_bands(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
         """The ends of a central credible interval for the density at each row."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, got {level!r}")
+        check_level(level)
         draws = self._answer(questions.density_draws, X, self._rng())
         low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
         return low, high

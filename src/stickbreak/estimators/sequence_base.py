@@ -18,7 +18,7 @@ from stickbreak.inference.markov.prediction import PathPredictor
 from stickbreak.inference.markov.preparation import as_series, prepared
 from stickbreak.inference.markov.variational import Fit
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import stated_power, whole
+from stickbreak.numerics.checks import check_level, stated_power, whole
 from stickbreak.numerics.pool import Pool
 
 _MOST_FORECAST_NUMBERS = 100_000_000
@@ -211,8 +211,7 @@ class SequenceModel(ClusterMixin, Tabular):
         Columns of categories or angles, which have no mean, are NaN.
         """
         check_is_fitted(self)
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, got {level!r}")
+        check_level(level)
         predictor, rng, order = self._predictor, self._rng(), self._order
         width = predictor.family.n_columns + len(predictor.stats)
         if whole("steps", steps) * whole("n_paths", n_paths) * width > _MOST_FORECAST_NUMBERS:

@@ -7,6 +7,7 @@ import numpy as np
 
 from stickbreak.families.base import Parametric, Tabulated
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import check_level
 
 
 class Conditional(ABC):
@@ -25,8 +26,7 @@ class Conditional(ABC):
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """The ends of the central interval with this probability."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, got {level!r}")
+        check_level(level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
 

@@ -21,6 +21,12 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def check_level(level: float) -> None:
+    """An error, unless `level` can be the probability of an interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, got {level!r}")
+
+
 def threads(n_jobs: Any) -> int | None:
     """`n_jobs` as it is, or an error."""
     if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs)):

@@ -13,6 +13,7 @@ from stickbreak import __version__
 from stickbreak.data.schema import cells_of, codes
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.profiles import Column, Profile, compare
+from stickbreak.reports.words import counted
 
 _SURE = 0.9
 _CHUNK_NUMBERS = 4_000_000
@@ -139,8 +140,8 @@ class Clustering:
         return squares if below < 0.85 * along else None
 
     def headline(self) -> str:
-        clusters = _counted(self.model.n_clusters_, "cluster")
-        rows, columns = _counted(len(self.labels), "row"), _counted(len(self.columns), "column")
+        clusters = counted(self.model.n_clusters_, "cluster")
+        rows, columns = counted(len(self.labels), "row"), counted(len(self.columns), "column")
         if self.fitted_here:
             return f"{clusters} in {self.source} ({rows}, {columns})."
         return f"Labelled {rows} of {self.source} with a model of {clusters}."
@@ -154,11 +155,11 @@ class Clustering:
                 names = [name for name in facts if facts[name] == fact]
                 notes.append(f"{opening.format(fact)}: {_listed(names, most)}.")
         if gaps := int(np.isnan(self.values).sum()):
-            notes.append(f"{_counted(gaps, 'missing cell')}; no row was dropped.")
+            notes.append(f"{counted(gaps, 'missing cell')}; no row was dropped.")
         return notes
 
     def certainty(self) -> list[str]:
-        sure, rows = int((self.probabilities >= _SURE).sum()), _counted(len(self.labels), "row")
+        sure, rows = int((self.probabilities >= _SURE).sum()), counted(len(self.labels), "row")
         lines = [f"{sure:,} of {rows} are placed with probability {_SURE} or more."]
         if hasattr(self.model, "draws_"):
             low, high = np.quantile(self.model.draws_["n_clusters"], [0.05, 0.95], method="nearest")
@@ -214,10 +215,6 @@ class Clustering:
 def thinned(rows: Array, most: int) -> Array:
     """At most `most` of `rows`, the same ones every time."""
     return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _listed(names: list[str], most: int) -> str:

@@ -11,15 +11,12 @@ from stickbreak.estimators.sequence_base import SequenceModel, segments_of
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports import series_figures as figures
 from stickbreak.reports.page import image, render
+from stickbreak.reports.words import counted
 
 if TYPE_CHECKING:
     from stickbreak.io.sequences import Sequences
 
 _MOST_SEQUENCES, _MOST_SIGNALS, _MOST_STATES = 12, 8, 40
-
-
-def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
 @dataclass(frozen=True, eq=False)
