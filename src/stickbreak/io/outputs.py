@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -42,8 +42,11 @@ def write_all(folder: Path, names: Sequence[str], contents: Sequence[Any]) -> No
                 content(draft)
 
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
-    """CSV in which no text can be taken for a formula by a spreadsheet."""
+def write_table(frame: pl.DataFrame, file: Path | BinaryIO) -> None:
+    """CSV in which no text can be taken for a formula by a spreadsheet.
+
+    An open file takes one block of rows after another, and gets the header with the first.
+    """
 
     def inert(text: pl.Series) -> pl.Series:
         return text.str.replace(r"^(\s*[=@]|[\t\r]|\s*[+-].*[^\d.])", "'${1}")
@@ -51,4 +54,5 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     names = inert(pl.Series(frame.columns))
     textual = pl.String, pl.Categorical, pl.Enum
     columns = [inert(c.cast(pl.String)) if c.dtype in textual else c for c in frame]
-    pl.DataFrame([c.alias(name) for c, name in zip(columns, names, strict=True)]).write_csv(path)
+    frame = pl.DataFrame([c.alias(name) for c, name in zip(columns, names, strict=True)])
+    frame.write_csv(file, include_header=isinstance(file, Path) or not file.tell())
