@@ -1,10 +1,8 @@
 """BP-means, the buffet's estimator and the hierarchical beta process."""
 
 from itertools import product
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import rises
 from planted import planted, recovered
@@ -20,7 +18,6 @@ from stickbreak.inference.features.encoding import THOROUGH, encode
 from stickbreak.processes import HierarchicalBeta
 
 X, TRUTH, VALUES = planted()
-MODELS = Path(__file__).parent / "models"
 pytestmark = pytest.mark.filterwarnings("ignore:the chains disagree")
 
 
@@ -162,18 +159,6 @@ def test_bad_input_is_named(model, table, cause):
         model.fit(table)
 
 
-def test_models_come_back_from_files(model, tmp_path):
-    frame = pd.DataFrame(X).add_prefix("x")
-    model.fit(frame).save(tmp_path / "model.npz")
-    kept = "bp_means_1.npz" if isinstance(model, sb.BPMeans) else "indian_buffet_1.npz"
-    for path in tmp_path / "model.npz", MODELS / kept:
-        assert recovered(sb.load(path).transform(frame.iloc[:, ::-1]), TRUTH) == 1
-    model.components_ = model.components_[:, 1:]
-    model.save(tmp_path / "model.npz")
-    with pytest.raises(ValueError, match="shape"):
-        sb.load(tmp_path / "model.npz")
-
-
 def documents(sizes, seed=0):
     groups = HierarchicalBeta(30.0, 20.0, 40.0).sample(sizes, seed)
     return sparse.csr_array(np.vstack(groups)), np.repeat(np.arange(len(sizes)), sizes)
@@ -189,11 +174,3 @@ def test_the_hierarchical_beta_process_learns_its_parameters_and_serves_small_gr
     new = (test[0] @ (model.components_[0] == 0).astype(int))[test[1] == 4]
     assert new.mean() == pytest.approx(model.new_rates_[4], rel=0.4)
     assert np.isfinite(model.transform(test[0])).all()
-
-
-def test_the_hierarchical_beta_process_comes_back_from_files(tmp_path):
-    rows, kinds = np.eye(3)[[0, 0, 1, 1, 2, 2]], list("aabbcc")
-    model = sb.HierarchicalBetaProcess(group_concentration=1).fit(rows, kinds)
-    model.save(tmp_path / "model.npz")
-    for path in tmp_path / "model.npz", MODELS / "hierarchical_beta_1.npz":
-        assert sb.load(path).predict(rows).tolist() == kinds

@@ -1,7 +1,6 @@
 """Mixtures of grouped rows: exactness, the bound, and what users meet."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -170,13 +169,6 @@ def test_mixed_columns_with_gaps(model):
     frame.loc[::10, "x"] = np.nan
     model.set_params(random_state=0).fit(frame, groups=NAMES)
     assert agreement(model.predict(frame[["kind", "x"]], NAMES), LABELS) > 0.95
-
-
-@pytest.mark.parametrize("name", ["hierarchical", "nested"])
-def test_old_files_keep_opening(name):
-    model = sb.load(Path(__file__).parent / "models" / f"{name}_dirichlet_process_mixture_1.npz")
-    low, high = model.score_samples([[0.0], [0.0]], ["low", "high"])
-    assert low > high + 1
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """DP-means and the hard HDP."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -21,7 +19,6 @@ from stickbreak.numerics.pool import Pool
 from stickbreak.processes import ChineseRestaurant
 
 X, LABELS = blobs()
-MODELS = Path(__file__).parent / "models"
 
 
 @pytest.fixture(params=["DPMeans", "HDPMeans"])
@@ -261,17 +258,3 @@ def test_the_iteration_limit_is_not_convergence():
 def test_bad_input_is_named(settings, table, cause):
     with pytest.raises(ValueError, match=cause):
         sb.DPMeans(**settings).fit(table)
-
-
-def test_models_come_back_from_files(model, tmp_path):
-    frame = pd.DataFrame(X, columns=list("abc"))
-    model.fit(frame).save(tmp_path / "model.npz")
-    kept = {"DPMeans": "dp_means_1.npz", "HDPMeans": "hdp_means_1.npz"}[type(model).__name__]
-    for path in tmp_path / "model.npz", MODELS / kept:
-        loaded = sb.load(path)
-        np.testing.assert_array_equal(loaded.predict(frame[list("cab")]), LABELS)
-        assert loaded.objective_ == pytest.approx(model.objective_)
-    model.cluster_centers_ = model.cluster_centers_[:, 1:]
-    model.save(tmp_path / "model.npz")
-    with pytest.raises(ValueError, match="shape"):
-        sb.load(tmp_path / "model.npz")

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,13 +81,6 @@ def test_one_result_for_any_threads_and_from_a_file(blank, tmp_path, monkeypatch
     for name in (name for name in vars(one) if name.endswith("_")):
         np.testing.assert_equal(getattr(loaded, name), getattr(two, name))
     np.testing.assert_array_equal(loaded.score_samples(X), one.score_samples(X))
-
-
-@pytest.mark.parametrize("name", ["hdp_hmm_1", "beta_process_hmm_1"])
-def test_format_1_keeps_opening(name):
-    data, labels, _ = switching()
-    model = sb.load(Path(__file__).parent / "models" / f"{name}.npz")
-    assert hamming(labels, model.predict(data, [300, 200, 250])) < 0.05
 
 
 @each_model

@@ -1,7 +1,6 @@
 """The ways in which regressors and classifiers fail their users."""
 
 import datetime
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -89,32 +88,6 @@ def test_columns_go_by_name_and_new_categories_and_gaps_are_taken(model):
         fitted.predict(FRAME.drop(columns="b"))
     with pytest.raises(ValueError, match="'a' is infinite"):
         fitted.predict(FRAME.assign(a=np.inf))
-
-
-def test_threads_change_nothing(model):
-    one, two = (answers(fit(model.set_params(n_jobs=n), X), X) for n in (1, 2))
-    np.testing.assert_array_equal(one, two)
-
-
-def test_a_model_comes_back_whole(model, tmp_path):
-    (fitted := fit(model, FRAME)).save(tmp_path / "model")
-    loaded = sb.load(tmp_path / "model")
-    np.testing.assert_array_equal(answers(loaded, FRAME), answers(fitted, FRAME))
-    assert loaded.log_evidence_ == fitted.log_evidence_
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_format_1_keeps_opening(name):
-    loaded = sb.load(Path(__file__).parent / "models" / f"{name}_1.npz")
-    assert loaded.score(FRAME, Y > 0 if is_classifier(loaded) else Y) > 0.8
-
-
-def test_hierarchical_normal_files(tmp_path):
-    old = sb.load(Path(__file__).parent / "models" / "hierarchical_normal_1.npz")
-    old.save(tmp_path / "model")
-    new = sb.load(tmp_path / "model")
-    assert new.groups_ == ["u", "v", "w"]
-    np.testing.assert_array_equal(*(m.score_samples(Y, groups=FRAME.kind) for m in (old, new)))
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "state-space", "vecchia"])

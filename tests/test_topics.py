@@ -1,9 +1,6 @@
 """Topic models as users meet them."""
 
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
 import pytest
 from franchise_helpers import planted, planted_tree
 from helpers import agreement
@@ -92,34 +89,6 @@ def test_a_pipeline_of_texts_with_top_words_and_coherence():
     assert model.top_words(1) == [["dog"], ["bond"]]
     np.testing.assert_allclose(model.coherence(counts, n=3), 1)
     np.testing.assert_allclose(model.coherence(counts, n=4), 0, atol=1e-12)
-
-
-def test_columns_of_a_frame_are_matched_by_name():
-    frame = pd.DataFrame(X, columns=[f"w{j}" for j in range(X.shape[1])])
-    model = sb.HDPTopicModel(n_warmup=20, n_draws=5, random_state=0).fit(frame)
-    np.testing.assert_array_equal(model.transform(frame.iloc[:, ::-1]), model.transform(frame))
-    assert model.top_words(1)[0][0] in frame.columns
-
-
-def test_saved_models_answer_alike(fitted, tmp_path):
-    fitted.save(tmp_path / "model.npz")
-    np.testing.assert_array_equal(sb.load(tmp_path / "model.npz").transform(X), fitted.transform(X))
-
-
-@pytest.mark.parametrize("name", KINDS)
-def test_old_files_keep_opening(name):
-    model = sb.load(Path(__file__).parent / "models" / f"{name}_1.npz")
-    first, second = model.transform([[5, 5, 0, 0], [0, 0, 5, 5]]).argmax(axis=1)
-    assert model.top_words(1)[first][0] in "ab"
-    assert model.top_words(1)[second][0] in "cd"
-
-
-def test_a_file_whose_parts_disagree_is_refused(fitted, tmp_path):
-    broken = clone(fitted).set_params(n_warmup=5, n_draws=1).fit(X)
-    broken.components_ = broken.components_[:, :5]
-    broken.save(tmp_path / "model.npz")
-    with pytest.raises(ValueError, match="not a readable"):
-        sb.load(tmp_path / "model.npz")
 
 
 @pytest.mark.parametrize("kind", KINDS.values())

@@ -101,7 +101,7 @@ def test_a_column_is_chosen_by_name(tmp_path):
 
 
 def test_related_topics_are_listed_together_and_each_once():
-    model = sb.load(Path(__file__).parent / "models/hdp_topic_model_1.npz")
+    model = sb.load(Path(__file__).parent / "models/HDPTopicModel.npz")
     rng = np.random.default_rng(0)
     themes = np.arange(36) % 12
     model.components_ = np.kron(np.eye(12), np.ones(5))[themes] * rng.uniform(0.8, 1, (36, 60))

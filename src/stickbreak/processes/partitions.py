@@ -77,7 +77,6 @@ class PartitionLaw(ABC):
         return labels
 
 
-@stored("Chinese restaurant")
 @dataclass(frozen=True)
 class ChineseRestaurant(PartitionLaw):
     """The partitions of the Dirichlet process or, with a discount, of the Pitman-Yor process.

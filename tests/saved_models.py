@@ -1,0 +1,111 @@
+"""The saved models that must keep opening, and the script that writes them.
+
+    python tests/saved_models.py            writes those that are missing
+    python tests/saved_models.py NAME ...   writes these anew, which a release forbids
+
+Beside each model, a JSON file holds a few rows and the answers that it gave for them.
+"""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from registry import ENTRIES, LABELS, SHORT
+
+import stickbreak as sb
+from stickbreak import kernels
+
+FOLDER = Path(__file__).parent / "models"
+
+
+def _plain(entry, d=3):
+    return entry, pd.DataFrame(entry.rows(LABELS, d)).add_prefix("x")
+
+
+def _mixed(entry):
+    rng, frame = np.random.default_rng(0), _plain(entry)[1]
+    frame.loc[::7, "x2"] = np.nan
+    return entry, frame.assign(größe=np.array(list("abc"))[LABELS], flag=rng.random(120) < 0.5)
+
+
+def _every_family(entry):
+    """One column for each family, in a model that stays small."""
+    rng = np.random.default_rng(0)
+    numbers = [
+        sb.Gaussian("diagonal"),
+        sb.Gaussian("spherical"),
+        sb.FixedCovarianceGaussian(),
+        sb.VonMises("degrees"),
+    ]
+    counts = [sb.Binomial(9), sb.Categorical(), sb.Poisson(), sb.NegativeBinomial()]
+    columns = {f"x{j}": rng.normal(20 * LABELS) for j in range(4)}
+    columns |= {f"n{j}": rng.binomial(9, 0.1 + 0.4 * LABELS) for j in range(6)}
+    families = dict(zip(columns, numbers + counts, strict=False))
+    families |= {("n4", "n5"): sb.Multinomial(), "flag": sb.Bernoulli()}
+    frame = pd.DataFrame(columns).assign(flag=LABELS % 2, same=1.0)
+    return entry.using(family=sb.Product(families)), frame
+
+
+def _wide(entry):
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(120, 2)) @ rng.normal(size=(2, 101))
+    return entry, pd.DataFrame(entry.rows(LABELS, 101) + shared).add_prefix("x")
+
+
+def _variants():
+    mixture, gp = ENTRIES["DirichletProcessMixture"], ENTRIES["GPRegressor"]
+    kernel = kernels.SquaredExponential(kernels.Start(5.0)) * kernels.Periodic()
+    kernel += kernels.RationalQuadratic() + kernels.Linear()
+    logistic, probit = ENTRIES["BayesianLogisticRegression"], ENTRIES["BayesianProbitRegression"]
+    return {
+        "mixture-families": _every_family(mixture.using(inference=sb.Variational())),
+        "mixture-gaps": _mixed(mixture),
+        "mixture-wide": _wide(mixture),
+        "mixture-gibbs": _plain(mixture.using(inference=SHORT, family=sb.NonConjugateGaussian())),
+        "mixture-slice": _plain(mixture.using(inference=sb.SliceGibbs(10, 10, 1))),
+        "mixture-em": _plain(ENTRIES["FiniteMixture"].using(inference=sb.EM(), n_components=3)),
+        "grouped-gibbs": _plain(
+            ENTRIES["HierarchicalDirichletProcessMixture"].using(inference=SHORT)
+        ),
+        "hmm-autoregression": _mixed(ENTRIES["HDPHMM"].using(order=1, inference=SHORT)),
+        "gp-kernels": _plain(gp.using(kernel=kernel, max_iter=5), d=1),
+        "gp-state-space": _plain(gp, d=1),
+        "gp-vecchia": _mixed(gp.using(solver="vecchia", max_iter=5)),
+        "probit-gibbs": _mixed(probit.using(inference=SHORT)),
+        "logistic-metropolis": _plain(logistic.using(inference=sb.MetropolisHastings(10, 10, 1))),
+    }
+
+
+SAVED = {name: _plain(entry) for name, entry in ENTRIES.items()} | _variants()
+
+
+def answers(entry, model, rows):
+    """What is compared: the fullest answer and, where the model has one, the log density."""
+    found = [entry.answer(model, rows)]
+    if "categories" in entry.traits and "density" in entry.traits:
+        found.append(model.score_samples(rows))
+    return np.column_stack(found)
+
+
+def expected(name):
+    """The rows that were put to a saved model, and its answers."""
+    record = json.loads((FOLDER / f"{name}.json").read_text())
+    return pd.DataFrame(record["rows"]), np.array(record["answers"])
+
+
+def write(name):
+    entry, frame = SAVED[name]
+    model, rows = entry.fit(frame, LABELS), frame[::21]
+    record = {"rows": rows.to_dict("list"), "answers": answers(entry, model, rows).tolist()}
+    model.save(FOLDER / f"{name}.npz")
+    (FOLDER / f"{name}.json").write_text(json.dumps(record) + "\n")
+    print("wrote", name)
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "the (chains disagree|fit has not converged)")
+    for name in sys.argv[1:] or [name for name in SAVED if not (FOLDER / f"{name}.npz").exists()]:
+        write(name)
