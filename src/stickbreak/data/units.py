@@ -9,6 +9,7 @@ import numpy as np
 
 from stickbreak.archive import require, stored
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside
 
 
 @stored("units")
@@ -37,7 +38,7 @@ class Units:
         return float(np.log(self.spread).sum())
 
     def standardise(self, rows: Array) -> Array:
-        return (rows - self.centre) / self.spread
+        return (rows - beside(self.centre, rows)) / beside(self.spread, rows)
 
     def restore(self, standard: Array) -> Array:
         return self.centre + self.spread * standard

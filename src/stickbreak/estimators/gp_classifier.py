@@ -12,6 +12,8 @@ from stickbreak.latent.engines import ENGINES
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.cholesky import normal_draws
+from stickbreak.numerics.devices import HOST, choose_device, to_host
+from stickbreak.numerics.pool import Pool
 
 
 class GPClassifier(Classifier):
@@ -29,6 +31,8 @@ class GPClassifier(Classifier):
     random_state : int or generator, optional
         Chooses the rows that the kernel is learned on, beyond 700, and the inducing rows.
     n_jobs : int, optional
+    device : {"cuda", "cpu"}, optional
+        Where the Cholesky solver runs. Left out, where `X` lies.
 
     Attributes
     ----------
@@ -53,6 +57,7 @@ class GPClassifier(Classifier):
         tol: float = 0.02,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.kernel = kernel
         self.inference = inference
@@ -61,6 +66,7 @@ class GPClassifier(Classifier):
         self.tol = tol
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
         with self._fitting() as pool:
@@ -69,6 +75,8 @@ class GPClassifier(Classifier):
                 if getattr(self, name) not in known:
                     raise ValueError(f"{name} must be one of {known}, got {getattr(self, name)!r}")
             kernel = checked_kernel(self.kernel, Matern() + Constant())
+            device = choose_device(self.device, X)
+            pool = pool if device is HOST else Pool()
             X, y = self._training(X, y)
             if len(y) > classification.MOST_ROWS:
                 raise ValueError(
@@ -80,8 +88,8 @@ class GPClassifier(Classifier):
 
             def one(signs: Array) -> Any:
                 sites = LINKS[self.link](signs)
-                climb = classification.learn(kernel, X, sites, engine, limits)
-                return climb, *classification.posterior(climb.kernel, X, sites, engine)
+                climb = classification.learn(kernel, X, sites, engine, limits, device)
+                return climb, *classification.posterior(climb.kernel, X, sites, engine, device)
 
             climbs, self._functions, fits = zip(*pool.map(one, self._signs(labels)), strict=True)
             exact = len(self._functions[0].rows) == len(y)
@@ -105,7 +113,7 @@ class GPClassifier(Classifier):
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> Array:
         """Posterior draws of the probabilities, shaped (row, class, sample)."""
-        check_draws(X, n_samples)
+        check_draws(X := to_host(X), n_samples)
         X, rng = self._inputs(X), np.random.default_rng(random_state)
         joints = (function.joint(X) for function in self._functions)
         f = [means[:, None] + normal_draws(spread, n_samples, rng) for means, spread in joints]

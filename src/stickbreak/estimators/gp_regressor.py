@@ -13,6 +13,7 @@ from stickbreak.latent.regression import SOLVERS, choose_solver, learn
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.cholesky import normal_draws
+from stickbreak.numerics.devices import HOST, choose_device, to_host
 
 MOST_DRAWN_ROWS = 5000
 
@@ -30,13 +31,15 @@ class GPRegressor(RegressorMixin, Supervised):
         The prior mean. Left out, that of `y`.
     solver : {"auto", "cholesky", "state-space", "vecchia"}
         "auto" takes the state-space form for one Matern kernel on one column, else a Cholesky
-        factor up to 4,000 rows and the Vecchia approximation beyond.
+        factor up to 4,000 rows, or 20,000 on a GPU, and the Vecchia approximation beyond.
     max_iter : int
     tol : float
         Learning stops when a step gains, and the next promises, fewer nats than this.
     random_state : int or generator, optional
         Orders the rows, for the trial fits and the Vecchia approximation.
     n_jobs : int, optional
+    device : {"cuda", "cpu"}, optional
+        Where the Cholesky solver runs. Left out, where `X` lies.
 
     Attributes
     ----------
@@ -60,6 +63,7 @@ class GPRegressor(RegressorMixin, Supervised):
         tol: float = 0.02,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.kernel = kernel
         self.noise = noise
@@ -69,22 +73,26 @@ class GPRegressor(RegressorMixin, Supervised):
         self.tol = tol
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
         with self._fitting() as pool:
             limits = whole("max_iter", self.max_iter), positive("tol", self.tol)
+            kernel, device = self._kernel(), choose_device(self.device, X)
+            device = device if kernel.portable else HOST
             X, y = self._training(X, y)
-            y, kernel = numeric_target(y), self._kernel()
+            y = numeric_target(y)
             self.mean_ = float(y.mean() if self.mean is None else self.mean)
             if not np.isfinite(self.mean_):
                 raise ValueError(f"mean must be a finite number, got {self.mean!r}")
-            self.solver_ = choose_solver(self.solver, kernel, *X.shape)
+            self.solver_ = choose_solver(self.solver, kernel, len(X), X.shape[1], device)
+            device = device if self.solver_ == "cholesky" else HOST
             order = self._rng().permutation(len(y))
             y -= self.mean_
-            found = learn(kernel, X, y, order, self.solver_, limits, pool)
+            found = learn(kernel, X, y, order, self.solver_, limits, pool, device)
             self._X, self._y = (X[order], y[order]) if self.solver_ == "vecchia" else (X, y)
             self.kernel_, self.n_iter_ = found.kernel, found.n_iter
-            self._solver = SOLVERS[self.solver_](self.kernel_, self._X, self._y)
+            self._solver = SOLVERS[self.solver_](self.kernel_, device.put(self._X), self._y)
             self.log_evidence_ = self._solver.log_evidence(pool)
             self._stopped(found.converged, "raise max_iter")
         return self
@@ -113,7 +121,7 @@ class GPRegressor(RegressorMixin, Supervised):
         self, X: Any, n_samples: int = 1, random_state: Any = None, noise: bool = False
     ) -> Array:
         """Functions drawn from the posterior, or before `fit` from the prior: (row, sample)."""
-        check_draws(X, n_samples)
+        check_draws(X := to_host(X), n_samples)
         if hasattr(self, "kernel_"):
             X, kernel = self._inputs(X), self.kernel_
             means, covariance = self._solver.joint(X)
@@ -137,7 +145,7 @@ class GPRegressor(RegressorMixin, Supervised):
         require(self._X, len(self._y), len(self.features_))
         require(self._y, len(self._X))
         self.kernel_ = self.kernel_.settled(self._X.shape[1])
-        solver = choose_solver(self.solver_, self.kernel_, *self._X.shape)
+        solver = choose_solver(self.solver_, self.kernel_, len(self._X), self._X.shape[1])
         self._solver = SOLVERS[solver](self.kernel_, self._X, self._y)
 
 

@@ -16,6 +16,7 @@ from stickbreak.data.features import Features, is_date, read_column
 from stickbreak.estimators.base import Estimator
 from stickbreak.latent.sites import Logit, Probit
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import to_host
 
 LINKS: dict[str, type[Probit] | type[Logit]] = {"probit": Probit, "logit": Logit}
 MOST_CLASSES = 50
@@ -64,6 +65,7 @@ class Supervised(Estimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        X, y = to_host(X), to_host(y)
         frame, dates = nw.from_native(X, eager_only=True, pass_through=True), []
         if isinstance(frame, nw.DataFrame) and 0 not in frame.shape:
             validate_data(self, X, skip_check_array=True)
@@ -84,6 +86,7 @@ class Supervised(Estimator):
 
     def _inputs(self, X: Any) -> Array:
         check_is_fitted(self)
+        X = to_host(X)
         frame, names = nw.from_native(X, eager_only=True, pass_through=True), list(self._names)
         if not isinstance(frame, nw.DataFrame) or frame.is_empty():
             values = self._matrix(X, fitting=False).astype(float)

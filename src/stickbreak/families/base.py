@@ -25,6 +25,9 @@ class Family(ABC):
 
     takes_sparse: ClassVar[bool] = False
 
+    portable: ClassVar[bool] = False
+    """Whether the likelihood and the predictive density take complete rows that lie on a GPU."""
+
     @property
     @abstractmethod
     def width(self) -> int:

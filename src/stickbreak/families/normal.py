@@ -37,6 +37,8 @@ class Normal(Quadratic):
     learned: tuple[str, ...] = ()
     """Which of `mean_precision`, `dof` and `covariance` are learned."""
 
+    portable = True
+
     @property
     def least_dof(self) -> float:
         """The prior is proper above this."""

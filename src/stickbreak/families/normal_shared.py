@@ -35,6 +35,7 @@ class SharedNormal(Quadratic):
     learned: tuple[str, ...] = ()
 
     cross = True
+    portable = True
 
     def check(self) -> None:
         require(self.mean, d := self.n_columns)

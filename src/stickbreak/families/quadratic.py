@@ -1,6 +1,5 @@
 """What all Gaussian likelihoods share: a log density that is quadratic in the row."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -12,8 +11,7 @@ from stickbreak.families.gapped import Gapped
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.gaps import CorrelatedGaps, IndependentGaps
-
-LOG_TAU = math.log(2 * math.pi)
+from stickbreak.numerics.special import LOG_TAU
 
 
 @dataclass(frozen=True, eq=False)

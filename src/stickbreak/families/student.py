@@ -9,6 +9,7 @@ from scipy.special import gammaln
 
 from stickbreak.families.base import Parametric, Predictive
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, filled, in_place, namespace
 
 if TYPE_CHECKING:
     from stickbreak.families.normal import Normal
@@ -29,7 +30,7 @@ class Student(Predictive):
 
     def _observed(self, rows: Array) -> tuple[Array, Array, Array]:
         """Squared distances, log volumes and the number of cells, over the cells that are there."""
-        gaps = self.family.gaps(rows) if np.isnan(rows.sum()) else None
+        gaps = self.family.gaps(rows) if namespace(rows) is np and np.isnan(rows.sum()) else None
         terms = self.family.expand(gaps.centred if gaps else rows)
         squares, cells = (
             self.family.log_likelihood(self.distances, terms),
@@ -40,16 +41,16 @@ class Student(Predictive):
             lifts, gap_log_dets = gaps.integrate(-0.5 * self.distances)
             squares -= 2 * lifts
             log_dets, cells = log_dets + gap_log_dets - 2 * gaps.log_volumes, cells - gaps.counts
-        return np.maximum(squares, 0.0, out=squares), log_dets, cells
+        return in_place(namespace(squares).maximum, squares, 0.0), log_dets, cells
 
     def log_density(self, rows: Array) -> Array:
         scores, log_dets, cells = self._observed(rows)
         counts, which = np.unique(cells, return_inverse=True)
         half = 0.5 * self.dof[:, None]
         constants = gammaln(half + 0.5 * counts) - gammaln(half) - 0.5 * math.log(math.pi) * counts
-        np.log1p(scores, out=scores)
-        scores *= -half - 0.5 * cells
-        scores += constants[:, which] - 0.5 * log_dets
+        scores = in_place(namespace(scores).log1p, scores)
+        scores *= beside(-half - 0.5 * cells, scores)
+        scores += beside(constants[:, which] - 0.5 * log_dets, scores)
         return scores
 
     def _conditioned(self, rows: Array) -> tuple[Array, Array]:
@@ -91,13 +92,19 @@ class StudentColumns(Student):
     """An independent t for each column."""
 
     def log_density(self, rows: Array) -> Array:
-        standard, widths = self.units.standardise(rows), self.scales * self.widening[:, None]
-        scores = np.empty((len(widths), len(rows)))
-        for score, centre, width in zip(scores, self.centres, widths, strict=True):
-            np.nansum(np.log1p((standard - centre) ** 2 / width), axis=1, out=score)
+        xp, widths = namespace(rows), self.scales * self.widening[:, None]
+        standard, seen = self.units.standardise(rows), ~xp.isnan(rows)
+        shapes = beside(np.stack((self.centres, widths)), rows)
+        scores = filled((len(widths), rows.shape[0]), 0.0, rows)
+        for k in range(len(widths)):
+            logs = xp.log1p((standard - shapes[0, k, :]) ** 2 / shapes[1, k, :])
+            scores[k, :] = xp.sum(xp.where(seen, logs, 0.0), axis=1)
         half = 0.5 * self.dof[:, None]
         constants = gammaln(half + 0.5) - gammaln(half) - 0.5 * np.log(math.pi * widths)
-        return (constants - np.log(self.units.spread)) @ ~np.isnan(rows.T) - (half + 0.5) * scores
+        heights = beside(constants - np.log(self.units.spread), rows) @ xp.astype(
+            seen.T, xp.float64
+        )
+        return heights - beside(half + 0.5, rows) * scores
 
     def _conditioned(self, rows: Array) -> tuple[Array, Array]:
         return np.ones(1), self.dof[:, None]

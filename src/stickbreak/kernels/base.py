@@ -10,6 +10,7 @@ from stickbreak.archive import stored
 from stickbreak.kernels.hints import Hints
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.cholesky import normal_draws
+from stickbreak.numerics.devices import beside, filled, namespace, to_host
 
 
 @stored("kernel start")
@@ -46,7 +47,10 @@ class Kernel:
 
         A hyperparameter that was left out counts as 1.
         """
-        A, B = (np.asarray(Z, float).reshape(len(Z), -1) for Z in (X, X if Y is None else Y))
+        A, B = (
+            np.asarray(Z, float).reshape(len(Z), -1)
+            for Z in map(to_host, (X, X if Y is None else Y))
+        )
         if A.shape[1] != B.shape[1]:
             raise ValueError(f"X has {A.shape[1]} columns, but Y has {B.shape[1]}")
         kernel = self.settled(A.shape[1])
@@ -123,6 +127,17 @@ class Kernel:
             raise ValueError(f"columns must be numbers from 0 to {width - 1}, got {columns!r}")
         return places
 
+    def read(self, A: Array) -> Array:
+        """The columns of `A` that this leaf reads."""
+        if getattr(self, "columns", None) is None:
+            return A
+        return namespace(A).take(A, beside(self.places(A.shape[1]).astype(np.int64), A), axis=1)
+
+    @property
+    def portable(self) -> bool:
+        """Whether `cross` and `gradient` take rows on a GPU. Those of users need not."""
+        return all(type(leaf).__module__.startswith(f"{__package__}.") for leaf in self.leaves())
+
     def _per_column(self, name: str) -> bool:
         return False
 
@@ -146,10 +161,10 @@ class Constant(Kernel):
     variance: Any = None
 
     def cross(self, A: Array, B: Array) -> Array:
-        return np.full((len(A), len(B)), self.variance)
+        return filled((A.shape[0], B.shape[0]), self.variance, A)
 
     def gradient(self, A: Array, B: Array, weights: Array, trace: float) -> Array:
-        return np.array([self.variance * weights.sum()])
+        return np.array([self.variance * float(namespace(weights).sum(weights))])
 
 
 @stored("noise kernel")
@@ -164,7 +179,7 @@ class Noise(Kernel):
         return float(self.variance)
 
     def cross(self, A: Array, B: Array) -> Array:
-        return np.zeros((len(A), len(B)))
+        return filled((A.shape[0], B.shape[0]), 0.0, A)
 
     def gradient(self, A: Array, B: Array, weights: Array, trace: float) -> Array:
         return np.array([self.variance * trace])

@@ -10,6 +10,7 @@ from stickbreak.archive import stored
 from stickbreak.kernels.base import Kernel
 from stickbreak.kernels.hints import Hints
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, inner, namespace, to_host
 
 
 @stored("periodic kernel")
@@ -27,22 +28,23 @@ class Periodic(Kernel):
     learned = ("variance", "length_scale", "period")
 
     def cross(self, A: Array, B: Array) -> Array:
-        squares = sum(np.sin(angles) ** 2 for angles in self._angles(A, B))
-        return self.variance * np.exp(-2 * squares / self.length_scale**2)
+        xp = namespace(A)
+        squares = sum(xp.sin(angles) ** 2 for angles in self._angles(A, B))
+        return self.variance * xp.exp(-2 * squares / self.length_scale**2)
 
     def gradient(self, A: Array, B: Array, weights: Array, trace: float) -> Array:
-        weighted, sums = weights * self.cross(A, B), np.zeros(2)
+        xp, weighted, sums = namespace(A), weights * self.cross(A, B), np.zeros(2)
         for angles in self._angles(A, B):
-            sums[0] += 4 * np.vdot(weighted, np.sin(angles) ** 2)
-            sums[1] += 2 * np.vdot(weighted, angles * np.sin(2 * angles))
-        return np.append(weighted.sum(), sums / self.length_scale**2)
+            sums[0] += 4 * inner(weighted, xp.sin(angles) ** 2)
+            sums[1] += 2 * inner(weighted, angles * xp.sin(2 * angles))
+        return np.append(float(xp.sum(weighted)), sums / self.length_scale**2)
 
     def guess(self, hints: Hints) -> dict[str, Any]:
         period = self.period or hints.period(self.places(hints.X.shape[1])[0])
         return {"variance": hints.variance, "length_scale": 1.0, "period": period}
 
     def _angles(self, A: Array, B: Array) -> Iterator[Array]:
-        for j in self.places(A.shape[1]):
+        for j in self.places(A.shape[1]).tolist():
             yield (A[:, j, None] - B[:, j]) * (np.pi / self.period)
 
 
@@ -59,13 +61,14 @@ class Linear(Kernel):
     columns: Any = None
 
     def cross(self, A: Array, B: Array) -> Array:
-        return (self._centred(A) * self.variance) @ self._centred(B).T
+        return (self._centred(A) * beside(np.atleast_1d(self.variance), A)) @ self._centred(B).T
 
     def diagonal(self, A: Array) -> Array:
         return (self._centred(A) ** 2 * self.variance).sum(axis=1)
 
     def gradient(self, A: Array, B: Array, weights: Array, trace: float) -> Array:
-        sums = self.variance * (self._centred(A) * (weights @ self._centred(B))).sum(axis=0)
+        products = self._centred(A) * (weights @ self._centred(B))
+        sums = self.variance * to_host(products).sum(axis=0)
         return sums if np.ndim(self.variance) else sums.sum(keepdims=True)
 
     def guess(self, hints: Hints) -> dict[str, Any]:
@@ -82,4 +85,5 @@ class Linear(Kernel):
         return True
 
     def _centred(self, A: Array) -> Array:
-        return A[:, self.places(A.shape[1])] - (0.0 if self.origin is None else self.origin)
+        origin = np.array(0.0 if self.origin is None else self.origin, float, ndmin=1)
+        return self.read(A) - beside(origin, A)

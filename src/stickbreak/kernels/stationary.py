@@ -1,5 +1,6 @@
 """Kernels that fall with the distance between rows, measured in length scales."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,7 +10,8 @@ from stickbreak.archive import stored
 from stickbreak.kernels.base import Kernel
 from stickbreak.kernels.hints import Hints
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.devices import filled, in_place, inner, namespace
+from stickbreak.numerics.jit import inner_kernel, kernel
 
 _FARTHEST = 200.0  # of an exponent, so that products of covariances are never subnormal and slow
 
@@ -32,14 +34,14 @@ class Stationary(Kernel):
         raise NotImplementedError
 
     def cross(self, A: Array, B: Array) -> Array:
-        covariances = self.profile(_squared_distances(*self._scaled(A, B)))
+        covariances = self.profile(_distances(*self._scaled(A, B)))
         covariances *= self.variance
         return covariances
 
     def gradient(self, A: Array, B: Array, weights: Array, trace: float) -> Array:
         scaled = self._scaled(A, B)
-        total, pulls, others = self.slopes(_squared_distances(*scaled), weights)
-        lengths = _weighted_squares(*scaled, np.ascontiguousarray(pulls))
+        total, pulls, others = self.slopes(_distances(*scaled), weights)
+        lengths = _parts(*scaled, pulls)
         lengths = lengths if np.ndim(self.length_scale) else lengths.sum(keepdims=True)
         return self.variance * np.concatenate([[total], lengths, others])
 
@@ -55,9 +57,10 @@ class Stationary(Kernel):
 
     def _scaled(self, A: Array, B: Array) -> tuple[Array, Array, Array]:
         """Each set with a column in each row, and the inverse squared length scales."""
-        if self.columns is not None:
-            A, B = (Z[:, self.places(Z.shape[1])] for Z in (A, B))
-        return A.T.copy(), B.T.copy(), np.ones(A.shape[1]) / self.length_scale**2
+        A, B = self.read(A).T, self.read(B).T
+        if isinstance(A, np.ndarray):
+            A, B = A.copy(), B.copy()
+        return A, B, np.ones(A.shape[0]) / self.length_scale**2
 
 
 @stored("squared exponential kernel")
@@ -66,13 +69,14 @@ class SquaredExponential(Stationary):
     """`variance * exp(-r ** 2 / 2)` at a distance of `r` length scales: very smooth functions."""
 
     def profile(self, squares: Array) -> Array:
+        xp = namespace(squares)
         squares *= -0.5
-        return np.exp(np.maximum(squares, -_FARTHEST, out=squares), out=squares)
+        return in_place(xp.exp, in_place(xp.maximum, squares, -_FARTHEST))
 
     def slopes(self, squares: Array, weights: Array) -> tuple[float, Array, list[float]]:
         pulls = self.profile(squares)
         pulls *= weights
-        return pulls.sum(), pulls, []
+        return float(namespace(pulls).sum(pulls)), pulls, []
 
 
 @stored("rational quadratic kernel")
@@ -84,12 +88,14 @@ class RationalQuadratic(Stationary):
     learned = ("variance", "length_scale", "alpha")
 
     def profile(self, squares: Array) -> Array:
-        return np.exp(-self.alpha * np.log1p(squares / (2 * self.alpha)))
+        xp = namespace(squares)
+        return xp.exp(-self.alpha * xp.log1p(squares / (2 * self.alpha)))
 
     def slopes(self, squares: Array, weights: Array) -> tuple[float, Array, list[float]]:
+        xp = namespace(squares)
         weighted, ratio = weights * self.profile(squares), squares / (2 * self.alpha)
-        shape = self.alpha * np.vdot(weighted, ratio / (1 + ratio) - np.log1p(ratio))
-        return weighted.sum(), weighted / (1 + ratio), [shape]
+        shape = self.alpha * inner(weighted, ratio / (1 + ratio) - xp.log1p(ratio))
+        return float(xp.sum(weighted)), weighted / (1 + ratio), [shape]
 
 
 @stored("Matern kernel")
@@ -110,13 +116,65 @@ class Matern(Stationary):
         return float(self.nu > 1), (self.nu > 2) / 3
 
     def profile(self, squares: Array) -> Array:
-        decay = np.exp(_negative_roots(squares, 2.0 * self.nu))
-        return _matern(squares, decay, *self.polynomial)
+        negated, decay = self._decay(squares)
+        if isinstance(decay, np.ndarray):
+            return _matern(negated, decay, *self.polynomial)
+        return decay * _height.py_func(negated, *self.polynomial)
 
     def slopes(self, squares: Array, weights: Array) -> tuple[float, Array, list[float]]:
-        decay = np.exp(_negative_roots(squares, 2.0 * self.nu))
+        (negated, decay), shape, factor = self._decay(squares), self.polynomial, 2.0 * self.nu
         decay *= weights
-        return _matern_slopes(squares, decay, *self.polynomial, 2.0 * self.nu), decay, []
+        if isinstance(decay, np.ndarray):
+            return _matern_slopes(negated, decay, *shape, factor), decay, []
+        total = inner(decay, _height.py_func(negated, *shape))
+        decay *= _fall.py_func(negated, *shape, factor)
+        return total, decay, []
+
+    def _decay(self, squares: Array) -> tuple[Array, Array]:
+        """-t and exp(-t)."""
+        xp, factor = namespace(squares), 2.0 * self.nu
+        negated = (
+            _negative_roots(squares, factor)
+            if xp is np
+            else -xp.minimum(xp.sqrt(factor * squares), _FARTHEST)
+        )
+        return negated, xp.exp(negated)
+
+
+def _distances(A: Array, B: Array, precisions: Array) -> Array:
+    if isinstance(A, np.ndarray):
+        return _squared_distances(A, B, precisions)
+    squares = filled((A.shape[1], B.shape[1]), 0.0, A)
+    for precision, part in zip(precisions.tolist(), _squares_on_device(A, B), strict=True):
+        part *= precision
+        squares += part
+    return squares
+
+
+def _parts(A: Array, B: Array, precisions: Array, weights: Array) -> Array:
+    if isinstance(A, np.ndarray):
+        return _weighted_squares(A, B, precisions, np.ascontiguousarray(weights))
+    return precisions * [inner(weights, part) for part in _squares_on_device(A, B)]
+
+
+def _squares_on_device(A: Any, B: Any) -> Iterator[Any]:
+    """The squared differences in each column."""
+    for k in range(A.shape[0]):
+        differences = A[k, :, None] - B[k, :]
+        differences *= differences
+        yield differences
+
+
+@inner_kernel
+def _height(negated: Any, b: float, c: float) -> Any:
+    """The Matern correlation over exp(-t): compiled for a number, and as it is for a device."""
+    return 1.0 + negated * (c * negated - b)
+
+
+@inner_kernel
+def _fall(negated: Any, b: float, c: float, factor: float) -> Any:
+    """-2 times its slope in the squared distance, over exp(-t)."""
+    return factor * (b - 2.0 * c) - factor * c * negated if b else factor / (1e-100 - negated)
 
 
 @kernel
@@ -156,7 +214,7 @@ def _negative_roots(squares: Array, factor: float) -> Array:
 def _matern(negated: Array, decay: Array, b: float, c: float) -> Array:
     for i in range(decay.shape[0]):
         for j in range(decay.shape[1]):
-            decay[i, j] *= 1.0 + negated[i, j] * (c * negated[i, j] - b)
+            decay[i, j] *= _height(negated[i, j], b, c)
     return decay
 
 
@@ -166,7 +224,6 @@ def _matern_slopes(negated: Array, weighted: Array, b: float, c: float, factor: 
     total = 0.0
     for i in range(weighted.shape[0]):
         for j in range(weighted.shape[1]):
-            t = -negated[i, j]
-            total += weighted[i, j] * (1.0 + t * (b + c * t))
-            weighted[i, j] *= factor * (b - 2.0 * c + c * t if b else 1.0 / max(t, 1e-100))
+            total += weighted[i, j] * _height(negated[i, j], b, c)
+            weighted[i, j] *= _fall(negated[i, j], b, c, factor)
     return total

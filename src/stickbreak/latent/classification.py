@@ -15,6 +15,7 @@ from stickbreak.latent.sites import Sites
 from stickbreak.latent.spaces import Belief, Functions, Weights
 from stickbreak.numerics import cholesky
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import HOST, Device
 
 USUAL_DENSE_ROWS = 2500
 MOST_ROWS = 50_000
@@ -54,12 +55,14 @@ class Latent:
 class Evidence:
     """An engine's log evidence and its gradient. Each call starts from the last one's factors."""
 
-    def __init__(self, X: Array, sites: Sites, engine: Callable[..., Fit]) -> None:
-        self.X, self.sites, self.engine = X, sites, engine
+    def __init__(
+        self, X: Array, sites: Sites, engine: Callable[..., Fit], device: Device = HOST
+    ) -> None:
+        self.X, self.sites, self.engine, self.device = X, sites, engine, device
         self.belief: Belief | None = None
 
     def __call__(self, kernel: Kernel) -> tuple[float, Array]:
-        space = Functions(kernel(self.X))
+        space = Functions(self.device.put(kernel(self.X)))
         fit = self.engine(space, self.sites, self.belief)
         self.belief, pulls = fit.belief, fit.belief.pulls
         root = space.root(fit.belief)
@@ -67,14 +70,19 @@ class Evidence:
         weights = np.outer(pulls, pulls) - precision
         if self.engine is laplace:  # its evidence is not stationary in the mode, which moves too
             slopes = 0.5 * space.variances(fit.belief) * self.sites.third(fit.belief.means)
-            extra = np.outer(slopes - precision @ (space.covariance @ slopes), pulls)
+            extra = np.outer(slopes - precision @ space.times(slopes), pulls)
             weights += extra + extra.T
         gradient = dense.pull_back(kernel, self.X, lambda top, end: weights[top:end, :end].copy())
         return fit.log_evidence, gradient
 
 
 def learn(
-    kernel: Kernel, X: Array, sites: Sites, engine: Callable[..., Fit], limits: Limits
+    kernel: Kernel,
+    X: Array,
+    sites: Sites,
+    engine: Callable[..., Fit],
+    limits: Limits,
+    device: Device = HOST,
 ) -> Climb:
     """On up to 700 of the rows, which are in random order, with a rare class kept among them."""
     hints = Hints(X, sites.y, spreads(X), 4.0)
@@ -83,17 +91,17 @@ def learn(
         return Climb(search.first, np.nan, 0, True)
     rank = np.where(sites.y > 0, np.cumsum(sites.y > 0), np.cumsum(sites.y < 0))
     rows = np.argsort(rank > _LEARNING_ROWS // 5, kind="stable")[:_LEARNING_ROWS]
-    evidence = Evidence(X[rows], type(sites)(sites.y[rows]), engine)
+    evidence = Evidence(X[rows], type(sites)(sites.y[rows]), engine, device)
     start = max(starting_points(kernel, hints), key=lambda start: evidence(start)[0])
     return search.climb(evidence, start, limits)
 
 
 def posterior(
-    kernel: Kernel, X: Array, sites: Sites, engine: Callable[..., Fit]
+    kernel: Kernel, X: Array, sites: Sites, engine: Callable[..., Fit], device: Device = HOST
 ) -> tuple[Latent, Fit]:
     """Over all rows or, for many, over the functions that the first 800 span."""
     if len(X) <= USUAL_DENSE_ROWS:
-        fit = engine(functions := Functions(kernel(X)), sites)
+        fit = engine(functions := Functions(device.put(kernel(X))), sites)
         return Latent(kernel, X, fit.belief.pulls, functions.root(fit.belief)), fit
     rows = X[:_INDUCING_ROWS]
     covariance = kernel(rows)

@@ -1,7 +1,8 @@
 """Gaussian process regression by a Cholesky factor.
 
 Covariances and their gradients are taken a strip of rows at a time, over one triangle. So there is
-one n x n array, however many hyperparameters there are.
+one n x n array, however many hyperparameters there are. If `X` lies on a GPU, so do the
+matrices, and the vectors stay on the host.
 """
 
 import functools
@@ -13,13 +14,16 @@ from stickbreak.kernels.base import Kernel
 from stickbreak.kernels.learning import log_values, with_log_values
 from stickbreak.numerics import cholesky
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, column_squares, namespace, on_device, to_host
 from stickbreak.numerics.pool import Pool
+from stickbreak.numerics.special import LOG_TAU
 
-LOG_TAU = float(np.log(2 * np.pi))
+_DEVICE_STRIP = 1024  # rows
 
 
-def _strips(n: int) -> Iterator[tuple[int, int]]:
-    height = max(32, 32_768 // n)
+def _strips(X: Array) -> Iterator[tuple[int, int]]:
+    n = X.shape[0]
+    height = _DEVICE_STRIP if on_device(X) else max(32, 32_768 // n)
     return ((top, min(top + height, n)) for top in range(0, n, height))
 
 
@@ -27,10 +31,10 @@ def factor(kernel: Kernel, X: Array) -> Array:
     """The lower Cholesky factor of the covariance of the rows, noise included."""
 
     def build() -> Array:
-        matrix = np.empty((len(X), len(X)))
-        for top, end in _strips(len(X)):
-            matrix[top:end, :end] = kernel.cross(X[top:end], X[:end])
-        matrix.flat[:: len(X) + 1] += kernel.white
+        matrix = namespace(X).empty((X.shape[0],) * 2, dtype=X.dtype, device=X.device)
+        for top, end in _strips(X):
+            matrix[top:end, :end] = kernel.cross(X[top:end, :], X[:end, :])
+        cholesky.add_to_diagonal(matrix, kernel.white)
         return matrix
 
     return cholesky.factor(build)
@@ -38,11 +42,12 @@ def factor(kernel: Kernel, X: Array) -> Array:
 
 def pull_back(kernel: Kernel, X: Array, strip: Callable[[int, int], Array]) -> Array:
     """The gradient of `sum(W * K) / 2`, for a symmetric W whose `strip` is [top:end, :end]."""
-    sums = []
-    for top, end in _strips(len(X)):
+    sums, triangle = [], beside(_halved_triangle(next(_strips(X))[1]), X)
+    for top, end in _strips(X):
         weights = strip(top, end)
-        weights[:, top:] *= _halved_triangle(end - top)
-        sums.append(kernel.gradient(X[top:end], X[:end], weights, np.trace(weights, top)))
+        weights[:, top:] *= triangle[: end - top, : end - top]
+        trace = cholesky.diagonal(weights[:, top:]).sum()
+        sums.append(kernel.gradient(X[top:end, :], X[:end, :], weights, trace))
     return np.sum(sums, axis=0)
 
 
@@ -53,10 +58,8 @@ def _halved_triangle(n: int) -> Array:
 
 def log_density(lower: Array, whitened: Array, given: int = 0) -> float:
     """Of the targets after the first `given`, conditional on those."""
-    rest = whitened[given:]
-    return float(
-        -0.5 * (rest @ rest + len(rest) * LOG_TAU) - np.log(lower.diagonal()[given:]).sum()
-    )
+    rest, pivots = whitened[given:], cholesky.diagonal(lower)[given:]
+    return float(-0.5 * (rest @ rest + len(rest) * LOG_TAU) - np.log(pivots).sum())
 
 
 def evidence(kernel: Kernel, X: Array, y: Array, given: int = 0) -> tuple[float, Array]:
@@ -71,6 +74,7 @@ def evidence(kernel: Kernel, X: Array, y: Array, given: int = 0) -> tuple[float,
         precision = root @ root.T + np.outer(before, before)
     else:
         precision = cholesky.inverse(lower)
+    alpha = beside(alpha, X)
     return value, pull_back(
         kernel, X, lambda top, end: alpha[top:end, None] * alpha[:end] - precision[top:end, :end]
     )
@@ -82,15 +86,15 @@ def information(kernel: Kernel, X: Array, y: Array, free: Array) -> Array:
     It is half of (dK a)' K^-1 (dK a), for a = K^-1 y. As it only guides steps, differences will do.
     """
     lower, logs = factor(kernel, X), log_values(kernel)
-    alpha = cholesky.solve(lower, cholesky.solve(lower, y), True)
+    alpha = beside(cholesky.solve(lower, cholesky.solve(lower, y), True), X)
 
     def times_alpha(moved: Kernel) -> Array:
         product = moved.white * alpha
-        for top, end in _strips(len(X)):
-            strip = moved.cross(X[top:end], X[:end])
+        for top, end in _strips(X):
+            strip = moved.cross(X[top:end, :], X[:end, :])
             product[top:end] += strip @ alpha[:end]
             product[:top] += alpha[top:end] @ strip[:, :top]
-        return product
+        return to_host(product)
 
     nudges = 1e-5 * np.eye(len(logs))[free]
     moved = np.array([times_alpha(with_log_values(kernel, logs + nudge)) for nudge in nudges])
@@ -111,15 +115,20 @@ class Dense:
 
     def predict(self, X: Array, pool: Pool) -> Array:
         """Means and variances, shaped (2, row)."""
-        chunks = np.array_split(X, 1 + len(X) // 512)
+        size, pool = (4096, Pool()) if on_device(self.X) else (512, pool)
+        chunks = np.array_split(X, 1 + len(X) // size)
         return np.concatenate(list(pool.map(self.marginals, chunks)), axis=1)
 
     def marginals(self, X: Array) -> Array:
-        reach = cholesky.solve(self._lower, self.kernel.cross(self.X, X))
-        variances = self.kernel.diagonal(X) - np.einsum("ij,ij->j", reach, reach)
-        return np.array([self._whitened @ reach, variances])
+        means, reach = self._reach(X)
+        return np.array([means, self.kernel.diagonal(X) - column_squares(reach)])
 
     def joint(self, X: Array) -> tuple[Array, Array]:
         """Means and their covariance."""
-        reach = cholesky.solve(self._lower, self.kernel.cross(self.X, X))
-        return self._whitened @ reach, self.kernel.cross(X, X) - reach.T @ reach
+        means, reach = self._reach(X)
+        return means, self.kernel.cross(X, X) - to_host(reach.T @ reach)
+
+    def _reach(self, X: Array) -> tuple[Array, Array]:
+        """The means, and the whitened covariances with the fitted rows."""
+        reach = cholesky.solve(self._lower, self.kernel.cross(self.X, beside(X, self.X)))
+        return to_host(beside(self._whitened, reach) @ reach), reach

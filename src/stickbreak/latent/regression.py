@@ -11,6 +11,7 @@ from stickbreak.kernels.learning import Climb, Limits, Search, starting_points
 from stickbreak.latent import dense, state_space
 from stickbreak.latent.vecchia import Vecchia
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import HOST, Device
 from stickbreak.numerics.pool import Pool
 
 Solver = dense.Dense | state_space.StateSpace | Vecchia
@@ -26,10 +27,11 @@ _LEARNING_BLOCKS = 400
 _MOST_INFORMED = 40  # free values; the information costs a covariance matrix for each
 
 
-def choose_solver(asked: str, kernel: Kernel, n: int, width: int) -> str:
+def choose_solver(asked: str, kernel: Kernel, n: int, width: int, device: Device = HOST) -> str:
     linear = state_space.applies(kernel, width)
     if asked == "auto":
-        return "state-space" if linear else "cholesky" if n <= USUAL_DENSE_ROWS else "vecchia"
+        most = USUAL_DENSE_ROWS if device is HOST else MOST_DENSE_ROWS
+        return "state-space" if linear else "cholesky" if n <= most else "vecchia"
     if asked not in SOLVERS:
         raise ValueError(f"solver must be one of {['auto', *SOLVERS]}, got {asked!r}")
     if asked == "state-space" and not linear:
@@ -42,43 +44,50 @@ def choose_solver(asked: str, kernel: Kernel, n: int, width: int) -> str:
 
 
 def learn(
-    kernel: Kernel, X: Array, y: Array, order: Array, solver: str, limits: Limits, pool: Pool
+    kernel: Kernel,
+    X: Array,
+    y: Array,
+    order: Array,
+    solver: str,
+    limits: Limits,
+    pool: Pool,
+    device: Device = HOST,
 ) -> Climb:
     """Climb from long and short length scales on a few rows, then from the best on all of them.
 
-    `y` is centred, and `order` is a random order of the rows.
+    `y` is centred, and `order` is a random order of the rows. Only the last climb is worth a
+    `device`.
     """
     hints = Hints(X, y, spreads(X), float(np.mean(y**2)) or 1.0)
     search = Search(kernel.started(hints), hints.spreads)
     if not search.free.any():
         return Climb(search.first, np.nan, 0, True)
 
-    def information(start: Kernel, rows: Array | slice, times: float = 1.0) -> Array | None:
+    def information(start: Kernel, X: Array, y: Array, times: float = 1.0) -> Array | None:
         if search.free.sum() > _MOST_INFORMED:
             return None
-        return times * dense.information(start, X[rows], y[rows], search.free)
+        return times * dense.information(start, X, y, search.free)
 
-    def exact(start: Kernel, rows: Array | slice, limits: Limits) -> Climb:
+    def exact(start: Kernel, X: Array, y: Array, limits: Limits) -> Climb:
         if solver == "state-space":
-            model = state_space.StateSpace(start, X[rows], y[rows])
-            return search.climb(model.evidence, start, limits)
-        evidence = partial(dense.evidence, X=X[rows], y=y[rows])
-        return search.climb(evidence, start, limits, information(start, rows))
+            return search.climb(state_space.StateSpace(start, X, y).evidence, start, limits)
+        evidence = partial(dense.evidence, X=X, y=y)
+        return search.climb(evidence, start, limits, information(start, X, y))
 
     few = _trial_rows(hints, order, 16 * _TRIAL_ROWS if solver == "state-space" else _TRIAL_ROWS)
     starts = starting_points(kernel, hints)
     found = Climb(starts[0], np.nan, 0, False)
     if len(starts) > 1:
-        trials = [exact(start, few, (limits[0], 10 * limits[1])) for start in starts]
+        trials = [exact(start, X[few], y[few], (limits[0], 10 * limits[1])) for start in starts]
         found = max(trials, key=lambda trial: trial.height)
     if solver != "vecchia":
-        return exact(found.kernel, slice(None), limits)
+        return exact(found.kernel, device.put(X), y, limits)
     for most in min(limits[0], 5), limits[0]:  # neighbours depend on the length scales
         model = Vecchia(found.kernel, X[order], y[order])
         blocks = model.blocks(_LEARNING_BLOCKS)
         used = sum(len(rows) - given for rows, given in blocks)
         evidence = partial(model.evidence, blocks=blocks, pool=pool)
-        curvature = information(found.kernel, few, used / len(few))
+        curvature = information(found.kernel, X[few], y[few], used / len(few))
         found = search.climb(evidence, found.kernel, (most, limits[1]), curvature)
     return found
 

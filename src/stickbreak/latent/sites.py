@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from stickbreak.latent.dense import LOG_TAU
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.special import LOG_TAU
 
 Terms = tuple[Array, Array, Array]
 """For each row a logarithm, its slope, and minus its second derivative."""

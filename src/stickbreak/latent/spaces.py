@@ -11,6 +11,7 @@ import numpy as np
 
 from stickbreak.numerics import cholesky
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, column_squares, to_host
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Belief:
 
     @property
     def half_log_det(self) -> float:
-        return float(np.log(self.lower.diagonal()).sum())
+        return float(np.log(cholesky.diagonal(self.lower)).sum())
 
     @property
     def log_normaliser(self) -> float:
@@ -45,7 +46,7 @@ class Space(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Functions:
-    """f ~ N(0, covariance), which may be singular. Precisions must not be negative."""
+    """f ~ N(0, covariance), which may be singular or lie on a GPU. No precision is negative."""
 
     covariance: Array
 
@@ -54,23 +55,31 @@ class Functions:
         roots = np.sqrt(precisions)
 
         def build() -> Array:
-            matrix = roots[:, None] * self.covariance
-            matrix *= roots
-            matrix.flat[:: len(roots) + 1] += 1
+            matrix = _scaled_rows(roots, self.covariance)
+            matrix *= beside(roots, matrix)
+            cholesky.add_to_diagonal(matrix, 1.0)
             return matrix
 
         lower = cholesky.factor(build)
-        inner = cholesky.solve(lower, roots * (self.covariance @ shifts))
-        means = self.covariance @ (shifts - roots * cholesky.solve(lower, inner, True))
+        inner = cholesky.solve(lower, roots * self.times(shifts))
+        means = self.times(shifts - roots * cholesky.solve(lower, inner, True))
         return Belief(precisions, shifts, means, lower)
 
     def variances(self, belief: Belief) -> Array:
-        reach = cholesky.solve(belief.lower, np.sqrt(belief.precisions)[:, None] * self.covariance)
-        return (self.covariance.diagonal() - np.einsum("ij,ij->j", reach, reach)).clip(0)
+        scaled = _scaled_rows(np.sqrt(belief.precisions), self.covariance)
+        explained = column_squares(cholesky.solve(belief.lower, scaled))
+        return (cholesky.diagonal(self.covariance) - explained).clip(0)
+
+    def times(self, vector: Array) -> Array:
+        return to_host(self.covariance @ beside(vector, self.covariance))
 
     def root(self, belief: Belief) -> Array:
         """R, where R'R is the inverse of the covariance plus the factors' variances."""
         return cholesky.solve(belief.lower, np.diag(np.sqrt(belief.precisions)))
+
+
+def _scaled_rows(factors: Array, matrix: Array) -> Array:
+    return beside(factors[:, None], matrix) * matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +94,7 @@ class Weights:
         return Belief(precisions, shifts, self.design @ self._mean(lower, shifts), lower)
 
     def variances(self, belief: Belief) -> Array:
-        reach = cholesky.solve(belief.lower, self.design.T)
-        return np.einsum("ij,ij->j", reach, reach)
+        return column_squares(cholesky.solve(belief.lower, self.design.T))
 
     def posterior(self, belief: Belief) -> tuple[Array, Array]:
         """The mean of the weights, and S, where S S' is their covariance."""

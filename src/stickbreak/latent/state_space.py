@@ -12,10 +12,10 @@ import numpy as np
 from stickbreak.kernels.base import Kernel, Noise, Sum
 from stickbreak.kernels.learning import log_values
 from stickbreak.kernels.stationary import Matern
-from stickbreak.latent.dense import LOG_TAU
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel as compiled
 from stickbreak.numerics.pool import Pool
+from stickbreak.numerics.special import LOG_TAU
 
 _CHUNK = 8192
 _STEP = 1e-30

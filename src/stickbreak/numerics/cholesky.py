@@ -1,12 +1,15 @@
-"""Cholesky factors of large C-ordered matrices, in place. Only lower triangles are read."""
+"""Cholesky factors of C-ordered matrices, in place on the host. Only lower triangles are read."""
 
 from collections.abc import Callable
+from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from stickbreak.numerics import panels
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, identity, namespace, to_host
 from stickbreak.numerics.simd import WIDE
 
 _PANEL_ROWS = 300  # below this, packing and compiling cost more than the wider vectors save
@@ -16,26 +19,72 @@ def factor(build: Callable[[], Array]) -> Array:
     """The lower factor of what `build` returns, with the least relative jitter that allows one."""
     for jitter in 0.0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4:
         matrix = build()
-        matrix.flat[:: len(matrix) + 1] *= 1 + jitter
-        if WIDE and len(matrix) >= _PANEL_ROWS:
+        _flat(matrix)[:: matrix.shape[0] + 1] *= 1 + jitter
+        if not isinstance(matrix, np.ndarray):
+            matrix, failed = _factor_on_device(matrix)
+        elif WIDE and len(matrix) >= _PANEL_ROWS:
             failed = not panels.factor(matrix)
         else:
             upper, failed = lapack.dpotrf(matrix.T, lower=0, overwrite_a=1)
             matrix = upper.T
-        if not failed and np.isfinite(matrix.diagonal()).all():
+        if not failed and np.isfinite(diagonal(matrix)).all():
             return matrix
     raise ValueError("the covariance is not positive definite: check the hyperparameters' units")
 
 
+def _factor_on_device(matrix: Any) -> tuple[Any, bool]:
+    linalg = namespace(matrix).linalg
+    try:
+        lower = linalg.cholesky(matrix)
+    except getattr(linalg, "LinAlgError", np.linalg.LinAlgError):
+        return matrix, True
+    return lower, not (diagonal(lower) > 0).all()  # CuPy raises nothing
+
+
+def _flat(matrix: Any) -> Any:
+    return (
+        matrix.flat if isinstance(matrix, np.ndarray) else namespace(matrix).reshape(matrix, (-1,))
+    )
+
+
+def diagonal(matrix: Any) -> Array:
+    """On the host."""
+    return to_host(namespace(matrix).linalg.diagonal(matrix))
+
+
+def add_to_diagonal(matrix: Any, value: float) -> None:
+    _flat(matrix)[:: matrix.shape[0] + 1] += value
+
+
 def solve(lower: Array, right: Array, transposed: bool = False) -> Array:
-    """The inverse of `lower`, or of its transpose, times a vector or a matrix."""
+    """The inverse of `lower`, or of its transpose, times a vector or a matrix, where that is."""
+    if not isinstance(lower, np.ndarray):
+        if not isinstance(right, np.ndarray):
+            return _solve_on_device(lower, right, transposed)
+        columns = beside(right.reshape(len(right), -1), lower)
+        return to_host(_solve_on_device(lower, columns, transposed)).reshape(right.shape)
     if right.ndim == 1:
         return blas.dtrsv(lower.T, right, lower=0, trans=int(not transposed))
     return blas.dtrsm(1.0, lower.T, right.T, side=1, lower=0, trans_a=int(transposed)).T
 
 
+def _solve_on_device(lower: Any, right: Any, transposed: bool) -> Any:
+    """The standard has no triangular solve, so each library's own is called."""
+    if compat.is_cupy_array(lower):
+        from cupyx.scipy.linalg import solve_triangular
+
+        return solve_triangular(lower.T, right, trans=int(not transposed))
+    linalg, matrix = namespace(lower).linalg, lower.T if transposed else lower
+    if compat.is_torch_array(lower):
+        return linalg.solve_triangular(matrix, right, upper=transposed)
+    return linalg.solve(matrix, right)
+
+
 def inverse(lower: Array) -> Array:
-    """The lower triangle of the inverse of `lower @ lower.T`, in the place of `lower`."""
+    """The lower triangle of the inverse of `lower @ lower.T`. It may overwrite `lower`."""
+    if not isinstance(lower, np.ndarray):
+        root = solve(lower, identity(lower.shape[0], lower))
+        return root.T @ root
     if WIDE and len(lower) >= _PANEL_ROWS:
         panels.invert(lower)
         return lower

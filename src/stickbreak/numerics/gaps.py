@@ -21,9 +21,10 @@ from stickbreak.numerics.simd import (
     log2,
     store,
 )
+from stickbreak.numerics.special import LOG_TAU
 
 _LN2 = math.log(2.0)
-_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_HALF_LOG_TAU = 0.5 * LOG_TAU
 _NAT_PER_CELL = _HALF_LOG_TAU + 0.5
 
 

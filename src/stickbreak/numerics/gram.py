@@ -2,10 +2,12 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, namespace
 from stickbreak.numerics.jit import bare_kernel, kernel, vector_kernel
 from stickbreak.numerics.simd import LANES, aligned, full, load, store
 
@@ -14,12 +16,38 @@ from stickbreak.numerics.simd import LANES, aligned, full, load, store
 RELATIVE_FLOOR = 1e-13
 
 
-@kernel
 def expand(rows: Array, centre: Array, spread: Array, floor: Array, cross: bool) -> Array:
     """Each row's terms of the Gram matrix, (terms, rows), after standardising the columns.
 
     `floor` is added to the squares. Without `cross` the terms are 1, then x, then x squared.
     """
+    form = _expand if isinstance(rows, np.ndarray) else _expand_on_device
+    return form(rows, centre, spread, floor, cross)
+
+
+def _expand_on_device(rows: Any, centre: Array, spread: Array, floor: Array, cross: bool) -> Any:
+    xp, (n, d) = namespace(rows), rows.shape
+    shift, factor, least = xp.unstack(
+        beside(np.stack((centre, 1.0 / spread, floor))[..., None], rows)
+    )
+    x = xp.empty((d, n), dtype=xp.float64, device=rows.device)
+    x[...] = rows.T
+    x -= shift
+    x *= factor
+    squares = x * x * (1.0 + RELATIVE_FLOOR) + least
+    if not cross:
+        return xp.concat((xp.ones_like(x[:1, :]), x, squares))
+    terms = xp.empty(((d + 1) * (d + 2) // 2, n), dtype=xp.float64, device=rows.device)
+    terms[0, :] = 1.0
+    for a in range(d):
+        first = (a + 1) * (a + 2) // 2
+        terms[first, :], terms[first + a + 1, :] = x[a, :], squares[a, :]
+        terms[first + 1 : first + a + 1, :] = x[:a, :] * x[a, :]
+    return terms
+
+
+@kernel
+def _expand(rows: Array, centre: Array, spread: Array, floor: Array, cross: bool) -> Array:
     n, d = rows.shape
     terms = aligned((d + 1) * (d + 2) // 2 if cross else 2 * d + 1, n)
     for i in range(n):

@@ -7,6 +7,7 @@ that copy costs as much as the product, so those shapes are multiplied where the
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, to_host
 from stickbreak.numerics.jit import vector_kernel
 from stickbreak.numerics.simd import LANES, WIDE, aligned, full, load, store, total
 
@@ -14,17 +15,17 @@ _THIN = 600 if WIDE else 16  # terms; the limit is higher where 32 wide register
 
 
 def project(coefficients: Array, terms: Array) -> Array:
-    """(components, terms) times (terms, rows)."""
-    return _project(coefficients, terms) if _is_thin(terms) else coefficients @ terms
+    """(components, terms) times (terms, rows), where the terms are."""
+    return _project(coefficients, terms) if _is_thin(terms) else beside(coefficients, terms) @ terms
 
 
 def collect(shares: Array, terms: Array) -> Array:
-    """(components, rows) times the transpose of (terms, rows)."""
-    return _collect(shares, terms) if _is_thin(terms) else shares @ terms.T
+    """(components, rows) times the transpose of (terms, rows), on the host."""
+    return _collect(shares, terms) if _is_thin(terms) else to_host(shares @ terms.T)
 
 
 def _is_thin(terms: Array) -> bool:
-    return len(terms) <= _THIN and terms.shape[1] % LANES == 0
+    return isinstance(terms, np.ndarray) and len(terms) <= _THIN and terms.shape[1] % LANES == 0
 
 
 @vector_kernel

@@ -1,17 +1,32 @@
 """The best components of rows, and the extremes of columns."""
 
+from typing import Any
+
 import numpy as np
 
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, namespace, to_host
 from stickbreak.numerics.jit import kernel
 
 
-@kernel
 def best_three(scores: Array, offsets: Array) -> tuple[Array, Array]:
     """The top three of `scores` (components, rows) plus `offsets`: indices and values, (3, rows).
 
     Places that no component fills have index 0 and value minus infinity.
     """
+    if isinstance(scores, np.ndarray):
+        return _best_three(scores, offsets)
+    xp, places = namespace(scores), beside(np.arange(len(offsets))[:, None], scores)
+    left, indices, values = scores + beside(offsets[:, None], scores), [], []
+    for place in range(3):
+        left = xp.where(places == indices[-1], -np.inf, left) if place else left
+        indices.append(xp.argmax(left, axis=0))
+        values.append(xp.max(left, axis=0))
+    return to_host(xp.stack(indices)), to_host(xp.stack(values))
+
+
+@kernel
+def _best_three(scores: Array, offsets: Array) -> tuple[Array, Array]:
     n_components, n = scores.shape
     indices, values = np.empty((3, n), np.int64), np.empty((3, n))
     for place in range(3):
@@ -29,12 +44,26 @@ def best_three(scores: Array, offsets: Array) -> tuple[Array, Array]:
     return indices, values
 
 
-@kernel
 def extremes(values: Array, weights: Array) -> Array:
     """Over the rows with weight, four facts of each column, (4, columns), that combine by `max`.
 
     They are minus the least value, the greatest, whether any is not whole, and whether any is NaN.
     """
+    form = _extremes if isinstance(values, np.ndarray) else _extremes_on_device
+    return form(values, weights)
+
+
+def _extremes_on_device(values: Any, weights: Array) -> Array:
+    xp, weighty = namespace(values), beside(weights, values)[:, None] > 0.0
+    missing = xp.isnan(values)
+    seen = weighty & ~missing
+    bounds = [xp.max(xp.where(seen, side, -np.inf), axis=0) for side in (-values, values)]
+    flags = seen & (values != xp.floor(values)), weighty & missing
+    return np.array([to_host(fact) for fact in (*bounds, *(xp.any(f, axis=0) for f in flags))])
+
+
+@kernel
+def _extremes(values: Array, weights: Array) -> Array:
     n, d = values.shape
     found = np.empty((4, d))
     for a in range(d):
@@ -53,4 +82,6 @@ def extremes(values: Array, weights: Array) -> Array:
 
 def best(scores: Array, offsets: Array) -> Array:
     """The index of the highest of `scores` (components, rows) plus `offsets`, for each row."""
-    return best_three(scores, offsets)[0][0]
+    if isinstance(scores, np.ndarray):
+        return _best_three(scores, offsets)[0][0]
+    return to_host(namespace(scores).argmax(scores + beside(offsets[:, None], scores), axis=0))

@@ -11,8 +11,9 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import vector_kernel
 from stickbreak.numerics.simd import LANES, load, log2, store
 
+LOG_TAU = math.log(math.tau)
 _LN2 = math.log(2.0)
-_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_HALF_LOG_TAU = 0.5 * LOG_TAU
 
 
 def gammaln(values: Array) -> Array:

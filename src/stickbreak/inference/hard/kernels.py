@@ -13,9 +13,7 @@ from stickbreak.numerics.jit import kernel, vector_kernel
 from stickbreak.numerics.simd import LANES, aligned, full, if_greater, load, store
 
 _TILE = 128  # rows that share one list of rivals
-_STEERING = 512  # rows that choose the direction of a cut, beside four for each column
 _ROUNDS = 5
-_DISTANT = 16.0  # mean squared distances, beyond which a row may lead a group of its own
 
 
 @kernel
@@ -195,48 +193,49 @@ def _steer(offsets: Array, weights: Array, direction: Array) -> tuple[float, flo
 
 
 @kernel
-def _along(values: Array, row: int, centres: Array, own: int, direction: Array) -> float:
-    along = 0.0
-    for c in range(len(direction)):
-        along += (values[row, c] - centres[own, c]) * direction[c]
-    return along
+def steer(
+    values: Array, weights: Array, labels: Array, centres: Array, directions: Array, found: Array
+) -> None:
+    """A 2-means cut of each run of equal `labels`, from its farthest row.
+
+    Fills in its direction and, in `found` (3, centres), its level, gain and mean squared distance.
+    """
+    (n, d), start, longest = values.shape, 0, 0
+    while start < n:
+        end = _run_end(labels, start)
+        start, longest = end, max(longest, end - start)
+    offsets, start = np.empty((longest, d)), 0
+    while start < n:
+        own, end = labels[start], _run_end(labels, start)
+        farthest, radius = start, 0.0
+        for row in range(start, end):
+            total = _offset(values, row, centres, own, offsets, row - start)
+            found[2, own] += total / (end - start)
+            if total > radius:
+                farthest, radius = row, total
+        _offset(values, farthest, centres, own, directions, own)
+        level, gain = _steer(offsets[: end - start], weights[start:end], directions[own])
+        found[0, own], found[1, own], start = level, gain, end
 
 
 @kernel
-def halve(values: Array, weights: Array, labels: Array, centres: Array) -> Array:
-    """Each row's side of a cut of its run of equal `labels`. No random draw is needed.
+def along(values: Array, labels: Array, centres: Array, directions: Array) -> Array:
+    """Each row's offset from its centre, times its label's direction and squared: (2, rows)."""
+    found = np.empty((2, len(values)))
+    for i in range(len(values)):
+        k, height, total = labels[i], 0.0, 0.0
+        for c in range(values.shape[1]):
+            offset = values[i, c] - centres[k, c]
+            height, total = height + offset * directions[k, c], total + offset * offset
+        found[0, i], found[1, i] = height, total
+    return found
 
-    A 2-means cut is steered by some of the rows, from the farthest of them. They can miss a small
-    distant group, so a cut that parts the farthest of all with its neighbours is tried as well.
-    """
-    n, d = values.shape
-    most = min(_STEERING + 4 * d, n)
-    sides, offsets, shares = np.empty(n, np.bool_), np.empty((most, d)), np.empty(most)
-    direction, start = np.empty((1, d)), 0
-    while start < n:
-        own, end = labels[start], _run_end(labels, start)
-        size, farthest, radius, error = min(end - start, most), start, 0.0, 0.0
-        for i in range(size):
-            row = start + i * (end - start) // size
-            shares[i], total = weights[row], _offset(values, row, centres, own, offsets, i)
-            error += total / size
-            if total > radius:
-                farthest, radius = row, total
-        _offset(values, farthest, centres, own, direction, 0)
-        level, gain = _steer(offsets[:size], shares, direction[0])
-        for row in range(start, end):
-            sides[row] = _along(values, row, centres, own, direction[0]) > level
-            total = _squared(values, row, centres, own) if size < end - start else 0.0
-            if total > radius:
-                farthest, radius = row, total
-        if radius > _DISTANT * error:
-            _offset(values, farthest, centres, own, direction, 0)
-            saved = 0.0
-            for row in range(start, end):
-                nearer = 2.0 * _along(values, row, centres, own, direction[0]) - radius
-                saved += weights[row] * max(nearer, 0.0)
-            if saved > gain * (end - start) / size:
-                for row in range(start, end):
-                    sides[row] = 2.0 * _along(values, row, centres, own, direction[0]) > radius
-        start = end
-    return sides
+
+@kernel
+def farthest_rows(labels: Array, distances: Array, count: int) -> tuple[Array, Array]:
+    """The first row of each label that has its greatest distance, and that distance."""
+    rows, radii = np.zeros(count, np.int64), np.zeros(count)
+    for i in range(len(labels)):
+        if distances[i] > radii[labels[i]]:
+            rows[labels[i]], radii[labels[i]] = i, distances[i]
+    return rows, radii

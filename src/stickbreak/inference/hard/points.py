@@ -15,6 +15,9 @@ from stickbreak.numerics.pool import Pool
 
 _SKETCH = 48  # principal directions in which sparse clusters are cut
 _BLOCK_NUMBERS = 1_000_000
+_STEERING = 512  # rows that choose the direction of a cut, beside four for each column
+_STEERED_NUMBERS = 200_000  # worth handing to a thread
+_DISTANT = 16.0  # mean squared distances, beyond which a row may lead a group of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,19 +95,53 @@ class Points:
         sums = sum(self.pool.map(visit, self._rows.blocks()))
         return sizes, anchors + sums / np.where(sizes > 0, sizes, 1.0)[:, None]
 
+    def along(self, labels: Array, centres: Array, directions: Array) -> Array:
+        """Each row's offset from its centre, times its label's direction and squared: (2, rows)."""
+
+        def visit(block: slice) -> Array:
+            return kernels.along(self._rows.read(block)[0], labels[block], centres, directions)
+
+        return np.hstack(list(self.pool.map(visit, self._rows.blocks())))
+
     def halve(self, labels: Array, centres: Array) -> Array:
-        """Each row's side of a cut through its cluster."""
-        order, sides = kernels.by_label(labels, len(centres)), np.empty(len(self), bool)
-        ends = np.bincount(labels).cumsum()
-        stops = [block.stop for block in self._rows.blocks(64 * self.width)]
+        """Each row's side of a cut through its cluster. No random draw is needed.
+
+        A 2-means cut is steered by some of the rows. They can miss a small distant group, so a cut
+        that parts the farthest of all with its neighbours is tried as well.
+        """
+        directions, (levels, gains, errors) = self._steered(labels, centres)
+        heights, distances = self.along(labels, centres, directions)
+        sides = heights > levels[labels]
+        rows, radii = kernels.farthest_rows(labels, distances, len(centres))
+        if (distant := radii > _DISTANT * errors).any():
+            directions[distant] = self.take(rows[distant]) - centres[distant]
+            index = np.flatnonzero(distant[labels])
+            own, part = labels[index], self.subset(index)
+            nearer = 2.0 * part.along(own, centres, directions)[0] - radii[own]
+            better = np.bincount(own, part.weights * np.maximum(nearer, 0.0), len(gains)) > gains
+            sides[index] = np.where(better[own], nearer > 0.0, sides[index])
+        return sides
+
+    def _steered(self, labels: Array, centres: Array) -> tuple[Array, Array]:
+        """`kernels.steer` on evenly spaced rows of each cluster, with gains scaled to all."""
+        counts = np.bincount(labels, minlength=len(centres))
+        sizes = np.minimum(counts, _STEERING + 4 * self.width)
+        order, ends = kernels.by_label(labels, len(centres)), sizes.cumsum()
+        if ends[-1] < len(order):
+            own = np.arange(len(centres)).repeat(sizes)
+            ranks = np.arange(len(own)) - (ends - sizes)[own]
+            order = order[(counts.cumsum() - counts)[own] + ranks * counts[own] // sizes[own]]
+        directions, found = np.zeros(centres.shape), np.zeros((3, len(centres)))
 
         def visit(index: Array) -> None:
             values, weights = self.take(index), self.weights[index]
-            sides[index] = kernels.halve(values, weights, labels[index], centres)
+            kernels.steer(values, weights, labels[index], centres, directions, found)
 
-        whole_clusters = np.unique(ends[np.searchsorted(ends, stops)])[:-1]
+        stops = np.arange(0, len(order), max(1, _STEERED_NUMBERS // self.width))[1:]
+        whole_clusters = np.setdiff1d(ends[np.searchsorted(ends, stops)], len(order))
         list(self.pool.map(visit, np.split(order, whole_clusters)))
-        return sides
+        found[1] *= counts / np.maximum(sizes, 1)
+        return directions, found
 
 
 class SparsePoints(Points):
