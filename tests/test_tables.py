@@ -5,7 +5,7 @@ import gzip
 import polars as pl
 import pytest
 
-from stickbreak.io.tables import Options, read_tables
+from stickbreak.io.tables import Options, measurements, read_tables
 
 CLEAN = "größe,mass,kind\n1.5,1200.25,a\n-2.25,30,b\n3,4500.5,a\n"
 EXPECTED = {"größe": [1.5, -2.25, 3], "mass": [1200.25, 30, 4500.5]}
@@ -16,7 +16,8 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 def read(tmp_path):
     def read(content, name="table.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_tables([tmp_path / name], Options(**options))
+        table = read_tables([tmp_path / name], Options(**options))
+        return measurements(table, "columns" in options)
 
     return read
 
@@ -55,7 +56,7 @@ def test_gzip_and_parquet(read, tmp_path):
         read(gzip.compress(CLEAN.encode()), "t.csv.gz").frame.to_dict(as_series=False) == EXPECTED
     )
     pl.DataFrame(EXPECTED).write_parquet(tmp_path / "t.parquet")
-    both = read_tables([tmp_path / "t.csv.gz", tmp_path / "t.parquet"], Options())
+    both = read_tables([tmp_path / "t.parquet", tmp_path / "t.csv.gz"], Options())
     assert both.frame["mass"].to_list() == 2 * EXPECTED["mass"]
 
 

@@ -10,8 +10,9 @@ import polars as pl
 import stickbreak as sb
 from stickbreak.command import cluster
 from stickbreak.command.progress import log, progress
+from stickbreak.command.reading import read_table, reading_options
 from stickbreak.io.outputs import check_destination, write_all
-from stickbreak.io.tables import Options, Table, find
+from stickbreak.io.tables import Table, find
 from stickbreak.reports.groups import GroupedClustering, groups_page
 
 FILES = ["report.html", "summary.json", "labels.csv", "groups.csv", "model.npz"]
@@ -23,12 +24,7 @@ def run(arguments: Namespace) -> None:
     if arguments.known or arguments.impute or arguments.model != "dirichlet-process":
         raise ValueError("--groups does not go with --known, --impute or --model")
     names = arguments.groups
-    columns = arguments.columns and list(dict.fromkeys([*arguments.columns, *names]))
-    text = [*(arguments.categories or ()), *names]
-    options = Options(
-        columns, arguments.ignore or (), arguments.decimal, arguments.header, True, text
-    )
-    table = cluster.read(arguments, options)
+    table = read_table(arguments, reading_options(arguments, names))
     frame, groups = _apart(table, names)
     pooled = cluster.stated_model(arguments, frame).get_params()
     shared = {name: pooled[name] for name in ("inference", "power", "random_state", "n_jobs")}
@@ -36,7 +32,7 @@ def run(arguments: Namespace) -> None:
     with progress(arguments.quiet):
         model.fit(frame, groups=groups)
         found = GroupedClustering(model, frame, table.source, table.set_aside, True, groups)
-        _publish(found, arguments.out)
+        _publish(found, table, arguments.out)
     cluster.tell(found, FILES, arguments.out)
 
 
@@ -45,14 +41,12 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
     names = model.group_columns_
     if not names or not hasattr(model, "feature_names_in_"):
         raise ValueError("the model's columns have no names: fit it with frames for X and groups")
-    columns, text = [*model.columns_, *names], [*model.categories_, *names]
-    table = cluster.read(
-        arguments, Options(columns, (), arguments.decimal, arguments.header, True, text)
-    )
+    options = reading_options(arguments, names, list(model.columns_), model.categories_)
+    table = read_table(arguments, options)
     frame, groups = _apart(table, names)
     with progress(arguments.quiet):
         found = GroupedClustering(model, frame, table.source, {}, False, groups)
-        _publish(found, arguments.out)
+        _publish(found, table, arguments.out)
     cluster.tell(found, FILES, arguments.out)
 
 
@@ -67,12 +61,12 @@ def _apart(table: Table, names: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFra
     return table.frame.drop(found), groups
 
 
-def _publish(found: GroupedClustering, folder: Path) -> None:
+def _publish(found: GroupedClustering, table: Table, folder: Path) -> None:
     log.info("writing the report")
     contents = [
         groups_page(found),
         found.summary(),
-        found.per_row(),
+        table.joined(found.per_row()),
         found.per_group(),
         found.model.save,
     ]

@@ -38,8 +38,6 @@ def run(arguments: Namespace) -> None:
 
 def apply(model: Any, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, FILES, [path, *arguments.files])
-    if getattr(arguments, "impute", False):
-        raise ValueError("--impute is for mixtures: in Python, use the buffet's impute method")
     if are_images(arguments.files) != (model.image_shape_ is not None):
         kind = "a table" if model.image_shape_ is None else "images"
         raise ValueError(f"the model was fitted on {kind}, and needs the same")
@@ -79,9 +77,9 @@ def _publish(model: Any, data: Any, rows: Any, arguments: Namespace, fitted_here
             found = Featuring(
                 model, data.source, fitted_here, values, present, columns, data.set_aside
             )
-        write_results(arguments.out, FILES, features_page(found), found)
+        write_results(arguments.out, FILES, features_page(found), found, data)
     say(found.headline())
-    for line in found.notes():
+    for line in *data.notes, *found.notes():
         say(line)
     say()
     say(f"  feature {found.noun + 's':>10}   share  what it adds")

@@ -7,31 +7,21 @@ from typing import Any
 
 import polars as pl
 
-from stickbreak.command.cluster import read
+from stickbreak.command.reading import read_table, reading_options
 from stickbreak.io.outputs import write_all
-from stickbreak.io.tables import Options, Table, choose_columns, find
+from stickbreak.io.tables import Table, find, measurements
 
 
 def read_numbers(
     arguments: Namespace, groups: list[str], gaps: bool, model: Any = None
 ) -> tuple[Table, pl.DataFrame]:
     """The numeric columns, which are those of `model` if one is given, and the `groups` columns."""
-    if model is None:
-        columns, ignore = arguments.columns, arguments.ignore or ()
-    else:
-        columns, ignore = list(getattr(model, "feature_names_in_", ())) or None, ()
-    options = Options(columns, ignore, arguments.decimal, arguments.header)
-    if not (groups or gaps):
-        table, names = read(arguments, options), pl.DataFrame()
-    else:
-        wider = replace(options, columns=columns and [*columns, *groups], mixed=True, text=groups)
-        mixed = read(arguments, wider)
-        names = mixed.frame.select(find(name, mixed.frame) for name in dict.fromkeys(groups))
-        frame = mixed.frame.drop(names.columns).fill_nan(None)
-        filled = frame.fill_null(strategy="forward").fill_null(strategy="backward")
-        table = choose_columns(mixed.source, filled if gaps else frame, Options(columns))
-        kept = frame.select(table.frame.columns).cast(pl.Float64)
-        table = Table(table.source, kept, mixed.set_aside | table.set_aside)
+    columns = list(getattr(model, "feature_names_in_", ()))
+    options = reading_options(arguments, groups, columns)
+    table = read_table(arguments, options)
+    names = pl.DataFrame([table.frame[find(n, table.frame)] for n in dict.fromkeys(groups)])
+    table = replace(table, frame=table.frame.drop(names.columns))
+    table = measurements(table, options.columns is not None, gaps)
     if model is not None and table.frame.width != model.n_features_in_:
         raise ValueError(
             f"the model takes {model.n_features_in_} unnamed columns, "
@@ -45,7 +35,7 @@ def as_fitted(model: Any, frame: pl.DataFrame) -> Any:
     return frame if hasattr(model, "feature_names_in_") else frame.to_numpy()
 
 
-def write_results(folder: Path, files: list[str], page: str, found: Any) -> None:
+def write_results(folder: Path, files: list[str], page: str, found: Any, data: Any) -> None:
     """The page, the summary, the table of rows and the model, under the names in `files`."""
-    contents = [page, found.summary(), found.per_row(), found.model.save]
-    write_all(folder, files, contents)
+    rows = data.joined(found.per_row()) if isinstance(data, Table) else found.per_row()
+    write_all(folder, files, [page, found.summary(), rows, found.model.save])

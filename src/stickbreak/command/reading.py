@@ -22,12 +22,14 @@ def reading_options(
         ignore=given.get("ignore") or (),
         decimal=given.get("decimal"),
         header=given.get("header"),
-        mixed=True,
-        text=[*(categories or given.get("categories") or ()), *keys],
+        text=[*(given.get("categories") or ()), *keys],
+        categories=categories or {},
+        sheet=given.get("sheet"),
     )
 
 
-def read_table(arguments: Namespace, options: Options) -> Table:
+def read_table(arguments: Namespace, options: Options, target: bool = False) -> Table:
+    """`target` says whether an example comes with its classes or values to predict."""
     if arguments.example:
-        return read_example(arguments.example, options)
+        return read_example(arguments.example, options, target)
     return read_tables(arguments.files, options)

@@ -1,20 +1,21 @@
 """`stickbreak regress`, and `apply` for its models."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn import datasets
 from sklearn.base import clone
 
 import stickbreak as sb
 from stickbreak.command.progress import log, progress
+from stickbreak.command.reading import read_table, reading_options
 from stickbreak.command.terminal import say
 from stickbreak.data.schema import is_identifier
 from stickbreak.io.outputs import check_destination, write_all
-from stickbreak.io.tables import Options, Table, choose_columns, find, read_tables
+from stickbreak.io.tables import Table, find
 from stickbreak.io.times import as_dates, looks_like_dates
 from stickbreak.reports.regression import Regression
 from stickbreak.reports.regression_page import regression_page
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> None:
     if not (target := arguments.target or (arguments.example and "target")):
         raise ValueError("give --target COLUMN, the column to predict")
     columns, coded = arguments.columns and [*arguments.columns, target], arguments.categories or ()
-    table = _read(arguments, columns, arguments.ignore or (), coded)
+    table = read_table(arguments, reading_options(arguments, columns=columns), target=True)
     frame = table.frame.with_columns(
         table.frame[find(n, table.frame)].cast(pl.String) for n in coded
     )
@@ -40,7 +41,9 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"there is no column to predict {y.name!r} from")
     if not columns and len(names := [c.name for c in X if _is_named_id(c)]) < X.width:
         X, set_aside = X.drop(names), set_aside | dict.fromkeys(names, "an identifier")
-    X = X.with_columns(as_dates(c, arguments.date_format) for c in X if looks_like_dates(c))
+    X = X.with_columns(
+        as_dates(c, arguments.date_format, table.origins.place) for c in X if looks_like_dates(c)
+    )
 
     known, model = y.is_not_null().to_numpy(), _model(arguments, y)
     held = _held_out(y, arguments.holdout, arguments.seed)
@@ -50,8 +53,8 @@ def run(arguments: Namespace) -> None:
         trial = clone(model).fit(X.filter(known & ~held), y.filter(known & ~held))
         scores = Scores(trial, X.filter(held), y.filter(held), arguments.level)
         found = Regression(model, X, y, table.source, set_aside, arguments.level, scores)
-        _publish(found, arguments.out)
-    _tell(found, arguments.out)
+        _publish(found, table, arguments.out)
+    _tell(found, table, arguments.out)
 
 
 def apply(model: Any, arguments: Namespace, path: Path) -> None:
@@ -59,34 +62,23 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
     if not hasattr(model, "feature_names_in_"):
         raise ValueError("apply needs a model that was fitted on columns with names")
     kinds, target = model.kinds_, model.origin_["target"]
-    text = [name for name, kind in kinds.items() if kind != "number"]
-    table, y = _read(arguments, list(kinds), (), text), None
-    if target in table.whole.columns and Path("-") not in arguments.files:
-        coded = [target] * (hasattr(model, "classes_") and isinstance(model.classes_[0], str))
-        y = _read(arguments, [target], (), coded).frame[target]
+    known = {name: model.categories_.get(name, ()) for name in kinds if kinds[name] != "number"}
+    if hasattr(model, "classes_") and isinstance(model.classes_[0], str):
+        known[target] = model.classes_
+    options = reading_options(arguments, columns=list(kinds), categories=known)
+    table, y = read_table(arguments, replace(options, optional=[target]), target=True), None
+    if target in table.frame:
+        y = table.frame.drop_in_place(target)
         y = y.fill_nan(None) if y.dtype.is_float() else y
     spelling = arguments.date_format or model.origin_.get("dates")
     dated = (table.frame[name] for name, kind in kinds.items() if kind == "date")
-    X = table.frame.with_columns(as_dates(column, spelling) for column in dated)
+    X = table.frame.with_columns(
+        as_dates(column, spelling, table.origins.place) for column in dated
+    )
     with progress(arguments.quiet):
         found = Regression(model, X, y, table.source, {}, arguments.level)
-        _publish(found, arguments.out)
-    _tell(found, arguments.out)
-
-
-def _read(arguments: Namespace, columns: Any, ignore: Any, text: Any) -> Table:
-    options = Options(columns, ignore, arguments.decimal, arguments.header, True, text)
-    if not arguments.example:
-        return read_tables(arguments.files, options)
-    name = arguments.example.replace("-", "_")
-    bunch = getattr(datasets, f"load_{name}")(**({"scaled": False} if name == "diabetes" else {}))
-    frame = pl.DataFrame(bunch.data, schema=[str(column) for column in bunch.feature_names])
-    target = (
-        bunch.target_names[bunch.target].astype(str) if "target_names" in bunch else bunch.target
-    )
-    return choose_columns(
-        f"the {arguments.example} example", frame.with_columns(target=target), options
-    )
+        _publish(found, table, arguments.out)
+    _tell(found, table, arguments.out)
 
 
 def _target(y: pl.Series) -> pl.Series:
@@ -139,13 +131,18 @@ def _held_out(y: pl.Series, share: float, seed: int) -> Any:
     return np.isin(np.arange(len(y)), spare[-count:])
 
 
-def _publish(found: Regression, folder: Path) -> None:
+def _publish(found: Regression, table: Table, folder: Path) -> None:
     log.info("writing the report")
-    contents = [regression_page(found), found.summary(), found.per_row, found.model.save]
+    contents = [
+        regression_page(found),
+        found.summary(),
+        table.joined(found.per_row),
+        found.model.save,
+    ]
     write_all(folder, FILES, contents)
 
 
-def _tell(found: Regression, folder: Path) -> None:
-    for line in found.headline(), *found.findings(), *found.notes():
+def _tell(found: Regression, table: Table, folder: Path) -> None:
+    for line in found.headline(), *found.findings(), *table.notes, *found.notes():
         say(line)
     say(f"Wrote {', '.join(FILES)} in {folder}")

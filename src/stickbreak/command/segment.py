@@ -7,6 +7,7 @@ import numpy as np
 
 import stickbreak as sb
 from stickbreak.command.progress import log, progress
+from stickbreak.command.reading import reading_options
 from stickbreak.command.terminal import say
 from stickbreak.estimators.sequence_base import SequenceModel
 from stickbreak.io.outputs import check_destination, write_all
@@ -22,8 +23,7 @@ _LISTED = 12
 def run(arguments: Namespace) -> None:
     check_destination(arguments.out, FILES, arguments.files)
     model, coded = _model(arguments), arguments.categories or ()
-    reading = arguments.decimal, arguments.header, True, coded
-    data = _read(arguments, Options(arguments.columns, arguments.ignore or (), *reading))
+    data = _read(arguments, reading_options(arguments))
     if coded:
         names = tuple(find(name, data.frame) for name in coded)
         model.set_params(family=sb.Product({names: sb.Categorical()}))
@@ -35,10 +35,10 @@ def run(arguments: Namespace) -> None:
 
 def apply(model: SequenceModel, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, FILES, [path, *arguments.files])
-    named = hasattr(model, "feature_names_in_")
-    names = list(model.columns_) if named else None
-    text = [name for name in names or () if model.columns_[name] == "categories"]
-    data = _read(arguments, Options(names, (), arguments.decimal, arguments.header, True, text))
+    names, known = list(getattr(model, "feature_names_in_", ())), model._design.schema.categories
+    categories = {name: known[j] for j, name in enumerate(names) if j in known}
+    columns = list(model.columns_) if names else None
+    data = _read(arguments, reading_options(arguments, columns=columns, categories=categories))
     with progress(arguments.quiet):
         found = _publish(model, data, arguments.out, fitted_here=False)
     _tell(found, arguments.out)
@@ -64,7 +64,7 @@ def _model(arguments: Namespace) -> SequenceModel:
 def _read(arguments: Namespace, options: Options) -> Sequences:
     layout = Layout(arguments.sequence, arguments.time, arguments.date_format)
     if arguments.example:
-        return arranged([regimes(options)], layout)
+        return arranged(regimes(options), layout)
     return read_sequences(arguments.files, options, layout)
 
 
@@ -75,13 +75,14 @@ def _publish(
     labels = model.labels_ if fitted_here else model.predict(data.frame, data.lengths)
     chances = model.predict_proba(data.frame, data.lengths)[np.arange(len(labels)), labels]
     found = Segmentation(model, data, labels, chances, fitted_here)
-    contents = [found.page(), found.summary(), found.per_row(), found.segments(), model.save]
+    rows = data.table.joined(found.per_row())
+    contents = [found.page(), found.summary(), rows, found.segments(), model.save]
     write_all(folder, FILES, contents)
     return found
 
 
 def _tell(found: Segmentation, folder: Path) -> None:
-    for line in found.headline(), *found.notes(), "":
+    for line in found.headline(), *found.data.table.notes, *found.notes(), "":
         say(line)
     say("    state       rows   share  segments  median rows")
     states = found.states()

@@ -7,6 +7,7 @@ from typing import Any
 
 import stickbreak as sb
 from stickbreak.command.progress import log, progress
+from stickbreak.command.reading import reading_options
 from stickbreak.command.terminal import say
 from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.texts import Documents, python_reference, read_documents, read_words
@@ -60,7 +61,7 @@ def _model(arguments: Namespace) -> Any:
 def _read(arguments: Namespace) -> Documents:
     if arguments.example:
         return python_reference()
-    options = arguments.format, arguments.column, arguments.vocabulary, arguments.header
+    options = arguments.format, arguments.column, arguments.vocabulary, reading_options(arguments)
     return read_documents(arguments.files, *options)
 
 
@@ -86,7 +87,7 @@ def _publish(
     contents = [
         topic_page(found),
         found.summary(),
-        found.per_document(),
+        documents.origins.joined(found.per_document()),
         found.per_topic(),
         model.save,
     ]

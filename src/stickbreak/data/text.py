@@ -1,31 +1,116 @@
 """From a file to its bytes, and from bytes to text."""
 
+import codecs
 import gzip
 import io
 import sys
 import zlib
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-from bs4.dammit import UnicodeDammit
+from bs4.dammit import EncodingDetector
+
+MOST_BYTES = 2**31
+MOST_PACKING = 300  # tables pack 3 to 30 times, and files made to have no end 500 to 1,000
+_ANY_PACKING = 2**25
+
+codecs.register_error(
+    "stickbreak-windows",
+    lambda e: (e.object[e.start : e.end].decode("cp1252", "replace"), e.end),  # type: ignore[attr-defined]
+)
 
 
-def read_bytes(path: Path, most: int | None = None) -> bytes:
-    """The content of a file, unpacked if it is named .gz, or of standard input for "-"."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener(path, "rb") as file:
-            data = bytes(file.read(-1 if most is None else most + 1))
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"it is not a whole gzip file: {error}") from error
-    if most is not None and len(data) > most:
-        raise ValueError(f"it is over the limit of {most // 2**20} MiB")
-    return data
+class _Bounded(io.RawIOBase):
+    """The content of `file`, unpacked if it is gzip, which ends in an error past the limits."""
+
+    def __init__(self, file: Any, most: int | None) -> None:
+        self.file, self.most, self.size = file, most, 0
+        self.packed = file.read(2) == b"\x1f\x8b"
+        if not self.packed:
+            self.require(file.seek(0, io.SEEK_END))
+        file.seek(0)
+        self.content = gzip.GzipFile(fileobj=file) if self.packed else file
+
+    def require(self, size: int) -> None:
+        if self.most is not None and size > self.most:
+            raise ValueError(f"it is over the limit of {self.most // 2**20:,} MiB")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count = self.content.readinto(memoryview(buffer)[: 2**20])
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"it is not a whole gzip file: {error}") from error
+        self.size += count
+        self.require(self.size)
+        if self.packed and self.size > max(_ANY_PACKING, MOST_PACKING * self.file.tell()):
+            raise ValueError(
+                f"it unpacks to over {MOST_PACKING} times its size: if it is sound, unpack it"
+            )
+        return int(count)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it can be read only once, as standard input ("-") and pipes can."""
+    return str(path) == "-" or path.is_fifo() or path.is_char_device()
+
+
+def copy_stream(path: Path, target: Any, most: int | None) -> None:
+    """Stops a little past `most` bytes, so that reading the copy meets the limit."""
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+        while (most is None or target.tell() <= most) and (data := file.read(2**20)):
+            target.write(data)
+
+
+@contextmanager
+def opened(path: Path, most: int | None = MOST_BYTES) -> Iterator[io.BufferedReader]:
+    """The content of a file or stream, unpacked if it is gzip, up to `most` bytes."""
+    with io.BytesIO() if is_stream(path) else path.open("rb") as file:
+        if is_stream(path):
+            copy_stream(path, file, most)
+            file.seek(0)
+        yield io.BufferedReader(_Bounded(file, most), 2**16)
+
+
+def as_text(file: io.BufferedReader) -> io.TextIOWrapper:
+    """By its byte order mark, else as UTF-8 or Windows text. Lines end with a line feed."""
+    start = file.peek(4)[:4]
+    rest, encoding = EncodingDetector.strip_byte_order_mark(start)
+    file.read(len(start) - len(rest))
+    errors = "stickbreak-windows" if encoding in (None, "utf-8") else "replace"
+    return io.TextIOWrapper(file, encoding or "utf-8", errors)
+
+
+def require_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it is not a text file: it holds NUL bytes")
+    return text
+
+
+def read_bytes(path: Path, most: int) -> bytes:
+    with opened(path, most) as file:
+        return file.read()
 
 
 def decode(data: bytes) -> str:
-    """By its byte order mark, else as UTF-8, else as Windows text. Lines end with a line feed."""
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text:
-        raise ValueError("it is not a text file: it holds NUL bytes")
-    return io.StringIO(text, newline=None).read() if "\r" in text else text
+    return require_text(as_text(io.BufferedReader(io.BytesIO(data))).read())
+
+
+def read_text(path: Path, most: int = MOST_BYTES) -> str:
+    with opened(path, most) as file:
+        text = as_text(file)
+        return "".join(map(require_text, iter(lambda: text.read(2**20), "")))
+
+
+@contextmanager
+def blaming(path: Path, *kinds: type[Exception]) -> Iterator[None]:
+    """A ValueError, or an error of these kinds, becomes one line that names the file."""
+    try:
+        yield
+    except (ValueError, *kinds) as error:
+        name = "standard input" if str(path) == "-" else path
+        raise ValueError(f"{name}: {str(error).partition(chr(10))[0]}") from error

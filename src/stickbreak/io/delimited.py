@@ -1,100 +1,178 @@
-"""From the bytes of a CSV file to named columns of text."""
+"""From delimited text to blocks of cells."""
 
 import csv
 import io
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import TextIO
 
 import polars as pl
 from clevercsv import Detector
 
-from stickbreak.data.text import decode
+from stickbreak.data.text import require_text
 
-_HEAD = 60  # lines in which the separator and the header are looked for
-_SEPARATORS = [",", ";", "\t", "|", " "]
-_TOTALS = ["total", "totals", "grand total", "sum"]  # a last row that is so named is left out
-_NUMBER = r"^[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
-
-
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """The rows below the header, stripped, with null for an empty cell."""
-
-    frame: pl.DataFrame
-    lines: pl.Series
-    """Each row's number in the file, from 1, as a spreadsheet would show it."""
-    separator: str
-    has_header: bool
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+MOST_COLUMNS = 100_000
+MOST_ROW = 2**24  # characters
+_NONE = "\x1f"  # the separator of a table with one column
+_HEAD = 60  # lines in which the separator is looked for
+_BLOCK_CELLS = 500_000
+_BLOCK_CHARACTERS = 2**24
 
 
-def read_cells(data: bytes, header: bool | None) -> Cells:
-    """`header` says whether the table has one; None to judge by the cells."""
-    text = decode(data)
-    head = text.split("\n", _HEAD)[:_HEAD]
-    if not any(line.strip() for line in head):
-        raise ValueError("it is empty")
-    dialect = Detector().detect("\n".join(head), delimiters=_SEPARATORS)
-    separator = (dialect and dialect.delimiter) or ","
-    width = max(map(len, csv.reader(head, delimiter=separator)))
-    frame = pl.read_csv(
-        io.BytesIO((separator * width + "\n" + text).encode()),
-        separator=separator,
-        has_header=False,
-        infer_schema=False,
-        truncate_ragged_lines=True,
-    )[1:]
-    frame = frame.select(pl.all().str.strip_chars().replace("", None))
-    lines = pl.int_range(1, frame.height + 1, eager=True)
-    filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-    frame, lines = frame.filter(filled), lines.filter(filled)
-    frame = frame.select(column for column in frame if column.null_count() < frame.height)
-    if frame.is_empty():
-        raise ValueError("it is empty")
+class Delimited:
+    """Blocks of stripped text with null for an empty cell, and a row for each row of the file.
 
-    top = _first_full_row(frame)
-    last = next(cell for cell in frame.row(-1) if cell is not None)
-    end = frame.height - (last.lower().rstrip(":") in _TOTALS and (frame[:, 0] == last).sum() == 1)
-    frame, lines = frame[top:end], lines[top:end]
-    has_header = _starts_with_header(frame) if header is None else header
-    names = list(frame.row(0)) if has_header else [None] * frame.width
-    frame, lines = frame[has_header:], lines[has_header:]
-    if frame.is_empty():
-        raise ValueError("it has a header but no rows")
-    if has_header and names[-1] is None and (extra := frame[:, -1].is_not_null()).any():
-        raise ValueError(f"line {lines[extra.arg_true()[0]]} has more cells than the header")
-    frame.columns = _distinct(names)
-    return Cells(frame, lines, separator, has_header)
+    In `prose`, a first line of one word names the only column, whatever marks follow it.
+    """
+
+    def __init__(self, text: TextIO, prose: bool = False, decimal: str | None = None) -> None:
+        csv.field_size_limit(MOST_ROW)
+        self.text, self.lines, self.done = text, iter(self._line, ""), 0
+        self.head = _first(self.lines, _HEAD, MOST_ROW)
+        self.separator = _separator([line for line in self.head if line.strip()], prose, decimal)
+        if self.separator == " ":
+            self.head = [line.removeprefix("# ") for line in self.head]  # as NumPy writes names
+        rows = list(self._reader(iter(self.head)))
+        if _lacks_corner(self.head, rows):
+            self.head[0] = f'""{self.separator}{self.head[0]}'
+        # One more column than any of these rows fills shows a later row that has too many cells.
+        self.width = 1 + max((j + 1 for row in rows for j, c in enumerate(row) if c), default=0)
+        if self.width > MOST_COLUMNS + 1:
+            raise ValueError(f"it is over the limit of {MOST_COLUMNS:,} columns")
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        start = "".join(self.head)
+        length = len(start) // max(len(self.head), 1) + 1
+        size = min(length * max(_BLOCK_CELLS // self.width, 500), _BLOCK_CHARACTERS)
+        while block := start + require_text(self.text.read(size)) + self._line():
+            start, frame = "", self._cells(block)
+            self.done += frame.height
+            yield frame
+
+    def _line(self) -> str:
+        if len(line := require_text(self.text.readline(MOST_ROW))) == MOST_ROW:
+            raise ValueError(f"it has a line over the limit of {MOST_ROW:,} characters")
+        return line
+
+    def _reader(self, lines: Iterator[str], strict: bool = False) -> Iterator[list[str]]:
+        if self.separator == " ":
+            lines = (line.rstrip(" \n") + "\n" for line in lines)
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+
+    def _cells(self, block: str) -> pl.DataFrame:
+        """polars reads regular text fast. Python's reader takes the rest as a spreadsheet does."""
+        mark = self.separator
+        padded = mark == " " and any(gap in f"\n{block}" for gap in ("  ", "\n "))
+        quoted = '"' in block and _is_well_quoted(block, mark)
+        if padded or ('"' in block and not quoted and not _is_plain_tabs(block, mark)):
+            frame = pl.DataFrame(
+                list(self._rows(block)),
+                {str(j): pl.String for j in range(self.width)},
+                orient="row",
+            )
+        else:
+            frame = pl.read_csv(
+                f"{mark.join(map(str, range(self.width)))}\n{block}".encode(),
+                separator=mark,
+                quote_char='"' if quoted else None,
+                infer_schema=False,
+                truncate_ragged_lines=True,
+            )
+        bare = '"' not in block and block.isascii()
+        if bare and not any(space in block for space in " \t" if space != mark):
+            return frame
+        return stripped(frame)
+
+    def _rows(self, block: str) -> Iterator[list[str]]:
+        """A quoted cell that is open at the end of `block` is finished from the lines after it."""
+        own, taken, padding = io.StringIO(block), list[str](), [""] * self.width
+
+        def lines() -> Iterator[str]:
+            for line in chain(own, self.lines):
+                taken.append(line)
+                yield line
+
+        number = self.done + 1
+        try:
+            for row in self._reader(lines()):
+                if len(taken) > 1:  # a stray quote must not swallow the rows below it
+                    next(self._reader(iter(taken), strict=True))
+                yield (row + padding)[: self.width]
+                if own.tell() == len(block):
+                    return
+                taken.clear()
+                number += 1
+        except csv.Error:
+            raise ValueError(f"line {number} opens a quote that is not closed") from None
 
 
-def _first_full_row(frame: pl.DataFrame) -> int:
-    """Skip titles and notes, which fill few cells."""
-    counts = [sum(cell is not None for cell in row) for row in frame.head(_HEAD).rows()]
-    usual = sorted(counts)[len(counts) // 2]
-    return next(i for i, count in enumerate(counts) if 2 * count > usual or frame[i, 0] is None)
+def stripped(frame: pl.DataFrame) -> pl.DataFrame:
+    cell = pl.all().str.strip_chars()
+    return frame.select(pl.when(cell != "").then(cell))
 
 
-def _starts_with_header(frame: pl.DataFrame) -> bool:
-    """A header names its columns: with text that is not among their values, or with a count."""
-    first = pl.Series(frame.row(0), dtype=pl.String)
-    numeric = first.str.contains(_NUMBER).fill_null(False)
-    numbers = first.filter(numeric).cast(pl.Int64, strict=False)
-    counted = len(numbers) > 1 and not numbers.has_nulls() and (numbers.diff()[1:] == 1).all()
-    for name, is_number, column in zip(first, numeric, frame[1 : 1 + 1000], strict=True):
-        if name is None or is_number or name in column:
-            continue
-        if numbers.is_empty() or counted or column.str.contains(_NUMBER).any():
-            return True
-    # Names that count up (0, 1, 2 or 2019, 2020) unless the rows below could do the same.
-    below = frame[1:].select(pl.all().cast(pl.Int64, strict=False).null_count()).row(0)
-    return bool(counted and (any(below) or (len(numbers) > 2 and numbers[0] == 0)))
+def _first(lines: Iterator[str], count: int, characters: int) -> list[str]:
+    """Up to `count` lines, and beyond the third, about so many characters."""
+    found = []
+    for line in islice(lines, count):
+        found.append(line)
+        if (characters := characters - len(line)) < 0 and len(found) >= 3:
+            break
+    return found
 
 
-def _distinct(names: list[str | None]) -> list[str]:
-    """Unnamed columns by their place, and repeated names with a number."""
-    found: dict[str, None] = {}
-    for place, name in enumerate(names, 1):
-        candidate = base = name or f"column {place}"
-        copy = 1
-        while candidate in found:
-            candidate = f"{base} ({(copy := copy + 1)})"
-        found[candidate] = None
-    return list(found)
+def _separator(head: list[str], prose: bool, decimal: str | None) -> str:
+    if not head:
+        return ","
+    if stated := re.fullmatch(r"sep=([,;\t| ])\n", head[0]):
+        return stated[1]
+    named = re.fullmatch(r'"?\w+"?\n', head[0])
+    if (
+        prose
+        and named
+        and not re.fullmatch(r'(\w+|"\w+")([,;\t|](\w+|"\w+"))+\n', "".join(head[1:2]))
+    ):
+        return _NONE
+    alone = decimal == "," or not re.search(r"[,;\t|]", head[0])
+    if alone and all(re.fullmatch(r"[+-]?[\d.]+(,\d+)?\s*", line) for line in head[1:]):
+        return _NONE
+    sample = "".join(line[:2000].rstrip("\n") + "\n" for line in _first(iter(head), _HEAD, 30_000))
+    # Spaces are in any text, so they part cells only where no other mark is in most lines.
+    marks = [m for m in ",;\t|" if 2 * sum(m in line for line in head) >= len(head)]
+    if not marks:
+        counts = Counter(map(len, csv.reader(map(str.strip, head), "excel", **_SPACED)))
+        figures = sum(bool(re.search(r"(^| )[+-]?[\d.]+(e[+-]?\d+)?\s", line)) for line in head)
+        width, rows = counts.most_common(1)[0]
+        if width > 1 and not prose and 2 * min(rows, figures) >= len(head):
+            return " "
+        marks = [m for m in ",;\t|" if m in sample]
+    dialect = Detector().detect(sample, delimiters=marks) if len(marks) > 1 else None
+    return (dialect and dialect.delimiter) or (marks[-1] if marks else ",")
+
+
+_SPACED: dict = {"delimiter": " ", "skipinitialspace": True}
+
+
+def _lacks_corner(head: list[str], rows: list[list[str]]) -> bool:
+    """R's `write.table` quotes the names of the rows, and gives their column no name."""
+    return len(rows) > 1 and all(
+        line.startswith('"') and (not i or (len(row) == len(rows[0]) + 1 and row[-1]))
+        for i, (line, row) in enumerate(zip(head, rows, strict=False))
+    )
+
+
+def _is_well_quoted(block: str, separator: str) -> bool:
+    ends = rf"\x{ord(separator):02x}\n"
+    cell = f'(?:"(?:[^"]|"")*"|[^"{ends}]*)'
+    return bool(pl.Series([block]).str.contains(rf"\A{cell}(?:[{ends}]{cell})*\z")[0])
+
+
+def _is_plain_tabs(block: str, separator: str) -> bool:
+    """Tab-separated text often quotes nothing. Then all its lines have as many tabs."""
+    if separator != "\t":
+        return False
+    lines = block.split("\n")[1:-1] or [block]
+    return len({line.count("\t") for line in lines if line}) == 1

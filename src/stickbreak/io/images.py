@@ -21,6 +21,11 @@ class Images:
     pixels: Array
     """(images, height, width, 3), from 0 to 1."""
 
+    @property
+    def notes(self) -> list[str]:
+        count, height, width, _ = self.pixels.shape
+        return [f"Read {count:,} image{'s' * (count != 1)} at {width} x {height} pixels."]
+
 
 def are_images(paths: Sequence[Path]) -> bool:
     return any(path.is_dir() or path.suffix.lower() in _SUFFIXES for path in paths)

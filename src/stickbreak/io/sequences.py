@@ -1,14 +1,14 @@
 """Reading tables as sequences: which rows belong together, and in what order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from stickbreak.io.tables import Options, Table, find, read_tables
-from stickbreak.io.times import as_times
+from stickbreak.io.tables import Options, Table, find, match, read_tables
+from stickbreak.io.times import Place, as_times
 from stickbreak.numerics.arrays import Array
 
 
@@ -32,74 +32,72 @@ class Sequences:
     rows: Array
     """Where each row stood in the input."""
     times: pl.Series | None
-    set_aside: dict[str, str] = field(default_factory=dict)
+    set_aside: dict[str, str]
+    table: Table
 
 
 def read_sequences(paths: Sequence[Path], options: Options, layout: Layout) -> Sequences:
     """The first file decides the columns. No sequence runs across two files."""
     named = [name for name in (layout.sequence, layout.time) if name]
     asked = options.columns
-    text = [*options.text, *filter(None, [layout.sequence])]
-    options = replace(options, columns=asked and list(dict.fromkeys([*asked, *named])), text=text)
-    first = read_tables(paths[:1], options)
-    text = [name for name, kind in first.frame.schema.items() if kind == pl.String]
-    same = replace(options, columns=first.frame.columns, ignore=(), text=text)
-    tables = [first, *(read_tables([path], same) for path in paths[1:])]
-    return arranged(tables, layout, asked is not None)
+    options = replace(
+        options,
+        columns=asked and [*asked, *named],
+        text=[*options.text, layout.sequence or "sequence"],
+        optional=[layout.time or "time"],
+    )
+    return arranged(read_tables(paths, options), layout, asked is not None)
 
 
-def arranged(tables: Sequence[Table], layout: Layout, asked: bool = False) -> Sequences:
+def arranged(table: Table, layout: Layout, asked: bool = False) -> Sequences:
     """If the columns were `asked` for by name, none is set aside."""
-    frame = pl.concat([table.frame for table in tables], how="vertical_relaxed")
-    files = np.repeat(np.arange(len(tables)), [table.frame.height for table in tables])
-    set_aside = dict(tables[0].set_aside)
+    frame, set_aside, place = table.frame.clone(), dict(table.set_aside), table.origins.place
+    sources = table.origins.files
+    files = table.origins.places(np.arange(frame.height))[0] if sources[1:] else 0
 
     def column(given: str | None, usual: str) -> pl.Series | None:
-        if not given and any(name.lower() == usual for name in set_aside):
+        name = find(given, table.whole) if given else match(usual, table.whole.columns)
+        if name is None or (not given and name in set_aside):
             return None
-        try:
-            found = [table.whole[find(given or usual, table.whole)] for table in tables]
-        except ValueError:
-            if given:
-                raise
-            return None
-        name = found[0].name
-        cells = pl.concat([pl.DataFrame({name: part}) for part in found], how="vertical_relaxed")[
-            name
-        ]
-        if name in frame.columns:
-            numbers = frame.drop_in_place(name)
-            cells = numbers if usual == "time" and numbers.dtype.is_numeric() else cells
+        cells = table.whole[name]
+        if own := match(name, frame.columns):
+            cleaned = frame.drop_in_place(own).alias(name)
+            cells = cleaned if usual == "time" else cells
         if cells.has_nulls():
-            raise ValueError(f"column {name!r} is empty at row {cells.is_null().arg_true()[0]}")
+            raise ValueError(f"column {name!r} is empty at {place(cells.is_null().arg_true()[0])}")
         set_aside[name] = f"the {usual} of each row"
         return cells
 
     keys, times = column(layout.sequence, "sequence"), column(layout.time, "time")
     if not frame.width:
         raise ValueError("there is no column of signals besides the sequence and the time")
-    places = pl.DataFrame({"file": files, "key": "" if keys is None else keys.cast(pl.String)})
-    places = places.with_row_index("row").with_columns(first=pl.min("row").over("file", "key"))
+    places = pl.DataFrame({"row": np.arange(frame.height)})
+    places = places.with_columns(
+        file=files, key=pl.lit("") if keys is None else keys.cast(pl.String)
+    )
+    places = places.with_columns(first=pl.min("row").over("file", "key"))
     if times is not None:
-        times = as_times(times, layout.date_format)
+        times = as_times(times, layout.date_format, place)
         if times.dtype == pl.Datetime and (times.dt.truncate("1d") == times).all():
             times = times.dt.date()
         places = places.with_columns(time=times)
-        _require_order(places, times.name, keys is not None)
+        _require_order(places, times.name, keys is not None, place)
     places = places.sort("first", *["time"] * (times is not None), maintain_order=True)
     runs = places.group_by("file", "key", maintain_order=True).len()
+    titles = [Path(source).name for source in sources] or [table.source]
+    titles = titles if len(set(titles)) == len(titles) else list(sources)
     names = [
-        key if len(tables) == 1 and key else f"{tables[file].source} {key}".strip()
+        key if len(titles) == 1 and key else f"{titles[file]} {key}".strip()
         for file, key, _ in runs.rows()
     ]
-    rows, source = places["row"].to_numpy().astype(int), ", ".join(t.source for t in tables)
+    rows = places["row"].to_numpy().astype(int)
     times = None if times is None else times[rows]
     lengths = runs["len"].to_numpy().astype(int)
     frame = frame[rows]
     clocks = [] if asked else [column.name for column in frame if _only_rises(column, lengths)]
     if len(clocks) < frame.width:
         frame, set_aside = frame.drop(clocks), set_aside | dict.fromkeys(clocks, "it only rises")
-    return Sequences(source, frame, names, lengths, rows, times, set_aside)
+    return Sequences(table.source, frame, names, lengths, rows, times, set_aside, table)
 
 
 def _only_rises(column: pl.Series, lengths: Array) -> bool:
@@ -110,7 +108,7 @@ def _only_rises(column: pl.Series, lengths: Array) -> bool:
     return bool((np.delete(steps, lengths.cumsum()[:-1] - 1) > 0).all())
 
 
-def _require_order(places: pl.DataFrame, name: str, keyed: bool) -> None:
+def _require_order(places: pl.DataFrame, name: str, keyed: bool, place: Place) -> None:
     """Sorting by a time that starts again, or that sequences share, would shuffle them together."""
     repeats = places.select(~pl.struct("first", "time").is_first_distinct()).to_series()
     falls = places.select((pl.col("time") < pl.col("time").shift()).over("first")).to_series()
@@ -118,6 +116,7 @@ def _require_order(places: pl.DataFrame, name: str, keyed: bool) -> None:
         row = int(repeats.arg_true()[0])
         advice = "give each row a full time" if keyed else "name their column with --sequence"
         raise ValueError(
-            f"column {name!r} runs backwards, and repeats {places[row, 'time']} at row {row}: if "
-            f"there are several sequences, {advice}. To keep the rows' order, --ignore the column"
+            f"column {name!r} runs backwards, and repeats {places[row, 'time']} at {place(row)}: "
+            f"if there are several sequences, {advice}. "
+            "To keep the rows' order, --ignore the column"
         )

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from scipy import signal
 
-from stickbreak.io.tables import Options, Table, choose_columns
+from stickbreak.io.tables import Options, Table, table_of
 from stickbreak.numerics.arrays import Array
 
 
@@ -18,7 +18,7 @@ def regimes(options: Options) -> Table:
     frame = pl.DataFrame(values, ["current", "vibration", "temperature"]).with_columns(
         sequence=pl.Series([f"run {1 + i // 600}" for i in range(1800)]), time=np.arange(1800) % 600
     )
-    return choose_columns("the regimes example", frame, options)
+    return table_of("the regimes example", frame, options)
 
 
 def voices(rate: int = 16_000) -> tuple[Array, int]:

@@ -1,31 +1,19 @@
-"""Reading a table from a file, and deciding which of its columns are measurements."""
+"""A table in memory: its columns, an account of them, and the way back to its files."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
 
 from stickbreak.data.schema import is_identifier
-from stickbreak.data.text import read_bytes
-from stickbreak.io import numbers
-from stickbreak.io.delimited import Cells, read_cells
+from stickbreak.data.text import MOST_BYTES
+from stickbreak.io.origins import Origins, origins_of, runs_of
+from stickbreak.io.reader import Block, Options, Reader, choose, find, match, summarised
 
-
-@dataclass(frozen=True)
-class Options:
-    """What the user has said about a table."""
-
-    columns: Sequence[str] | None = None
-    ignore: Sequence[str] = ()
-    decimal: str | None = None
-    header: bool | None = None
-    mixed: bool = False
-    """Whether to keep text and gaps. If not, the table is numbers only."""
-    text: Sequence[str] = ()
-    """Columns to keep as text whatever they look like."""
+__all__ = ["Options", "Table", "find", "measurements", "read_tables", "table_of"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,87 +22,76 @@ class Table:
 
     source: str
     frame: pl.DataFrame
-    set_aside: dict[str, str] = field(default_factory=dict)
-    whole: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """Every column of the files, as it was read."""
+    set_aside: dict[str, str]
+    whole: pl.DataFrame
+    """Every column of the files. All but chosen columns of fractions are as they were read."""
+    notes: list[str]
+    """What was read, in sentences."""
+    origins: Origins = field(default_factory=Origins)
+
+    def joined(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A result for each row, with the columns that join it back to the input."""
+        return self.origins.joined(rows)
 
 
 def read_tables(paths: Sequence[Path], options: Options) -> Table:
     """The rows of all the files, one file after another. The first decides the columns."""
-    first = _read(paths[0], options)
-    text = [name for name, kind in first.frame.schema.items() if kind == pl.String]
-    same = replace(options, columns=first.frame.columns, ignore=(), text=text)
-    tables = [first, *(_read(path, same) for path in paths[1:])]
-    frame = pl.concat([table.frame for table in tables], how="vertical_relaxed")
-    whole = pl.concat([table.whole for table in tables], how="diagonal_relaxed")
-    return Table(", ".join(path.name for path in paths), frame, first.set_aside, whole)
+    with TemporaryDirectory() as folder:
+        reader = Reader(paths, options, Path(folder), MOST_BYTES)
+        blocks = reader.read(lambda blocks: list(_lean(blocks)))
+    frame = pl.concat([block.frame for block in blocks], how="vertical_relaxed")
+    whole = pl.concat([block.whole for block in blocks], how="diagonal_relaxed")
+    names = ["standard input" if str(path) == "-" else path.name for path in paths]
+    source = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    notes = reader.notes(whole.height, frame.schema)
+    origins = origins_of(reader, [(block.file, runs_of(block.lines)) for block in blocks], whole)
+    return Table(source, frame, reader.set_aside, whole, notes, origins)
 
 
-def _read(path: Path, options: Options) -> Table:
-    try:
-        data = read_bytes(path)
-        if data.startswith(b"PAR1"):
-            return choose_columns(path.name, pl.read_parquet(io.BytesIO(data)), options)
-        cells = read_cells(data, options.header)
-        return choose_columns(path.name, cells.frame, options, cells)
-    except (ValueError, pl.exceptions.PolarsError) as error:
-        raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
+def _lean(blocks: Iterator[Block]) -> Iterator[Block]:
+    """With one name for a column in all files, and without the text of fractions, which is most."""
+    first, fractions = list[str](), list[str]()
+    for block in blocks:
+        frame, whole = block.frame, block.whole
+        if not first:
+            first = whole.columns
+            fractions = [c.name for c in frame if c.dtype.is_float() and (c != c.floor()).any()]
+        if whole.columns != first:
+            names = {own: name for name in first if (own := match(name, whole.columns))}
+            whole = whole.rename({own: name for own, name in names.items() if own not in first})
+        numbers = (frame[name].alias(find(name, whole)) for name in fractions)
+        yield block._replace(whole=whole.with_columns(numbers))
 
 
-def choose_columns(
-    source: str, frame: pl.DataFrame, options: Options, cells: Cells | None = None
-) -> Table:
-    """Apply `options`. A column that was asked for by name is used or refused, never set aside."""
-    if frame.is_empty():
-        raise ValueError("it has no rows")
-    asked, whole = options.columns is not None, frame
-    names = {name: find(name, frame) for name in options.columns or frame.columns}
-    ignored = [find(name, frame) for name in options.ignore]
-    frame = frame.select(
-        frame[found].alias(n) for n, found in names.items() if found not in ignored
-    )
-    set_aside = dict.fromkeys(ignored, "ignored")
-    if cells is not None:
-        text = [find(name, frame) for name in options.text]
-        if frame.width > len(text):
-            frame = frame.with_columns(_with_numbers(frame.drop(text), cells, options.decimal))
-    if options.mixed:
-        if not frame.width:
-            raise ValueError("every column is ignored")
-        return Table(source, pl.DataFrame(map(_as_categories, frame)), set_aside, whole)
+def table_of(source: str, whole: pl.DataFrame, options: Options) -> Table:
+    """A frame, as if it had been read from a file."""
+    chosen, set_aside = choose(whole, options)
+    frame = pl.DataFrame({name: whole[own] for name, own in chosen.items()})
+    return Table(source, frame, set_aside, whole, [summarised(*whole.shape, frame.schema)])
 
-    kept = []
-    for column in frame:
+
+def measurements(table: Table, asked: bool, gaps: bool = False) -> Table:
+    """The columns of numbers. If they were `asked` for, one that is not is refused."""
+    kept, set_aside = [], dict(table.set_aside)
+    for column in table.frame:
         if reason := _not_a_measurement(column, asked):
             if asked:
-                raise ValueError(f"column {column.name!r} is {reason}, not numbers")
+                raise ValueError(f"{table.source}: column {column.name!r} is {reason}, not numbers")
             set_aside[column.name] = reason
             continue
-        column = column.cast(pl.Float64)
-        if len(bad := (~column.is_finite()).fill_null(True).arg_true()):
-            row = int(bad[0])
-            place = f"line {cells.lines[row]}" if cells else f"row {row}"
-            fault = "infinite" if column[row] in (np.inf, -np.inf) else "missing"
+        column = column.cast(pl.Float64).fill_nan(None)
+        if len(bad := column.is_infinite().fill_null(not gaps).arg_true()):
+            fault = "infinite" if column[bad[0]] in (np.inf, -np.inf) else "missing"
             raise ValueError(
-                f"column {column.name!r} is {fault} at {place} ({len(bad)} in all): "
+                f"{table.source}: column {column.name!r} is {fault} at "
+                f"{table.origins.place(bad[0])} ({len(bad)} in all): "
                 "fill it in, remove the rows, or --ignore the column"
             )
         kept.append(column)
     if not kept:
         found = ", ".join(f"{name!r} is {why}" for name, why in list(set_aside.items())[:5])
-        raise ValueError(f"no column holds measurements: {found}")
-    return Table(source, pl.DataFrame(kept), set_aside)
-
-
-def find(name: str, frame: pl.DataFrame) -> str:
-    """The column of this name or, if there is just one, of this name in another case."""
-    if name in frame.columns:
-        return name
-    alike = [found for found in frame.columns if found.casefold() == name.strip().casefold()]
-    if len(alike) != 1:
-        listed = ", ".join(map(repr, frame.columns[:12])) + ", ..." * (frame.width > 12)
-        raise ValueError(f"there is no column {name!r} among {listed}")
-    return alike[0]
+        raise ValueError(f"{table.source}: no column holds measurements: {found}")
+    return replace(table, frame=pl.DataFrame(kept), set_aside=set_aside)
 
 
 def _not_a_measurement(column: pl.Series, asked: bool) -> str | None:
@@ -127,62 +104,3 @@ def _not_a_measurement(column: pl.Series, asked: bool) -> str | None:
     if not asked and is_identifier(column.name, column.cast(pl.Float64).to_numpy()):
         return "a row number or identifier"
     return None
-
-
-def _as_categories(column: pl.Series) -> pl.Series:
-    """Text with the spellings of a gap as null, and one spelling for values that differ in case."""
-    if column.dtype != pl.String:
-        return column
-    keys = column.str.to_lowercase()
-    column = column.set(keys.is_in(numbers.MISSING_TEXT), None)
-    if keys.n_unique() == column.n_unique():
-        return column
-    both = pl.DataFrame({"key": keys, "text": column})
-    return both.select(
-        pl.col("text").mode().sort().first().over("key").alias(column.name)
-    ).to_series()
-
-
-def _with_numbers(frame: pl.DataFrame, cells: Cells, decimal: str | None) -> pl.DataFrame:
-    """With each column that holds numbers converted."""
-    plain = frame.select(pl.all().cast(pl.Float64, strict=False))
-    # Only where every value with a point has three decimals could the point group thousands.
-    settled = [
-        column.name
-        for column in frame
-        if decimal != ","
-        and plain[column.name].null_count() == column.null_count()
-        and (cells.separator == "," or not column.str.contains(r"^[+-]?[1-9]\d{0,2}\.\d{3}$").any())
-    ]
-    texts = {column.name: numbers.tidy(column) for column in frame if column.name not in settled}
-    misfits = {name: numbers.misfits(text) for name, text in texts.items()}
-    shown = (
-        {"."}
-        if any(frame[name].str.contains(".", literal=True).any() for name in settled)
-        else set()
-    )
-    for rows in misfits.values():
-        if len(fitting := [mark for mark in rows if rows[mark].is_empty()]) == 1:
-            shown.update(fitting)
-    usual = decimal or (shown.pop() if len(shown) == 1 else "." if cells.separator == "," else None)
-
-    converted = [plain[name] for name in settled]
-    for name, text in texts.items():
-        rows = {decimal: misfits[name][decimal]} if decimal else misfits[name]
-        mark = min(rows, key=lambda mark: (len(rows[mark]), mark != usual))
-        if 2 * len(rows[mark]) >= max(text.count(), 1):
-            continue
-        if len(rows[mark]):
-            row = int(rows[mark][0])
-            raise ValueError(
-                f"column {name!r} holds numbers, but line {cells.lines[row]} has "
-                f"{frame[row, name][:40]!r}: correct it, or --ignore the column"
-            )
-        either = usual is None and not any(len(found) for found in rows.values())
-        if either and len(marked := text.str.contains("[.,]").arg_true()):
-            raise ValueError(
-                f"{frame[int(marked[0]), name]!r} in column {name!r} at line "
-                f"{cells.lines[int(marked[0])]} reads two ways: give --decimal . or --decimal ,"
-            )
-        converted.append(numbers.parse(text, mark))
-    return frame.with_columns(converted)

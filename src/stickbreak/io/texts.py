@@ -1,10 +1,9 @@
 """Reading documents: a folder, lines, a column of a table, or LDA-C counts."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,11 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from stickbreak.data.text import decode, read_bytes
-from stickbreak.io.delimited import read_cells
-from stickbreak.io.tables import find
+from stickbreak.data.text import blaming, read_text
+from stickbreak.io.origins import Origins
+from stickbreak.io.tables import Options, find, read_tables
 
-_TABLES = {".csv", ".tsv", ".parquet"}
+_TABLES = {".csv", ".tsv", ".parquet", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TEXTS = {"", ".txt", ".text", ".md", ".rst"}
 _LDAC = re.compile(r"\s*\d{1,9}(\s+\d{1,9}:\d{1,9})*\s*")
 
@@ -31,6 +30,7 @@ class Documents:
     counts: Any = None
     words: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    origins: Origins = field(default_factory=Origins)
 
 
 def read_documents(
@@ -38,21 +38,16 @@ def read_documents(
     kind: str | None = None,
     column: str | None = None,
     vocabulary: Path | None = None,
-    header: bool | None = None,
+    options: Options | None = None,
 ) -> Documents:
     """`kind` is files, lines, table or ldac. Left out, it follows from the first of `paths`."""
     source = ", ".join(path.name or str(path) for path in paths[:3]) + ", ..." * (len(paths) > 3)
     if kind == "files" or any(path.is_dir() for path in paths):
         return _files(source, paths)
-    contents = [_bytes(path) for path in paths]
-    if kind == "table" or (not kind and (column or _suffix(paths[0]) in _TABLES)):
-        texts = []
-        for path, data in zip(paths, contents, strict=True):
-            cells = _column(path, data, column, header)
-            column = cells.name
-            texts += cells.fill_null("").to_list()
-        return Documents(source, texts, notes=[f"The text is that of column {column!r}."])
-    files = [_lines(_text(path, data)) for path, data in zip(paths, contents, strict=True)]
+    options = replace(options or Options(), prose=True)
+    if kind == "table" or (not kind and (column or options.sheet or _suffix(paths[0]) in _TABLES)):
+        return _column(source, paths, column, options)
+    files = [_lines(_text(path)) for path in paths]
     counted = any(":" in line and _LDAC.fullmatch(line) for line in files[0][:3])
     if kind == "ldac" or (not kind and (counted or _suffix(paths[0]) == ".ldac")):
         return _ldac(source, paths, files, vocabulary)
@@ -64,7 +59,7 @@ def read_documents(
 
 def read_words(path: Path) -> list[str]:
     """A list with one word on each line."""
-    return [line.strip() for line in _lines(_text(path, _bytes(path)).rstrip())]
+    return [line.strip() for line in _lines(_text(path).rstrip())]
 
 
 def python_reference() -> Documents:
@@ -79,18 +74,9 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _bytes(path: Path) -> bytes:
-    try:
-        return read_bytes(path)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
-
-
-def _text(path: Path, data: bytes) -> str:
-    try:
-        return unicodedata.normalize("NFC", decode(data))
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+def _text(path: Path) -> str:
+    with blaming(path):
+        return unicodedata.normalize("NFC", read_text(path))
 
 
 def _lines(text: str) -> list[str]:
@@ -118,37 +104,28 @@ def _files(source: str, paths: Sequence[Path]) -> Documents:
             f"Skipped {len(skipped):,} files that are not named as text: {skipped[0]}, ..."
         )
     names = [name.encode(errors="replace").decode() for name in found.values()]
-    return Documents(source, [_text(path, _bytes(path)) for path in found], names, notes=notes)
+    return Documents(source, [_text(path) for path in found], names, notes=notes)
 
 
-def _column(path: Path, data: bytes, name: str | None, header: bool | None) -> pl.Series:
+def _column(source: str, paths: Sequence[Path], name: str | None, options: Options) -> Documents:
     """The column of this name, or else the one with the most words."""
-    try:
-        frame = pl.read_parquet(data) if data.startswith(b"PAR1") else _cells(path, data, header)
+    table = read_tables(paths, options)
+    texts = [c.cast(pl.String) for c in table.whole if c.dtype in (pl.String, pl.Categorical)]
+    with blaming(paths[0], pl.exceptions.PolarsError):
         if name is not None:
-            return frame[find(name, frame)].cast(pl.String).str.normalize("NFC")
-        texts = [c.cast(pl.String) for c in frame if c.dtype in (pl.String, pl.Categorical)]
-        if not texts:
+            cells = table.whole[find(name, table.whole)].cast(pl.String)
+        elif texts:
+            cells = max(texts, key=lambda c: c.head(2000).str.count_matches(r"\pL{2,}").sum())
+        else:
             raise ValueError("no column holds text")
-        wordiest = max(texts, key=lambda c: c.head(2000).str.count_matches(r"\pL{2,}").sum())
-        return wordiest.str.normalize("NFC")
-    except (ValueError, csv.Error, pl.exceptions.PolarsError) as error:
-        raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
-
-
-def _cells(path: Path, data: bytes, header: bool | None) -> pl.DataFrame:
-    """Prose defeats a search for the separator, so two plain layouts are recognised first."""
-    text = _text(path, data)
-    lines = _lines(text)
-    tabs = {line.count("\t") for line in lines if line}
-    layout: dict[str, Any] | None = None
-    if len(tabs) == 1 and tabs != {0} and _suffix(path) == ".tsv":
-        layout = {"separator": "\t", "quote_char": None}
-    elif re.fullmatch(r'"?\w+"?', lines[0]):  # the name of the only column
-        layout = {"separator": "\x1f"}
-    if layout is None:
-        return read_cells(data, header).frame
-    return pl.read_csv(text.encode(), has_header=header is not False, infer_schema=False, **layout)
+    origins, notes = table.origins, [*table.notes, f"The text is that of column {cells.name!r}."]
+    filled = set(origins.places(cells.is_not_null().arg_true().to_numpy())[0])
+    if lacking := [path for number, path in enumerate(paths) if number not in filled]:
+        raise ValueError(f"{lacking[0]} has no text in a column {cells.name!r}")
+    if origins.identifier is not None and origins.identifier.name == cells.name:
+        origins = replace(origins, identifier=None)
+    documents = cells.fill_null("").str.normalize("NFC").to_list()
+    return Documents(source, documents, notes=notes, origins=origins)
 
 
 def _ldac(

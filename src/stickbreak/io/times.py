@@ -1,6 +1,7 @@
 """A column of times, as numbers or dates."""
 
 import warnings
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import polars as pl
@@ -12,6 +13,9 @@ from stickbreak.data.schema import DATE
 _DEFAULT = datetime(2000, 1, 1)
 
 
+Place = Callable[[int], str]  # names a row in a message
+
+
 def looks_like_dates(column: pl.Series) -> bool:
     """Whether most of the text spells days. Times of day alone do not count."""
     if column.dtype != pl.String or column.str.contains(r"^\d\d?:").any():
@@ -20,7 +24,7 @@ def looks_like_dates(column: pl.Series) -> bool:
     return 2 * sum(bool(DATE.fullmatch(cell)) for cell in cells) > len(cells)
 
 
-def as_dates(column: pl.Series, written: str | None) -> pl.Series:
+def as_dates(column: pl.Series, written: str | None, place: Place = "row {}".format) -> pl.Series:
     """Text with gaps as dates in UTC. Those that begin with the year need no format."""
     if column.dtype != pl.String:
         return column
@@ -29,13 +33,13 @@ def as_dates(column: pl.Series, written: str | None) -> pl.Series:
     text = column.fill_null(strategy="forward").fill_null(strategy="backward")  # rows keep places
     if text.head(1).str.contains(r"^\d{4}").all() and not (written or "").startswith("%Y"):
         written = None
-    if not (dates := as_times(text, written)).dtype.is_temporal():
+    if not (dates := as_times(text, written, place)).dtype.is_temporal():
         raise ValueError(f"column {column.name!r} holds numbers, not dates")
     gaps = column.is_null().arg_true()
     return dates.cast(pl.Datetime("us")).scatter(gaps, None).dt.replace_time_zone("UTC")
 
 
-def as_times(column: pl.Series, written: str | None) -> pl.Series:
+def as_times(column: pl.Series, written: str | None, place: Place = "row {}".format) -> pl.Series:
     """`written` is a strftime format. Without one, dates that read two ways are refused."""
     if column.dtype == pl.String and not written:
         numbers = column.cast(pl.Float64, strict=False)
@@ -59,12 +63,12 @@ def as_times(column: pl.Series, written: str | None) -> pl.Series:
     except pl.exceptions.PolarsError as error:
         if written:
             raise ValueError(f"column {column.name!r} does not match {written!r}") from error
-    readings = [_read(text, day_first) for day_first in (False, True)]
+    readings = [_read(text, day_first, place) for day_first in (False, True)]
     (month_first, months_kept), (day_first, days_kept) = readings
     if months_kept and days_kept and month_first != day_first:
         row = next(i for i, (a, b) in enumerate(zip(month_first, day_first, strict=True)) if a != b)
         raise ValueError(
-            f"{text[row]!r} in column {column.name!r} at row {row} reads two ways: "
+            f"{text[row]!r} in column {column.name!r} at {place(row)} reads two ways: "
             "give --date-format, such as %d/%m/%Y or %m/%d/%Y"
         )
     if not (months_kept or days_kept):
@@ -72,7 +76,7 @@ def as_times(column: pl.Series, written: str | None) -> pl.Series:
     return pl.Series(column.name, month_first if months_kept else day_first)
 
 
-def _read(text: pl.Series, day_first: bool) -> tuple[list[datetime], bool]:
+def _read(text: pl.Series, day_first: bool, place: Place) -> tuple[list[datetime], bool]:
     """The dates, and whether none had to be read the other way round to make sense."""
     leading = text.str.extract(r"^\D*(\d\d?)[-/. ]+\d\d?[-/. ]+\d").cast(pl.Int64)
     dates, kept = [], True
@@ -84,7 +88,7 @@ def _read(text: pl.Series, day_first: bool) -> tuple[list[datetime], bool]:
                 )
             except (ValueError, OverflowError):
                 raise ValueError(
-                    f"{cell[:40]!r} in column {text.name!r} at row {row} is not a time: "
+                    f"{cell[:40]!r} in column {text.name!r} at {place(row)} is not a time: "
                     "correct it, give --date-format, or --ignore the column"
                 ) from None
             kept &= first is None or first == (date.day if day_first else date.month)

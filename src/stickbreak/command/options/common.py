@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 TABLE_EXAMPLES = ["wine", "iris", "breast-cancer", "digits"]
-TABLE_FILES = "CSV or Parquet; - for standard input"
+TABLE_FILES = "CSV, Excel or Parquet; - for standard input"
 
 
 def add_basics(verb: ArgumentParser, files: str, examples: Sequence[str], out: str) -> None:
@@ -19,11 +19,13 @@ def add_basics(verb: ArgumentParser, files: str, examples: Sequence[str], out: s
     add("--quiet", action="store_true", help="show no progress")
 
 
-def add_reading(verb: ArgumentParser) -> None:
+def add_reading(verb: ArgumentParser, numbers: bool = True) -> None:
     """Options that settle an ambiguous table."""
     add = verb.add_argument
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    if numbers:
+        add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header", action=BooleanOptionalAction, help="whether the columns have names")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, by name or by number from 1")
 
 
 def add_names(verb: ArgumentParser, flag: str, about: str) -> None:

@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser
 from pathlib import Path
 
 from stickbreak.command.options import common
@@ -10,8 +10,8 @@ def add_to(verb: ArgumentParser) -> None:
     files = "a folder of text files, one document a line, a table, or LDA-C"
     common.add_basics(verb, files, ["python"], "stickbreak-out")
     add_documents(verb)
+    common.add_reading(verb, numbers=False)
     add = verb.add_argument
-    add("--header", action=BooleanOptionalAction, help="whether a table's columns have names")
     add(
         "--stop-words",
         default="english",
