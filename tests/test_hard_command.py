@@ -85,6 +85,7 @@ def test_features_of_a_table_then_apply(gaps):
     assert (found["n_features"], list(found["set_aside"])) == (4, ["id"])
     assert "<script>" not in Path("out/report.html").read_text()
     table = pl.read_csv("out/features.csv")
+    assert table.drop_in_place("id").equals(table["row"])
     assert recovered(table[:, 1:-1].to_numpy(), truth) == 1
     frame[:9].select(frame.columns[::-1]).write_csv("new.csv")
     apply("new.csv")

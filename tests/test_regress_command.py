@@ -88,7 +88,7 @@ def test_dates_are_never_guessed(tmp_path, capsys):
         *options,
         status=1,
     )
-    assert "'Total' in column 'day' at row 79" in capsys.readouterr().err
+    assert "'Total' in column 'day' at line 81" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

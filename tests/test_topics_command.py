@@ -85,7 +85,7 @@ def test_a_saved_model_reads_new_documents(options, tmp_path):
         ("a.txt", b"the and\nof the\n", "stop word"),
         ("a.txt", b"one long story", "one document"),
         ("a.txt", bytes(range(256)) * 4, "not a text file"),
-        ("a.txt.gz", b"plain", "gzip"),
+        ("a.txt.gz", b"\x1f\x8b\x08", "gzip"),
         ("a.ldac", b"1 0:2\n2 0:1\n", "line 2"),
     ],
 )
