@@ -43,6 +43,7 @@ _MODULES = {
     "inference.em": ["EM"],
     "inference.sampling.engines": ["Gibbs", "SliceGibbs"],
     "inference.variational": ["Variational"],
+    "numerics.cluster": ["use_cluster"],
     "reports.graph_figure": ["draw_graph"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -1,6 +1,7 @@
 """Columns that say nothing of their own: constant ones, and linear functions of others."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -40,12 +41,10 @@ class Redundancy:
             directions = _directions(sample.values, units, kept)
             relations = _relations(directions[~np.isnan(directions).any(axis=1)])
             if len(relations):
-                worst = np.zeros(len(relations))
-                for block in rows.blocks():
-                    values, weights = rows.read(block)
-                    directions = _directions(values[weights > 0], units, kept)
-                    worst = np.maximum(worst, _worst_residuals(directions, relations))
-                relations = relations[worst < 30 * _EXACT]
+                residuals = partial(
+                    _worst_residuals, units=units, columns=kept, relations=relations
+                )
+                relations = relations[np.max(list(rows.each(residuals)), axis=0) < 30 * _EXACT]
             if len(relations):
                 slopes = np.zeros((len(ranges), len(ranges)))
                 targets = kept[[np.flatnonzero(relation)[-1] - 1 for relation in relations]]
@@ -98,8 +97,10 @@ def _directions(values: Array, units: Units, columns: Array) -> Array:
     return rows / np.nanmax(np.abs(rows), axis=1, keepdims=True)
 
 
-def _worst_residuals(directions: Array, relations: Array) -> Array:
+def _worst_residuals(rows: Rows, units: Units, columns: Array, relations: Array) -> Array:
     """Infinite for a column that is there where one it follows from is missing: it says more."""
+    values, weights = rows.read(slice(None))
+    directions = _directions(values[weights > 0], units, columns)
     missing = np.isnan(directions)
     residuals = np.abs(np.nan_to_num(directions) @ relations.T)
     residuals[missing @ (relations != 0).T] = np.inf

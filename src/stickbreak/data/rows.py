@@ -1,13 +1,16 @@
 """Weighted rows, cut into blocks for threads and into tiles for the cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self, TypeVar
+from functools import cached_property, partial, reduce
+from itertools import chain
+from operator import add
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from stickbreak.data.stored import Stored, from_loaders
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
 from stickbreak.numerics.simd import LANES
@@ -18,6 +21,7 @@ _TILE_NUMBERS = 48_000  # a tile's terms and scores together stay in a 512 kB ca
 _BLOCK_WORK = 12_000_000  # multiply-adds that are worth handing to a thread
 _BLOCK_NUMBERS = 500_000  # at most this much of the input is copied for a block
 _SPARSE_ROWS = 2000
+_SENT_NUMBERS = 2_000_000  # in a block that is sent to a cluster
 _BLOCKS = 32  # enough to balance the threads
 
 
@@ -29,6 +33,8 @@ class Tile:
     weights: Array
     span: slice
     """Which of all the rows these are, padding apart."""
+    marks: Any = None
+    """Their part of `Rows.marks`, without padding."""
 
     def __len__(self) -> int:
         return int(self.span.stop - self.span.start)
@@ -36,15 +42,23 @@ class Tile:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A CSR matrix or an array of any dtype and layout, only ever copied a block at a time."""
+    """A CSR matrix, a `Stored` one or an array of any kind, only ever copied a block at a time.
 
-    values: Array
+    What is mapped over stored rows may run in another process. So it must return all it finds,
+    and what it needs to know of single rows must reach it as `marks`.
+    """
+
+    values: Any
     weights: Array | None = None
     columns: Array | None = None
     """The columns to use; all if None."""
     power: float = 1.0
     """A factor on every weight."""
     pool: Pool = field(default_factory=Pool)
+    marks: Any = None
+    """An array with something for each row, such as its label."""
+    start: int = 0
+    """The number of the first row, if these are a block of more."""
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
@@ -61,13 +75,17 @@ class Rows:
             return self.power
         return self.power * float(self.weights.min(where=self.weights > 0, initial=np.inf))
 
+    @property
+    def stored(self) -> bool:
+        return isinstance(self.values, Stored)
+
     def at_power(self, power: float) -> Self:
         return replace(self, power=power)
 
     def read(self, index: slice | Array) -> tuple[Array, Array]:
         """The values and weights, before the power, of some rows."""
         every = isinstance(index, slice) and index.indices(len(self)) == (0, len(self), 1)
-        values = self.values if every else self.values[index]
+        values = self.values if every and not self.stored else self.values[index]
         if sparse.issparse(values):
             values = values if self.columns is None else values[:, self.columns]
             values = values.astype(float, copy=False)
@@ -85,7 +103,37 @@ class Rows:
     def subset(self, index: Array, factor: Array | float = 1.0) -> Self:
         """A copy of some rows, with their weights multiplied by `factor`."""
         values, weights = self.read(index)
-        return replace(self, values=values, weights=weights * factor, columns=None)
+        marks = None if self.marks is None else self.marks[index]
+        return replace(self, values=values, weights=weights * factor, columns=None, marks=marks)
+
+    def where(self, mask: Array) -> Self:
+        """Some rows: a copy or, if they are stored, left where they are."""
+        if not self.stored:
+            return self.subset(np.flatnonzero(mask))
+        return self._with(self.values.where(mask), mask)
+
+    def held(self) -> Self:
+        """In this process's memory."""
+        return replace(self, values=self.values[:]) if self.stored else self
+
+    def sent(self) -> Self:
+        """On the workers of the pool's cluster, if it has one and the rows are dense."""
+        if self.pool.client is None or not isinstance(self.values, np.ndarray):
+            return self
+        most = max(1, _SENT_NUMBERS // self.values.shape[1])
+        size = min(most, max(most // 10, len(self) // _BLOCKS))
+        parts = [self.values[start : start + size] for start in range(0, len(self), size)]
+        loaders, width = [partial(np.asarray, part) for part in parts], self.values.shape[1]
+        return replace(self, values=from_loaders(loaders, [*map(len, parts)], width, self.pool))
+
+    def _with(self, values: Any, index: Any, start: int = 0) -> Self:
+        weights, marks = (None if a is None else a[index] for a in (self.weights, self.marks))
+        return replace(self, values=values, weights=weights, marks=marks, start=start)
+
+    def _part(self, block: slice) -> Self:
+        if block.stop - block.start == len(self):
+            return self
+        return self._with(self.values[block], block, self.start + block.start)
 
     def tiles(self, block: slice, terms: int, components: int) -> Iterator[Tile]:
         values, weights = self.read(block)
@@ -97,11 +145,12 @@ class Rows:
         for start in range(0, len(weights), size):
             part = values[start : start + size] if size < len(weights) else values
             weight = weights[start : start + size]
-            span = slice(block.start + start, block.start + start + len(weight))
+            first, stop = block.start + start, block.start + start + len(weight)
+            marks = None if self.marks is None else self.marks[first:stop]
             if padding := -len(weight) % LANES:
                 part = part[np.arange(len(weight) + padding) % len(weight)]
                 weight = np.concatenate((weight, np.zeros(padding)))
-            yield Tile(part, weight, span)
+            yield Tile(part, weight, slice(self.start + first, self.start + stop), marks)
 
     def blocks(self, work: int = 1) -> list[slice]:
         """Equal runs of rows, for `work` multiply-adds a row. Threads do not change them."""
@@ -113,12 +162,70 @@ class Rows:
         size = 16 * -(-n // (16 * count))
         return [slice(start, min(start + size, n)) for start in range(0, n, size or 1)]
 
-    def map(
-        self, function: Callable[[Iterator[Tile]], Result], terms: int, components: int
+    def each(
+        self,
+        function: Callable[[Self], Result],
+        work: int = 1,
+        join: Callable[[Iterable[Result]], Result] | None = None,
     ) -> Iterator[Result]:
-        """`function` of each block's tiles, in row order. The sizes say what a row will cost."""
-        blocks = self.blocks((terms + 8) * (components + 4))
-        return self.pool.map(lambda block: function(self.tiles(block, terms, components)), blocks)
+        """`function` of each block, as rows in memory, in row order: the one map over all rows.
+
+        `join` may make one result of several that follow each other, so that less has to travel.
+        """
+        if not self.stored:
+            return self.pool.map(lambda block: function(self._part(block)), self.blocks(work))
+
+        def run(values: Any, bare: Self) -> list[Result]:
+            rows = replace(bare, values=values, pool=Pool())
+            found = (function(rows._part(block)) for block in rows.blocks(work))
+            return list(found) if join is None else [join(found)]
+
+        bare = {b: self._with(None, span, span.start) for b, span in enumerate(self.values.spans)}
+        return chain.from_iterable(self.values.map(run, bare))
+
+    def map(
+        self,
+        function: Callable[[Iterator[Tile]], Result],
+        terms: int,
+        components: int,
+        join: Callable[[Iterable[Result]], Result] | None = None,
+    ) -> Iterator[Result]:
+        """`function` of each block's tiles. The sizes say what a row will cost."""
+
+        def visit(part: Self) -> Result:
+            return function(part.tiles(slice(0, len(part)), terms, components))
+
+        return self.each(visit, (terms + 8) * (components + 4), join)
+
+    def sum(
+        self, function: Callable[[Iterator[Tile]], Result], terms: int, components: int
+    ) -> Result:
+        """The sum of what `map` gives: arrays, or tuples of them."""
+        return added(self.map(function, terms, components, added))
+
+    def fill(
+        self, out: Array, answer: Callable[[Tile], Array], terms: int, components: int
+    ) -> Array:
+        """Write the answer for each tile to its rows of `out`."""
+        here, dtype = None if self.stored else out, out.dtype
+
+        def visit(tiles: Iterator[Tile]) -> list[tuple[slice, Array]]:
+            answers = ((tile.span, answer(tile)[: len(tile)]) for tile in tiles)
+            if here is None:
+                spans, parts = zip(*answers, strict=True)
+                whole = np.concatenate(parts, dtype=dtype, casting="unsafe")
+                return [(slice(spans[0].start, spans[-1].stop), whole)]
+            for span, part in answers:
+                here[span] = part
+            return []
+
+        for span, part in chain.from_iterable(self.map(visit, terms, components)):
+            out[span] = part
+        return out
+
+    def blank_labels(self) -> Array:
+        """Room for a label for each row. Those of stored rows are short, as there are so many."""
+        return np.empty(len(self), np.int16 if self.stored else np.int64)
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """About `size` rows that stand for all, in an order of their own, equal rows joined.
@@ -143,7 +250,8 @@ class Rows:
         keys = np.nan_to_num(keys[order], copy=False, nan=np.inf)
         starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)])
         weights = np.add.reduceat((weights * factor)[order], starts)
-        return replace(self, values=values[order[starts]], weights=weights, columns=None)
+        values = values[order[starts]]
+        return replace(self, values=values, weights=weights, columns=None, marks=None)
 
     def _draw_by_weight(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Row numbers drawn in proportion to weight, and one over the chance of each."""
@@ -154,3 +262,13 @@ class Rows:
             drawn.append(block.start + np.flatnonzero(rng.random(len(chance)) < chance))
         index = np.concatenate(drawn)
         return index, np.maximum(1.0, self.count / size / self.weights[index])
+
+
+def added(parts: Iterable[Any]) -> Any:
+    """The sum of arrays, or of tuples of them, in order."""
+    return reduce(lambda a, b: tuple(map(add, a, b)) if isinstance(a, tuple) else a + b, parts)
+
+
+def generator_at(seed: int, place: int) -> np.random.Generator:
+    """The seed's stream from its uniform number `place` on, so that blocks change no draw."""
+    return np.random.Generator(np.random.PCG64(seed).advance(place))

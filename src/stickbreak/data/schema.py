@@ -52,7 +52,7 @@ def _key(value: Any) -> str:
     return str(value)
 
 
-def _distinct(cells: Array) -> list[Any]:
+def distinct(cells: Array) -> list[Any]:
     if cells.dtype != object:
         return np.unique(cells[~np.isnan(cells)]).tolist()
     try:
@@ -107,7 +107,7 @@ class Schema:
         categories, skipped = {}, {}
         for j, cells in columns.items():
             if j in categorical or cells.dtype == object:
-                values = _distinct(cells) if categorical.get(j) is None else list(categorical[j])
+                values = distinct(cells) if categorical.get(j) is None else list(categorical[j])
                 if j in declared and j not in categorical:
                     raise ValueError(f"column {names[j]!r} holds {values[:1]}, not numbers")
                 if j not in declared and (why := _unusable(values, len(cells))):
@@ -131,7 +131,7 @@ class Schema:
             if j in self.categories:
                 matrix[:, j] = codes(cells, self.categories[j])
             elif j not in self.skipped:
-                if cells.dtype == object and (found := _distinct(cells)):
+                if cells.dtype == object and (found := distinct(cells)):
                     raise ValueError(f"column {names[j]!r} holds {found[0]!r}, not numbers")
                 matrix[:, j] = cells.astype(float)
         return matrix

@@ -29,11 +29,11 @@ class Extent:
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        def visit(block: slice) -> Array:
-            values, weights = rows.read(block)
+        def visit(part: Rows) -> Array:
+            values, weights = part.read(slice(None))
             return (_sparse_extremes if sparse.issparse(values) else extremes)(values, weights)
 
-        found = np.max(list(rows.pool.map(visit, rows.blocks())), axis=0)
+        found = np.max(list(rows.each(visit)), axis=0)
         return cls(-found[0], found[1], found[2] == 0, found[3] > 0)
 
     def select(self, columns: Array) -> Self:
@@ -46,15 +46,19 @@ class Extent:
         broken = (self.low < least) | (self.high > most) | ((whole > 0) & ~self.whole)
         if sparse.issparse(rows.values) and self.gapped.any():
             raise ValueError("a sparse matrix cannot have missing cells (NaN): make it dense")
-        for j in np.flatnonzero(broken)[:1]:
-            cells = dense(rows.select(np.array([j])).read(slice(None))[0])[:, 0]
-            bad = (
-                (cells < least[j]) | (cells > most[j]) | (whole[j] * (np.floor(cells) < cells) > 0)
-            )
-            kind, row = "whole numbers" if whole[j] else "numbers", bad.argmax()
+        j = broken.argmax()
+
+        def first_bad(part: Rows) -> list[tuple[int, float]]:
+            cells = dense(part.read(slice(None))[0])[:, 0]
+            bad = (cells < least[j]) | (cells > most[j])
+            bad |= (whole[j] > 0) & (np.floor(cells) < cells)
+            return [(part.start + row, cells[row]) for row in np.flatnonzero(bad)[:1]]
+
+        if broken.any():
+            row, cell = next(filter(None, rows.select(np.array([j])).each(first_bad)))[0]
             raise ValueError(
-                f"column {names[j]!r} at row {row} is {cells[row]:g}, "
-                f"but must hold {kind} from {least[j]:g} to {most[j]:g}"
+                f"column {names[j]!r} at row {row} is {cell:g}, but must hold "
+                f"{'whole numbers' if whole[j] else 'numbers'} from {least[j]:g} to {most[j]:g}"
             )
 
 

@@ -1,18 +1,23 @@
 """What every estimator does with its input, its seed and its file."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
+import joblib
 import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from stickbreak import archive
+from stickbreak import __version__, archive, checkpoints
+from stickbreak.data.stored import as_stored, stamp
+from stickbreak.data.table import gathered
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import generator, threads
+from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool
 
 
@@ -27,13 +32,21 @@ class Estimator(BaseEstimator):
     """The fitted attributes that a model file holds."""
 
     @contextmanager
-    def _fitting(self) -> Iterator[Pool]:
-        """Threads for a fit. If it fails, the estimator goes back to what it was."""
+    def _fitting(
+        self, X: Any = None, salvage: Callable[[dict[type, Any]], bool] | None = None
+    ) -> Iterator[Pool]:
+        """Threads for a fit of `X`. If it fails, the estimator goes back to what it was.
+
+        On Ctrl-C, `salvage` gets what the engine has offered `so_far`. It says whether it could
+        make a fitted model of that, which it must do without a pass over the rows.
+        """
         before = dict(vars(self))
         try:
-            with self._pool() as pool:
+            with checkpoints.offers() as offers, self._pool(X) as pool:
                 yield pool
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and offers and salvage and salvage(offers):
+                raise checkpoints.Interrupted(self) from None
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
@@ -41,8 +54,13 @@ class Estimator(BaseEstimator):
     def _rng(self) -> np.random.Generator:
         return generator(self.random_state)
 
-    def _pool(self) -> Pool:
-        return Pool(threads(self.n_jobs))
+    def _pool(self, X: Any = None) -> Pool:
+        return Pool(threads(self.n_jobs), client_for(X))
+
+    def _in_memory(self, X: Any) -> Any:
+        """`X`, read whole if it is a Parquet data set or a Dask collection."""
+        stored = as_stored(X, Pool(1, client_for(X)))
+        return X if stored is None else gathered(stored)
 
     @property
     def _names(self) -> Sequence[Any]:
@@ -53,6 +71,7 @@ class Estimator(BaseEstimator):
         """`X` as a numeric matrix, without a copy where it is one already."""
         if not fitting:
             check_is_fitted(self)
+        X = self._in_memory(X)
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
             if not fitting and hasattr(self, "feature_names_in_"):
@@ -67,6 +86,20 @@ class Estimator(BaseEstimator):
             X = X.astype(float).filled(np.nan)
         values = validate_data(self, X, reset=fitting, ensure_all_finite=False)
         return np.asarray(values, float) if values.dtype.hasobject else values
+
+    def fit_resumable(self, checkpoint: str | os.PathLike[str], *data: Any, **more: Any) -> Self:
+        """`fit(*data, **more)`, which keeps its progress in the file `checkpoint` until it is done.
+
+        If the file is there, the fit goes on from it, to the result of an unbroken one.
+        """
+        if not isinstance(self.random_state, int | np.integer):
+            raise ValueError("a fit that can be resumed needs a whole number as random_state")
+        settings = self.get_params(deep=False) | {"n_jobs": None}
+        given = [(name, stamp(value)) for name, value in [*enumerate(data), *sorted(more.items())]]
+        identity = joblib.hash((__version__, type(self).__name__, settings, given))
+        with checkpoints.recording(Path(checkpoint), identity, resume=True):
+            self.fit(*data, **more)
+        return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to `path`, for `stickbreak.load`.

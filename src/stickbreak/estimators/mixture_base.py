@@ -2,6 +2,7 @@
 
 import warnings
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,9 +21,10 @@ from stickbreak.inference.diagnostics import disagreements
 from stickbreak.inference.em import EM
 from stickbreak.inference.known import by_class, with_labels
 from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.prediction import Clustering
 from stickbreak.inference.result import Result
 from stickbreak.inference.sampling.engines import Gibbs, Sampler, SliceGibbs
-from stickbreak.inference.variational import Variational
+from stickbreak.inference.variational import Variational, sample_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import stated_power
 
@@ -78,7 +80,7 @@ PARAMETERS = """family : "auto" or a family
         The bound or log-likelihood after each step. From a sampler, shaped (chain, draw).
     n_iter_ : int
         The passes over all the rows after the search for structure, or each chain's sweeps.
-    stop_reason_ : {"converged", "max_iter", "chains_disagree"}
+    stop_reason_ : {"converged", "max_iter", "chains_disagree", "interrupted"}
     draws_, diagnostics_, n_clusters_posterior_ : dict
         From a sampler: label-free quantities shaped (chain, draw), their "r_hat" and "ess", and the
         probability of each number of clusters."""
@@ -134,7 +136,10 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, known_labels: Any = None
     ) -> Self:
-        """Find the clusters of `X`: an array, a frame or a sparse matrix. `y` is ignored.
+        """Find the clusters of `X`. `y` is ignored.
+
+        `X` is an array, a frame, a sparse matrix, the path of a Parquet file or folder, or a Dask
+        array or frame. After Ctrl-C the estimator holds the best model so far, without labels.
 
         A row of weight 2 counts as two rows. With `power="auto"`, weights that are not small
         whole numbers are taken as relative, so shares and survey weights work as they are.
@@ -150,7 +155,15 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
             weights = check_weights(sample_weight, n)
             return weights if power else as_evidence(weights)
 
-        with self._fitting() as pool:
+        def salvage(offers: dict[type, Any]) -> bool:
+            if known_labels is not None or (best := offers.get(Posterior)) is None:
+                return False
+            used = 1.0 if isinstance(engine, EM) else float(best.counts.sum() / rows.count)
+            found = Clustering.unlabelled(best)
+            self._adopt(Result(found, best.allocation, used, np.zeros(0), 0, "interrupted"))
+            return True
+
+        with self._fitting(X, salvage) as pool:
             family, rows = self._plan(X, weigh, pool, rng)
             if not family.conjugate and not isinstance(engine, Gibbs):
                 raise ValueError('a family that is not conjugate needs inference="gibbs"')
@@ -161,8 +174,16 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
             if len(classes):
                 self._optional["classes_"] = classes
                 family, rows = with_labels(family, rows, known, len(classes))
-            result = self._run(engine, family, rows, power, rng)
-            found = by_class(result.clustering, known) if len(classes) else result.clustering
+            result = self._run(engine, family, _placed(engine, family, rows), power, rng)
+            if len(classes):
+                result = replace(result, clustering=by_class(result.clustering, known))
+        self._adopt(result)
+        self._warn()
+        return self
+
+    def _adopt(self, result: Result) -> None:
+        """Set the fitted attributes. `_design` and `_optional` are there already."""
+        found = result.clustering
         self._predictor, self._stats, self.labels_ = found.predictor, found.stats, found.labels
         self._allocation, self.power_, self.trace_ = result.allocation, result.power, result.trace
         self.n_iter_, self.stop_reason_ = result.n_iter, result.stop_reason
@@ -173,8 +194,6 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
                 "_partitions": result.partitions,
             }
         self._describe()
-        self._warn()
-        return self
 
     def _warn(self) -> None:
         if self.stop_reason_ == "max_iter":
@@ -236,6 +255,13 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
         if isinstance(self._engine(), EM):
             raise ValueError("EM gives no posterior to take bands from")
         return super().density_bands(X, level)
+
+
+def _placed(engine: Engine, family: Family, rows: Rows) -> Rows:
+    """In memory if the engine keeps something of every row, and else where many are best kept."""
+    if isinstance(engine, Gibbs) or (isinstance(engine, SliceGibbs) and family.fills):
+        return rows.held()
+    return rows.sent() if len(rows) > 2 * sample_size(family) else rows.held()
 
 
 def _known(labels: Any, n: int) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ class MixtureQuestions(Tabular):
     _predictor: Predictor
 
     def _answer(self, question: Callable[..., Answer], X: Any, *more: Any) -> Answer:
-        with self._pool() as pool:
+        with self._pool(X) as pool:
             rows = self._rows(X, pool)
             return question(self._predictor, rows, *more)
 
@@ -54,6 +54,7 @@ class MixtureQuestions(Tabular):
 
         The best value is the posterior mean, rounded for counts, or the most probable category.
         """
+        X = self._in_memory(X)
         with self._pool() as pool:
             rows, rng = self._rows(X, pool), self._rng()
             closed = self._design.kinds == "categories"
@@ -78,7 +79,7 @@ class MixtureQuestions(Tabular):
         design, place = self._design, self._place(column)
         if place in design.unused:
             raise ValueError(f"column {column!r} was set aside: {design.unused[place]}")
-        with self._pool() as pool:
+        with self._pool(X) as pool:
             rows = self._rows(X, pool, unknown=place)
             rows = rows.subset(np.arange(len(rows)))
             answer = questions.conditional(self._predictor, rows, design.used.tolist().index(place))

@@ -126,7 +126,7 @@ class Design:
     def thinned(self, rows: Rows) -> Rows:
         """Wide rows that are mostly zeros as a sparse matrix, which is faster."""
         values = rows.values
-        if not self.takes_sparse or sparse.issparse(values) or len(self.used) < 100:
+        if not self.takes_sparse or not isinstance(values, np.ndarray) or len(self.used) < 100:
             return rows
         if np.count_nonzero(values) > 0.25 * values.size or np.isnan(values.sum()):
             return rows

@@ -10,7 +10,7 @@ import numpy as np
 from stickbreak.data.rows import Rows, Tile
 from stickbreak.inference.posterior import Posterior
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.ranking import best_three
+from stickbreak.numerics.ranking import best, best_three
 
 _SLIGHT = 0.01  # a smaller share does not make a row a member
 
@@ -26,10 +26,13 @@ class Ranker:
     def scores(self, tile: Tile) -> Array:
         return self.family.log_likelihood(self.components, self.family.expand(tile.values))
 
+    def best(self, tile: Tile) -> Array:
+        return best(self.scores(tile), self.log_weights)
+
     def __call__(self, tile: Tile) -> tuple[Array, Array, Array]:
         """Components and shares, both (3, rows), and each row's log-likelihood in its best."""
-        best = best_three(self.scores(tile), self.log_weights)
-        labels, scores = (part[:, : len(tile)] for part in best)
+        three = best_three(self.scores(tile), self.log_weights)
+        labels, scores = (part[:, : len(tile)] for part in three)
         shares = np.exp(np.maximum(scores - scores[0], -60.0))
         return labels, shares / shares.sum(axis=0), scores[0] - self.log_weights[labels[0]]
 

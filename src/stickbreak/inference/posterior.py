@@ -1,8 +1,8 @@
 """The state of variational inference, and the sweep that improves it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -93,16 +93,11 @@ class Posterior:
 
     def swept(self, rows: Rows) -> Self:
         """After one pass over `rows`. Components that end up empty are dropped."""
-        components = self.family.expect(self.stats)
+        family, components = self.family, self.family.expect(self.stats)
         log_weights = self.allocation.expect(self.counts)
 
-        def visit(tiles: Iterator[Tile]) -> tuple[Array, float]:
-            return sweep(self.family, components, log_weights, tiles)
-
-        stats, entropy = np.zeros_like(self.stats), 0.0
-        for block_stats, block_entropy in rows.map(visit, self.family.cost, len(self)):
-            stats += block_stats
-            entropy += block_entropy
+        visit = partial(sweep, family, components, log_weights)
+        stats, entropy = rows.sum(visit, family.cost, len(self))
         occupied = stats[:, 0] > _EMPTY * rows.lightest
         swept = replace(self, stats=stats[occupied], entropy=entropy)
         # What a dropped component held must go to the others, or the bound would not be one.

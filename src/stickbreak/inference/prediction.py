@@ -72,14 +72,7 @@ class Predictor:
 
     def fill(self, out: Array, rows: Rows, answer: Callable[[Tile], Array]) -> Array:
         """Write the answer for each tile to its rows of `out`."""
-
-        def visit(tiles: Iterator[Tile]) -> None:
-            for tile in tiles:
-                out[tile.span] = answer(tile)[: len(tile)]
-
-        for _ in rows.map(visit, self.family.cost, len(self.stats)):
-            pass
-        return out
+        return rows.fill(out, answer, self.family.cost, len(self.stats))
 
     def shares(self, tile: Tile, offsets: Array) -> Array:
         """(components, rows), with `offsets` for log weights."""
@@ -104,7 +97,7 @@ class Predictor:
                 return clusters[best(self.components.log_density(tile.values), self._claiming)]
             return best(self.claims @ self.shares(tile, self._claiming), zeros)
 
-        return self.fill(np.empty(len(rows), np.int64), rows, answer)
+        return self.fill(rows.blank_labels(), rows, answer)
 
     def cluster_stats(self, rows: Rows) -> Array:
         """The statistics of each cluster's rows."""
@@ -117,7 +110,7 @@ class Predictor:
                 stats += family.accumulate(shares, family.expand(tile.values), expected)
             return stats
 
-        return np.asarray(self.claims @ sum(rows.map(visit, family.cost, len(self.stats))))
+        return np.asarray(self.claims @ rows.sum(visit, family.cost, len(self.stats)))
 
     def log_density(self, rows: Rows) -> Array:
         def answer(tile: Tile) -> Array:
@@ -161,11 +154,21 @@ class Clustering:
     labels: Array
 
     @classmethod
+    def unlabelled(cls, posterior: Posterior) -> Self:
+        """Each component as a cluster, without a look at the rows."""
+        order = np.argsort(-posterior.counts, kind="stable")
+        predictor = Predictor.of(posterior, np.argsort(order))
+        return cls(predictor, posterior.stats[order], np.zeros(0, int))
+
+    @classmethod
     def of(cls, posterior: Posterior, peaks: Array, rows: Rows) -> Self:
         """`peaks` names each component's cluster. Clusters best for no row are left out."""
         predictor = Predictor.of(posterior, peaks)
         labels, stats = predictor.labels(rows), posterior.stats
-        sizes = np.bincount(labels, rows.weights, len(predictor.claims))
+        sizes = np.zeros(len(predictor.claims))
+        for block in rows.blocks():
+            weights = None if rows.weights is None else rows.weights[block]
+            sizes += np.bincount(labels[block], weights, len(sizes))
         used = np.flatnonzero(sizes)
         if len(used) < len(np.unique(peaks[peaks != SHARED])):
             return cls.of(posterior, np.where(sizes[peaks] > 0, peaks, SHARED), rows)

@@ -55,6 +55,7 @@ def imputed(
 
 def unusualness(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> Array:
     """How far each row's log density lies below that of simulated rows with the same cells."""
+    rows = rows.held()
     scores, values = predictor.log_density(rows), rows.values
     patterns, which = np.zeros((1, predictor.family.n_columns), bool), np.zeros(len(rows), int)
     if isinstance(values, np.ndarray) and (missing := np.isnan(rows.read(slice(None))[0])).any():

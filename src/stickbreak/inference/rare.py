@@ -1,13 +1,13 @@
 """What a uniform sample of a large table misses: rare groups, and the detail of small ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
 
-from stickbreak.data.rows import Rows, Tile
+from stickbreak.data.rows import Rows, Tile, generator_at
 from stickbreak.inference.membership import Membership, Ranker
 from stickbreak.inference.posterior import Posterior, partition_stats
 from stickbreak.numerics.arrays import Array
@@ -43,17 +43,18 @@ class Census:
                 np.concatenate(parts, axis=-1) for parts in list(zip(*ranked, strict=True))[1:]
             )
             chances = (shares * rates[labels]).sum(axis=0)
-            uniforms = np.random.default_rng([seed, start]).random(len(weights))
+            uniforms = generator_at(seed, start).random(len(weights))
             drawn = np.flatnonzero(uniforms < chances * weights)
             surprise = np.where(weights > 0, usual[labels[0]] - fit, -np.inf)
             odd = _highest(surprise)
             return start + drawn, chances[drawn], start + odd, surprise[odd]
 
-        found = rows.map(visit, posterior.family.cost, len(posterior))
-        drawn, chances, odd, surprise = (np.concatenate(part) for part in zip(*found, strict=True))
-        chances = chances * rows.power
-        sample = rows.subset(drawn, np.maximum(1.0, 1 / (chances * rows.read(drawn)[1])))
-        return cls(rows.subset(np.sort(odd[_highest(surprise)])), sample, chances)
+        found = rows.map(visit, posterior.family.cost, len(posterior), _joined)
+        drawn, chances, odd, _ = _joined(found)
+        both, chances = rows.subset(np.r_[drawn, np.sort(odd)]), chances * rows.power
+        ours, factor = np.arange(len(drawn)), 1 / (chances * both.read(slice(len(drawn)))[1])
+        sample = both.subset(ours, np.maximum(1.0, factor))
+        return cls(both.subset(np.arange(len(drawn), len(both))), sample, chances)
 
     def levelled(self) -> Rows:
         """The sample, with no component counting for more than its quota of rows.
@@ -62,6 +63,12 @@ class Census:
         """
         factor = np.minimum(1.0, self.chances / self.sample.power)
         return self.sample.subset(np.arange(len(self.sample)), factor)
+
+
+def _joined(found: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
+    drawn, chances, odd, surprise = (np.concatenate(part) for part in zip(*found, strict=True))
+    worst = _highest(surprise)
+    return drawn, chances, odd[worst], surprise[worst]
 
 
 def _highest(surprise: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from stickbreak.checkpoints import so_far
 from stickbreak.data.rows import Rows
 from stickbreak.inference import moves
 from stickbreak.inference.membership import Membership
@@ -77,6 +78,7 @@ class Search:
             if rival.merit > best.merit + _MARGIN:
                 best = rival
                 self.trace.append(best.merit)
+                so_far(best)
         return best
 
     def _climb(
@@ -90,6 +92,8 @@ class Search:
         posterior, idle = posterior.settled(self.rows), 0
         while True:
             trace.append(posterior.merit)
+            if champion is None:
+                so_far(posterior)
             log.info("searching: %d components", len(posterior))
             if (champion is not None and _alike(posterior, champion)) or idle > 2 + 4 * thorough:
                 return posterior

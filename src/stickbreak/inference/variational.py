@@ -1,11 +1,14 @@
 """Variational inference for mixtures: search on samples, then converge on all the rows."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from stickbreak.archive import stored
+from stickbreak.checkpoints import State, loop, remembered, so_far
 from stickbreak.data.rows import Rows
 from stickbreak.families.base import Family
 from stickbreak.inference.pieces import as_clusters
@@ -71,11 +74,17 @@ class Variational:
     ) -> Result:
         """Fit under the priors of `blank`. A `power` of None is chosen from the data."""
         fit = self.optimum(blank, rows, power, rng)
+        log.info("labelling the rows")
         clustering = Clustering.of(fit.posterior, fit.peaks, rows.at_power(fit.power))
         found = fit.power, np.array(fit.trace), fit.n_iter, fit.stop_reason
         return Result(clustering, fit.posterior.allocation, *found)
 
     def optimum(
+        self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator
+    ) -> Optimum:
+        return remembered(lambda: self._optimum(blank, rows, power, rng), rng)
+
+    def _optimum(
         self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator
     ) -> Optimum:
         size = max(sample_size(blank.family), 10 * (self.init_clusters or 0))
@@ -88,28 +97,33 @@ class Variational:
             rows = sample if len(rows) <= size else rows.at_power(power or 1.0)
             return self._converge(posterior.scaled(rows.power / sample.power), rows, [])
 
+        def step(compute: Callable[[], State]) -> State:
+            return remembered(compute, rng, rows.pool)
+
         search, chosen = Search(sample, rng), power is None
-        if chosen and (low := from_below(search, blank, count)):
+        if chosen and (low := step(lambda: from_below(search, blank, count))):
             (search, posterior), power = low, low[0].rows.power
         else:
-            posterior = search.explore(blank, count)
+            posterior = step(lambda: search.explore(blank, count))
         while len(rows) > size and _is_crowded(search, posterior, size, power):
             size *= 4
             search, previous = Search(_sample(rows, size, power, rng), rng), search.rows
-            posterior = search.roughly(posterior.scaled(search.rows.power / previous.power))
+            posterior = posterior.scaled(search.rows.power / previous.power)
+            posterior = step(partial(search.roughly, posterior))
         if power is None:
-            rung, power = choose_power(Rung.at(search, posterior))
+            rung, power = step(lambda: choose_power(Rung.at(search, posterior)))
             search, posterior = rung.search, rung.posterior
         sample = search.rows
-        posterior = search.thoroughly(posterior)
+        posterior, trace = step(lambda: (search.thoroughly(posterior), search.trace))
 
         if len(rows) <= size:
-            result = self._converge(posterior, sample, search.trace)
+            result = self._converge(posterior, sample, trace)
         else:
             rows = rows.at_power(power)
             quota = 1000 if chosen else max(2000, 100_000 // len(posterior))
             posterior = posterior.scaled(power / sample.power)
-            posterior, sample = _extend(posterior, rows, quota, power > sample.power, rng)
+            detail = power > sample.power
+            posterior, sample = step(lambda: _extend(posterior, rows, quota, detail, rng))
             result = self._converge(posterior, rows, [])
         if not chosen:
             return result
@@ -126,11 +140,17 @@ def converge(
     """Sweep all the rows until the bound gains less than `tol` for each."""
     enough, previous = tol * max(rows.count * rows.power, 100), -np.inf
     n_iter, converged = 0, False
-    while n_iter < max_iter and not converged:
-        posterior, n_iter = posterior.swept(rows).learned(), n_iter + 1
-        log.info("pass %d over all rows: %d components", n_iter, len(posterior))
-        converged = tol > 0 and posterior.bound - previous < enough
-        trace.append(previous := posterior.bound)
+    with loop() as passes:
+        state = passes.resume((posterior, n_iter, converged, previous, trace))
+        posterior, n_iter, converged, previous, trace = state
+        while n_iter < max_iter and not converged:
+            so_far(posterior)
+            posterior, n_iter = posterior.swept(rows).learned(), n_iter + 1
+            log.info("pass %d over all rows: %d components", n_iter, len(posterior))
+            converged = tol > 0 and posterior.bound - previous < enough
+            trace.append(previous := posterior.bound)
+            passes.keep((posterior, n_iter, converged, previous, trace))
+    so_far(posterior)
     reason = "converged" if converged else "max_iter"
     return Optimum(posterior, np.arange(len(posterior)), rows.power, trace, n_iter, reason)
 

@@ -61,6 +61,8 @@ def kernel(
         "forceinline": inline,
     }
     compiled: Any = numba.njit(nogil=True, fastmath=flags, **options)(function)
+    # A Dask worker is sent the name, and so uses its cache. Numba would send the code.
+    compiled.__reduce_ex__ = lambda protocol: function.__qualname__
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
     try:

@@ -5,10 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
+
+from stickbreak.numerics import cluster
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,13 +27,20 @@ def _cores() -> int:
 
 
 class Pool:
-    """Threads for the length of a `with` block. `n_jobs` is None or -1 for every core."""
+    """Threads for the length of a `with` block. `n_jobs` is None or -1 for every core.
 
-    def __init__(self, n_jobs: int | None = 1) -> None:
+    `client` is that of a Dask cluster, for `spread` and for blocks of rows to be kept on.
+    """
+
+    def __init__(self, n_jobs: int | None = 1, client: Any = None) -> None:
+        self.client = client
         n_jobs = -1 if n_jobs is None else n_jobs
         self.threads = n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
         self._executor: ThreadPoolExecutor | None = None
         self._stack = ExitStack()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Pool, ()  # a task on a cluster has one thread
 
     def __enter__(self) -> Self:
         self._stack.enter_context(_blas().limit(limits=1))
@@ -44,15 +53,26 @@ class Pool:
         self._executor = None
         self._stack.close()
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """Results in the order of `items`, with few of them in memory at a time."""
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
+    ) -> Iterator[Result]:
+        """Results in the order of `items`, with few of them, or `most`, under way at a time."""
         if self._executor is None or len(items) < 2:
             yield from map(function, items)
             return
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(self._executor.submit(function, item))
-            if len(running) > 4 * self.threads:
+            if len(running) >= min(most or len(items), 4 * self.threads + 1):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+    def spread(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """`map` for long tasks, such as chains and restarts, on the cluster if there is one.
+
+        There `function` works on copies, so it must return whatever it changes.
+        """
+        if self.client is None:
+            return self.map(function, items)
+        return cluster.results(self.client, cluster.submit(self.client, function, items))

@@ -1,15 +1,15 @@
 """The state of one Markov chain on partitions, and the steps that several samplers share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
 from stickbreak.allocations.base import Allocation
-from stickbreak.data.rows import Rows, Tile
+from stickbreak.data.rows import Rows, Tile, added
 from stickbreak.families.base import Family
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.labels import BITS, reseat
@@ -119,12 +119,16 @@ def label_stats(family: Family, rows: Rows, labels: Array, count: int) -> Array:
     def visit(tiles: Iterator[Tile]) -> Array:
         stats = np.zeros((count, family.width))
         for tile in tiles:
-            stats += add_up(
-                family, family.expand(tile.values), labels[tile.span], tile.weights, count
-            )
+            stats += add_up(family, family.expand(tile.values), tile.marks, tile.weights, count)
         return stats
 
-    return np.add.reduce(list(rows.map(visit, family.cost, count)))
+    return replace(rows, marks=labels).sum(visit, family.cost, count)
+
+
+def joined(found: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """One result from those of several blocks: sums, and last something for each row."""
+    *sums, marks = zip(*found, strict=True)
+    return *map(added, sums), np.concatenate(marks)
 
 
 def without_gaps(labels: Array, sizes: Array) -> Array:

@@ -3,7 +3,6 @@
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,13 @@ from stickbreak.allocations.sticks import MOST_LEARNED_DISCOUNT
 from stickbreak.archive import stored
 from stickbreak.data.rows import Rows
 from stickbreak.families.base import Family
+from stickbreak.inference.chains import run_chains
 from stickbreak.inference.diagnostics import diagnose, disagreements
-from stickbreak.inference.membership import Membership
+from stickbreak.inference.membership import Ranker
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.result import Result
 from stickbreak.inference.sampling.auxiliary import AuxiliaryChain
-from stickbreak.inference.sampling.chain import Chain
+from stickbreak.inference.sampling.chain import Chain, without_gaps
 from stickbreak.inference.sampling.collapsed_chain import CollapsedChain
 from stickbreak.inference.sampling.record import Record, summarise
 from stickbreak.inference.sampling.sliced import SlicedChain
@@ -83,9 +83,9 @@ class Sampler(ABC):
         kind = self._kind(replace(blank, family=blank.family.plain()), rows)
         family, starts = self._starts(blank, rows, rng)
         # Threads go to the rows of a sliced chain, and else to the chains.
-        across, within = (
-            (Pool(), rows) if kind is SlicedChain else (rows.pool, replace(rows, pool=Pool()))
-        )
+        across, within = rows.pool, replace(rows, pool=Pool())
+        if kind is SlicedChain and (rows.stored or rows.pool.client is None):
+            across, within = Pool(), rows
         allowed = max(1, int(1e6 * self.memory / (2 * len(rows) * self.n_chains)))
         records = [
             Record(
@@ -96,14 +96,9 @@ class Sampler(ABC):
             )
             for labels, seed in zip(starts, rng.spawn(self.n_chains), strict=True)
         ]
-        total, turn = (
-            self.n_warmup + self.n_draws,
-            max(1, _TURN_NUMBERS // (len(rows) * (family.cost + 10))),
-        )
-        for goal in [*range(turn, total, turn), total]:
-            for _ in across.map(methodcaller("run_to", goal), records):
-                pass
-            log.info("sweep %d of %d", goal, total)
+        total = self.n_warmup + self.n_draws
+        turn = _TURN_NUMBERS // (len(rows) * (family.cost + 10))
+        records = run_chains(records, total, turn, across, within, rows.pool, rng)
 
         log.info("summarising the draws")
         draws = {name: np.array([r.draws[name] for r in records]) for name in records[0].draws}
@@ -134,12 +129,13 @@ class Sampler(ABC):
         for _ in range(self.n_chains):
             if family.conjugate and self.init_clusters is None:
                 posterior = quick.optimum(blank, rows, rows.power, rng).posterior
-                labels = Membership.of(posterior, rows).labels[0]
+                rank = Ranker(posterior)
+                labels = rows.fill(rows.blank_labels(), rank.best, family.cost, len(posterior))
             else:
                 values, weights = rows.read(slice(None))
                 count = int(min(self.init_clusters or 5, blank.allocation.most, len(rows)))
-                labels = cut(family.views(values)[-1], weights, count, rng)
-            starts.append(np.unique(labels, return_inverse=True)[1])
+                labels = cut(family.views(values)[-1], weights, count, rng).astype(np.int64)
+            starts.append(without_gaps(labels, np.bincount(labels)))
         return blank.family, starts
 
 

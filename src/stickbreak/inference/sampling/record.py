@@ -1,6 +1,5 @@
 """Keeping a chain's draws, and making a clustering of them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,7 +28,7 @@ class Record:
 
     def __init__(self, chain: Chain, n_warmup: int, n_draws: int, allowed: int) -> None:
         self.chain, self.n_warmup, self.done = chain, n_warmup, 0
-        self.draws: dict[str, Array] = defaultdict(lambda: np.empty(n_draws))
+        self.draws = {name: np.empty(n_draws) for name in (*MEASURES, *chain.allocation.sampled)}
         self.stride = -(-n_draws // allowed)
         self.partitions = np.empty((n_draws // self.stride, len(chain.labels)), np.int16)
         work = chain.stats.size + len(chain.labels) // 200

@@ -6,14 +6,16 @@ exact, and bounds the number of empty components that have to be drawn.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from stickbreak.data.rows import Tile
+from stickbreak.data.rows import Tile, generator_at
 from stickbreak.inference.sampling.chain import (
     MOST_CLUSTERS,
     Chain,
     add_up,
+    joined,
     too_many_clusters,
     without_gaps,
 )
@@ -33,32 +35,36 @@ class SlicedChain(Chain):
         return self.snapshot()
 
     def sweep(self) -> None:
-        family, labels, least = self.family, self.labels, _LOWEST / len(self.labels)
+        family, kind, least = self.family, self.labels.dtype, _LOWEST / len(self.labels)
         weights = self.allocation.draw_weights(self.sizes, least, self.rng)
         empty = np.zeros((len(weights) - len(self.stats), family.width))
         components = self.components = family.draw(np.vstack((self.stats, empty)), self.rng)
         tempered, seed = components * self.rows.power, int(self.rng.integers(2**63))
 
-        def visit(tiles: Iterator[Tile]) -> Array:
-            stats, rng = np.zeros_like(components), None
+        whole = not len(self.gapped)
+
+        def visit(tiles: Iterator[Tile]) -> tuple[Array, Array]:
+            stats, found, rng = np.zeros_like(components), [], None
             for tile in tiles:
-                rng = rng or np.random.default_rng([seed, tile.span.start])
-                own, (levels, uniforms) = labels[tile.span], rng.random((2, len(tile.weights)))
+                rng = rng or generator_at(seed, 2 * tile.span.start)
+                own, (levels, uniforms) = tile.marks, np.full((2, len(tile.weights)), least)
+                levels[: len(own)], uniforms[: len(own)] = rng.random((len(own), 2)).T
                 levels[: len(own)] *= weights[own]
-                levels[len(own) :] = least
-                moving = levels[: len(own)] >= least
                 # Tiny components are out of reach of nearly every tile.
-                near = np.flatnonzero(weights > max(levels.min(), least))
+                near = np.flatnonzero(weights > max(levels[: len(own)].min(), least))
                 terms = family.expand(tile.values)
                 if len(near):
                     scores = family.log_likelihood(tempered[near], terms)
                     drawn = draw_sliced(scores, weights[near], levels, uniforms)[: len(own)]
-                    np.copyto(own, near[drawn.astype(np.intp)], where=moving)
-                if not len(self.gapped):
+                    own = np.where(levels[: len(own)] >= least, near[drawn.astype(np.intp)], own)
+                found.append(own)
+                if whole:
                     stats += add_up(family, terms, own, tile.weights, len(stats))
-            return stats
+            return stats, np.concatenate(found, dtype=kind)
 
-        stats = np.add.reduce(list(self.rows.map(visit, family.cost, len(self.stats) + 2)))
+        marked = replace(self.rows, marks=self.labels)
+        stats, labels = joined(marked.map(visit, family.cost, len(self.stats) + 2, joined))
+        self.labels = labels
         if len(self.gapped):
             self.fill()
         sizes = np.bincount(labels, minlength=len(stats))

@@ -7,13 +7,14 @@ weighed by the chance that such a split would undo it.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import digamma
 
-from stickbreak.data.rows import Rows, Tile
+from stickbreak.data.rows import Rows, Tile, generator_at
 from stickbreak.inference.posterior import partition_stats, sweep
-from stickbreak.inference.sampling.chain import Chain, label_stats
+from stickbreak.inference.sampling.chain import Chain, add_up, joined
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.kmeans import cut
 
@@ -38,31 +39,27 @@ def split_or_merge(chain: Chain) -> None:
 
     if rng.random() < 0.5:
         a = int(labels[rng.integers(n)])
-        index = np.flatnonzero(labels == a)
-        rows = chain.whole.subset(index)
-        leans = _leans(chain, rows)
-        side = rng.logistic(size=len(index)) < leans
+        own = labels == a
+        halves, log_chance, side = _divided(chain, chain.whole.where(own))
         parts = np.bincount(side, minlength=2)
-        if parts.all():
-            halves = label_stats(family, rows, side.astype(np.intp), 2)
-            if odds(halves, parts, np.delete(sizes, a)) - _log_chance(leans, side) > threshold:
-                labels[index[side]] = len(stats)
-                chain.stats = np.vstack((stats, halves[1]))
-                chain.stats[a] = halves[0]
+        if parts.all() and odds(halves, parts, np.delete(sizes, a)) - log_chance > threshold:
+            labels[np.flatnonzero(own)[side]] = len(stats)
+            chain.stats = np.vstack((stats, halves[1]))
+            chain.stats[a] = halves[0]
     elif a != b:
         against = odds(stats[[a, b]], sizes[[a, b]], np.delete(sizes, [a, b]))
         if -against > threshold:  # most merges fail here, without a look at the rows
-            index = np.flatnonzero((labels == a) | (labels == b))
-            leans = _leans(chain, chain.whole.subset(index))
-            if _log_chance(leans, labels[index] == b) - against > threshold:
-                labels[index] = a
+            own = (labels == a) | (labels == b)
+            rows = replace(chain.whole.where(own), marks=labels[own] == b)
+            if _divided(chain, rows)[1] - against > threshold:
+                labels[own] = a
                 labels -= labels > b
                 chain.stats = np.delete(stats, b, axis=0)
                 chain.stats[a] += stats[b]
 
 
-def _leans(chain: Chain, rows: Rows) -> Array:
-    """Each row's log odds of going to the second of two components."""
+def _launch(chain: Chain, rows: Rows) -> tuple[Array, float]:
+    """Two components, and the log odds of the second before a row is seen."""
     family, rng = chain.family, chain.rng
     sample = rows.subset(
         rng.permutation(len(rows))
@@ -73,26 +70,35 @@ def _leans(chain: Chain, rows: Rows) -> Array:
     view = family.views(values)[rng.integers(-1, 1)]
     stats = partition_stats(family, sample, cut(view, weights, 2, rng))
     if len(stats) < 2:
-        return np.zeros(len(rows))
+        return family.expect(stats[[0, 0]]), 0.0
     tiles = list(sample.tiles(slice(0, len(sample)), family.cost, 2))
     for _ in range(_LAUNCH_PASSES):
         stats = sweep(family, family.expect(stats), digamma(stats[:, 0] + 1), tiles)[0]
-    components, offset = family.expect(stats), math.log((stats[1, 0] + 1) / (stats[0, 0] + 1))
-    leans = np.empty(len(rows))
+    return family.expect(stats), math.log((stats[1, 0] + 1) / (stats[0, 0] + 1))
 
-    def visit(tiles: Iterator[Tile]) -> None:
+
+def _divided(chain: Chain, rows: Rows) -> tuple[Array, float, Array]:
+    """The statistics of two halves, the log chance of dividing the rows so, and each row's side.
+
+    The sides are the rows' marks, and else are drawn. The chance is for either naming of them.
+    """
+    (components, offset), family, power = _launch(chain, rows), chain.family, rows.power
+    seed = int(chain.rng.integers(2**63))
+
+    def visit(tiles: Iterator[Tile]) -> tuple[Array, Array, Array]:
+        halves, sums, sides, rng = np.zeros_like(components), np.zeros(3), [], None
         for tile in tiles:
-            scores = family.log_likelihood(components, family.expand(tile.values))
-            leans[tile.span] = (rows.power * (scores[1] - scores[0]) + offset)[: len(tile)]
+            scores = family.log_likelihood(components, terms := family.expand(tile.values))
+            leans = (power * (scores[1] - scores[0]) + offset)[: len(tile)]
+            magnitude, side = np.abs(leans), tile.marks
+            odds = np.exp(-np.minimum(magnitude, 50.0))
+            if side is None:
+                rng = rng or generator_at(seed, tile.span.start)
+                side = (leans > 0) != (rng.random(len(tile)) * (1 + odds) < odds)
+                halves += add_up(family, terms, side.astype(np.intp), tile.weights, 2)
+            sums += np.log1p(odds).sum(), magnitude @ ((leans > 0) != side), magnitude.sum()
+            sides.append(side)
+        return halves, sums, np.concatenate(sides)
 
-    for _ in rows.map(visit, family.cost, 2):
-        pass
-    return leans
-
-
-def _log_chance(leans: Array, side: Array) -> float:
-    """Of dividing the rows so, whichever half is called which."""
-    magnitude = np.abs(leans)
-    base = -np.log1p(np.exp(-np.minimum(magnitude, 50.0))).sum()
-    against = magnitude @ ((leans > 0) != side)
-    return float(base + np.logaddexp(-against, against - magnitude.sum()))
+    halves, (norm, against, total), side = joined(rows.map(visit, family.cost, 2, joined))
+    return halves, float(np.logaddexp(-against, against - total) - norm), side

@@ -1,0 +1,208 @@
+"""Tables that are not in this process's memory: in files, or on the workers of a cluster."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from importlib import import_module
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from stickbreak.numerics import cluster
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
+
+Result = TypeVar("Result")
+
+MOST_GATHERED = 500_000_000  # cells brought into memory at once
+_LOADED_NUMBERS = 16_000_000  # in all the blocks that threads hold at a time, unless two have more
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(ABC):
+    """A table in blocks of rows. A block is a frame or an array, and none is empty."""
+
+    blocks: Sequence[Any]
+    """Whatever stands for each block here."""
+    lengths: Sequence[int]
+    width: int
+
+    @abstractmethod
+    def map(
+        self, function: Callable[[Any, Any], Result], extras: Mapping[int, Any]
+    ) -> Iterator[Result]:
+        """`function` of a block and its extra, for each block that `extras` has the number of.
+
+        It may run in another process: it must return all it finds, and change nothing.
+        """
+
+    @abstractmethod
+    def then(self, convert: Callable[[Any, Any], Any], extras: Mapping[int, Any]) -> Self:
+        """The table whose blocks `map` would give. The caller puts `lengths` and `width` right."""
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise([0, *accumulate(self.lengths)])]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(self.lengths), self.width
+
+    @property
+    def size(self) -> int:
+        return sum(self.lengths) * self.width
+
+    def each(self, function: Callable[[Any, slice], Result]) -> Iterator[Result]:
+        """`function` of every block and its span."""
+        return self.map(function, dict(enumerate(self.spans)))
+
+    def converted(self, convert: Callable[[Any, slice], Any], width: int) -> Self:
+        """With each block replaced by `convert` of it and its span."""
+        return replace(self.then(convert, dict(enumerate(self.spans))), width=width)
+
+    def where(self, mask: Array) -> Self:
+        """Some rows of a matrix, which stay where they are."""
+        parts = {b: mask[span] for b, span in enumerate(self.spans) if mask[span].any()}
+        lengths = [int(np.count_nonzero(part)) for part in parts.values()]
+        bits = {b: np.packbits(part) for b, part in parts.items()}
+        return replace(self.then(_masked, bits), lengths=lengths)
+
+    def __getitem__(self, index: slice | Array) -> Array:
+        """Some rows of a matrix, brought here."""
+        rows = range(self.shape[0])[index] if isinstance(index, slice) else index
+        self.check_size(len(rows))
+        index = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+        order = np.argsort(index, kind="stable")
+        places = np.split(order, np.searchsorted(index[order], [s.start for s in self.spans[1:]]))
+        wanted = {b: index[own] - self.spans[b].start for b, own in enumerate(places) if len(own)}
+        values = np.empty((len(index), self.width))
+        for b, part in zip(wanted, self.map(_taken, wanted), strict=True):
+            values[places[b]] = part
+        return values
+
+    def check_size(self, rows: int) -> None:
+        if rows * self.width > MOST_GATHERED:
+            raise ValueError(
+                f"this needs {rows:,} rows of {self.width:,} columns in memory at once, which is "
+                f"over the limit of {MOST_GATHERED:,} cells: use fewer rows, or a mixture"
+            )
+
+
+def _taken(block: Array, index: Array) -> Array:
+    return block[index]
+
+
+def _masked(block: Array, bits: Array) -> Array:
+    return block[np.unpackbits(bits, count=len(block)).view(bool)]
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded(Stored):
+    """Each of `blocks` is a function that loads it, and is called anew in every pass."""
+
+    pool: Pool
+
+    def map(
+        self, function: Callable[[Any, Any], Result], extras: Mapping[int, Any]
+    ) -> Iterator[Result]:
+        most = max(2, _LOADED_NUMBERS // (max(self.lengths) * self.width))
+        return self.pool.map(lambda b: function(self.blocks[b](), extras[b]), list(extras), most)
+
+    def then(self, convert: Callable[[Any, Any], Any], extras: Mapping[int, Any]) -> Self:
+        loaders = [partial(_load, convert, self.blocks[b], extra) for b, extra in extras.items()]
+        return replace(self, blocks=loaders)
+
+
+def _load(convert: Callable[[Any, Any], Any], load: Callable[[], Any], extra: Any) -> Any:
+    return convert(load(), extra)
+
+
+@dataclass(frozen=True, eq=False)
+class Remote(Stored):
+    """Each of `blocks` is a future. Dask makes it again from its source if its worker is lost."""
+
+    client: Any
+
+    def map(
+        self, function: Callable[[Any, Any], Result], extras: Mapping[int, Any]
+    ) -> Iterator[Result]:
+        return cluster.results(self.client, list(self.then(function, extras).blocks))
+
+    def then(self, convert: Callable[[Any, Any], Any], extras: Mapping[int, Any]) -> Self:
+        blocks = [self.blocks[b] for b in extras]
+        return replace(
+            self, blocks=cluster.submit(self.client, convert, blocks, [*extras.values()])
+        )
+
+
+def from_loaders(
+    loaders: Sequence[Callable[[], Any]], lengths: Sequence[int], width: int, pool: Pool
+) -> Stored:
+    """Blocks that the workers of the pool's cluster load and keep, or else its threads load."""
+    if pool.client is None:
+        return Loaded(loaders, lengths, width, pool)
+    return Remote(cluster.submit(pool.client, _call, loaders), lengths, width, pool.client)
+
+
+def _call(load: Callable[[], Any]) -> Any:
+    return load()
+
+
+def is_path(X: Any) -> bool:
+    """Whether `X` names a Parquet data set: a file, a folder, or a list of those."""
+    paths = X if isinstance(X, list) and X else [X]
+    return all(
+        isinstance(path, os.PathLike) or (isinstance(path, str) and (path is X or ".par" in path))
+        for path in paths
+    )
+
+
+def stamp(X: Any) -> Any:
+    """Something small that changes when stored data does. Other data stands for itself."""
+    if cluster.is_dask(X):
+        return import_module("dask.base").tokenize(X)
+    if not is_path(X):
+        return X
+    paths = [Path(path).absolute() for path in (X if isinstance(X, list) else [X])]
+    files = (file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file())
+    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def as_stored(X: Any, pool: Pool) -> Stored | None:
+    """`X` in blocks if it is a Parquet data set or a Dask array or frame."""
+    if isinstance(X, Stored):
+        return X
+    if is_path(X) or type(X).__module__ == "pyarrow._dataset":
+        from stickbreak.data.parquet import parquet_loaders  # Arrow is slow to import
+
+        stored = from_loaders(*parquet_loaders(X), pool)
+    elif cluster.is_dask(X):
+        stored = _from_dask(X, pool)
+    else:
+        return None
+    if 0 in stored.shape:
+        raise ValueError(f"the table has {stored.shape[0]} rows and {stored.shape[1]} columns")
+    return stored
+
+
+def _from_dask(X: Any, pool: Pool) -> Stored:
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but it has {X.ndim} dimensions")
+    parts = list(X.rechunk({1: -1}).to_delayed()[:, 0] if hasattr(X, "chunks") else X.to_delayed())
+    stored: Stored
+    if pool.client is None:
+        loaders = [partial(part.compute, scheduler="sync") for part in parts]
+        stored = Loaded(loaders, [_LOADED_NUMBERS], X.shape[1], pool)
+    else:
+        stored = Remote(pool.client.compute(parts), [], X.shape[1], pool.client)
+    lengths: Any = X.chunks[0] if hasattr(X, "chunks") else [np.nan]
+    if np.isnan(lengths).any():
+        lengths = list(
+            stored.map(lambda block, _: block.shape[0], dict.fromkeys(range(len(parts))))
+        )
+    blocks = [block for block, length in zip(stored.blocks, lengths, strict=True) if length]
+    return replace(stored, blocks=blocks, lengths=[length for length in lengths if length])

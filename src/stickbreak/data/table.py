@@ -1,0 +1,111 @@
+"""The tables that users pass, in memory or stored, as columns."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array
+
+from stickbreak.data.schema import MOST_CATEGORIES, Schema, cells_of, cells_of_objects, distinct
+from stickbreak.data.stored import Stored
+from stickbreak.numerics.arrays import Array
+
+
+class Table:
+    """The user's table as columns by place and, if it holds plain numbers only, as a matrix."""
+
+    def __init__(self, X: Any) -> None:
+        self.frame = nw.from_native(X, eager_only=True, pass_through=True)
+        self.matrix: Any = None
+        if isinstance(self.frame, nw.DataFrame):
+            self.shape = self.frame.shape
+            if 0 in self.shape:
+                raise ValueError(f"the table has {self.shape[0]} rows and {self.shape[1]} columns")
+            if all(kind.is_numeric() for kind in self.frame.schema.values()):
+                self.matrix = matrix if (matrix := self.frame.to_numpy()).dtype != object else None
+            return
+        self.frame = None
+        X = X.astype(float).filled(np.nan) if np.ma.is_masked(X) else X
+        cells = None if sparse.issparse(X) or isinstance(X, np.ndarray) else np.asarray(X, object)
+        cells = X if isinstance(X, np.ndarray) and X.dtype.kind in "OU" else cells
+        if cells is not None and cells.ndim == 2 and any(isinstance(c, str) for c in cells.flat):
+            self.cells, self.shape = cells, cells.shape
+            return
+        kinds = float if cells is not None and cells.dtype == object and X is cells else "numeric"
+        matrix = check_array(X, accept_sparse="csr", dtype=kinds, ensure_all_finite=False)
+        self.matrix = sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
+        if sparse.issparse(matrix) and not self.matrix.has_canonical_format:
+            self.matrix = self.matrix.copy()
+            self.matrix.sum_duplicates()
+        self.matrix = self.matrix.astype(float) if self.matrix.dtype == object else self.matrix
+        self.shape = matrix.shape
+
+    def column(self, place: int) -> Array:
+        if self.matrix is not None:
+            return np.asarray(self.matrix[:, place], float)
+        if self.frame is None:
+            return cells_of_objects(self.cells[:, place])
+        return cells_of(self.frame.get_column(self.frame.columns[place]))
+
+    def telling(self, coded: Collection[int], named: bool) -> dict[int, Array]:
+        """The columns that may be categories or identifiers."""
+        suspects: Collection[int] = range(self.shape[1])
+        if self.matrix is not None:  # then only whole numbers with a name could be an identifier
+            first = self.matrix[:1].ravel() if named else np.zeros(0)
+            suspects = sorted({*coded, *np.flatnonzero(first == np.floor(first)).tolist()})
+        return {j: self.column(j) for j in suspects}
+
+    def encoded(self, schema: Schema, names: list[Any], known: Mapping[int, Array]) -> Any:
+        """As one matrix. `known` are columns that have been read already."""
+        if self.matrix is not None and not schema.categories:
+            return self.matrix
+        wanted = (j for j in range(len(names)) if j not in schema.skipped)
+        columns = {j: known[j] if j in known else self.column(j) for j in wanted}
+        return schema.encode(columns, names, self.shape[0])
+
+
+class StoredTable(Table):
+    """Its `frame` or `matrix` is that of its longest block only."""
+
+    def __init__(self, stored: Stored) -> None:
+        super().__init__(
+            *stored.map(lambda block, _: block, {int(np.argmax(stored.lengths)): None})
+        )
+        self.stored, self.shape = stored, stored.shape
+
+    def telling(self, coded: Collection[int], named: bool) -> dict[int, Array]:
+        """Categories are gathered from all the blocks. One block shows what is an identifier."""
+        columns = super().telling(coded, named)
+        texts = [j for j, cells in columns.items() if j in coded or cells.dtype == object]
+
+        def values_in(block: Any, _: slice) -> list[list[Any]]:
+            table = Table(block)
+            return [distinct(table.column(j))[: MOST_CATEGORIES + 1] for j in texts]
+
+        found: list[set[Any]] = [set() for _ in texts]
+        for block in self.stored.each(values_in) if texts else ():
+            for values, more in zip(found, block, strict=True):
+                values.update(more if len(values) <= MOST_CATEGORIES else ())
+        for j, values in zip(texts, found, strict=True):
+            columns[j] = np.full(min(self.shape[0], 3 * MOST_CATEGORIES), None)
+            columns[j][: len(values)] = list(values)
+        return columns
+
+    def encoded(self, schema: Schema, names: list[Any], known: Mapping[int, Array]) -> Stored:
+        def encode(block: Any, _: slice) -> Array:
+            return np.ascontiguousarray(Table(block).encoded(schema, names, {}))
+
+        return self.stored.converted(encode, len(names))
+
+
+def gathered(stored: Stored) -> Any:
+    """The whole table in memory, for a model that needs it so."""
+    stored.check_size(stored.shape[0])
+    blocks = list(stored.each(lambda block, _: block))
+    if sparse.issparse(blocks[0]):
+        return sparse.vstack(blocks, "csr")
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    return nw.concat([nw.from_native(block, eager_only=True) for block in blocks]).to_native()

@@ -1,0 +1,56 @@
+"""Which Dask cluster, if any, a call should use, and the one way to run tasks on it."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_client: ContextVar[Any] = ContextVar("client", default=None)
+
+
+@contextmanager
+def use_cluster(scheduler: Any) -> Iterator[None]:
+    """Within a `with` block, send the work of all estimators to a Dask cluster.
+
+    `scheduler` is its address, or a `dask.distributed.Client`. Dask arrays and frames need no such
+    block: they go to the default client.
+    """
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('a cluster needs Dask: pip install "stickbreak[dask]"') from None
+    with ExitStack() as stack:
+        if not isinstance(scheduler, Client):
+            scheduler = stack.enter_context(Client(scheduler, timeout=10, set_as_default=False))
+        stack.callback(_client.reset, _client.set(scheduler))
+        yield
+
+
+def is_dask(X: Any) -> bool:
+    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(X))
+
+
+def client_for(X: Any = None) -> Any:
+    """That of `use_cluster`, else the default client if `X` is a Dask collection, else None."""
+    if _client.get() is None and is_dask(X) and "distributed" in sys.modules:
+        try:
+            return sys.modules["distributed"].default_client()
+        except ValueError:
+            return None
+    return _client.get()
+
+
+def submit(client: Any, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+    """Futures of `function` over `arguments`, where a future stands for its result.
+
+    The task of a lost worker is run again, so `function` must not change a future's result.
+    """
+    return list(client.map(function, *arguments, key="stickbreak", pure=False))
+
+
+def results(client: Any, futures: list[Any]) -> Iterator[Any]:
+    """In order, and fetched a few at a time."""
+    while futures:
+        yield from client.gather(futures[:64])
+        del futures[:64]
