@@ -72,7 +72,7 @@ def test_names_stay_text(capsys):
     assert summary["evidence"] == {name: "=1+1"}
     assert [row[1] for row in table[1:]] == ["'=1+1", "'@a,b", "-1"]
     assert "<b>$x$" not in page
-    assert labels == {"<b>$x$[2J"}
+    assert labels == {"<b>$x$ [2J"}
     assert "\x1b" not in capsys.readouterr().out
 
 

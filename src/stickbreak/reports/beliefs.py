@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import networkx as nx
-
 from stickbreak.data.network import brief
+from stickbreak.data.phrases import counted, short
 from stickbreak.estimators.answers import ADVICE, Answer
 from stickbreak.estimators.factor_graph import FactorGraph
-from stickbreak.reports.graph_figure import MOST_DRAWN, MOST_LINES, Drawing
+from stickbreak.reports.graph_figure import MOST_LINES, Drawing, neighbourhood
 from stickbreak.reports.page import image, render
 
 _MOST_ROWS = 1000
@@ -41,8 +40,8 @@ class Findings:
         return self.model.to_networkx()
 
     def headline(self) -> str:
-        given = brief([f"{name}={state}" for name, state in self.evidence.items()], 4)
-        count = f"{len(self.chances):,} variable{'s' * (len(self.chances) > 1)}"
+        given = brief([f"{short(name)}={short(state)}" for name, state in self.evidence.items()], 4)
+        count = counted(len(self.chances), "variable")
         return f"{count} in {self.source}, {f'given {given}' if given else 'with no evidence'}"
 
     def account(self) -> str:
@@ -52,7 +51,7 @@ class Findings:
         if not answer.converged:
             return f"{text}. It did not converge, and {ADVICE[answer.stop_reason]}."
         if answer.method != "exact":
-            text += f", which converged in {answer.n_iter:,} sweep{'s' * (answer.n_iter > 1)}"
+            text += f", which converged in {counted(answer.n_iter, 'sweep')}"
         if (total := answer.log_partition) is None:
             return f"{text}."
         if not self.graph.is_directed():
@@ -74,15 +73,7 @@ class Findings:
 
 
 def infer_page(found: Findings) -> str:
-    """A graph too large to draw is shown around the evidence, or else its first variable."""
-    graph = found.graph
-    if len(graph) > MOST_DRAWN:
-        centre = list(found.evidence) or [next(iter(graph))]
-        layers = nx.bfs_layers(graph.to_undirected(as_view=True), centre)
-        near = [name for layer in layers for name in sorted(layer)]
-        graph = graph.copy()  # a subgraph's order would differ from run to run
-        graph.remove_nodes_from(set(graph) - set(near[:MOST_DRAWN]))
-    drawing = Drawing(graph, found.evidence)
+    drawing = Drawing(graph := neighbourhood(found.graph, found.evidence), found.evidence)
     return render(
         "infer.html",
         found=found,

@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.clustering import Clustering, thinned
-from stickbreak.reports.page import colour
+from stickbreak.reports.page import colour, label
 
 PICTURES_ACROSS = 10
 _POINTS = 12_000
@@ -66,7 +66,7 @@ def _points(found: Clustering, rows: Array, labels: Array) -> tuple[Array, list[
         elif column.kind == "angles" and len(found.columns) > 2:
             own = [wave(2 * np.pi * cells / column.period) for wave in (np.cos, np.sin)]
         axes += own
-        names += [column.name[:40]] * len(own)
+        names += [label(column.name, 28)] * len(own)
     points = np.column_stack(axes)
     for axis in points.T:
         if (gaps := np.isnan(axis)).any():
@@ -111,19 +111,33 @@ def _discriminants(values: Array, labels: Array, names: list[str]) -> tuple[Arra
 def draw_pictures(axes: Axes, found: Clustering) -> None:
     """Each cluster's mean picture."""
     assert found.pictures is not None
-    profiles, low, high = found.profiles[:200], found.pictures.min(), found.pictures.max()
-    for place, profile in enumerate(profiles):
-        y, x = divmod(place, PICTURES_ACROSS)
-        extent = x, x + 0.9, 1.25 * y + 1.15, 1.25 * y + 0.25
-        axes.imshow(found.pictures[profile.number], "Greys", vmin=low, vmax=high, extent=extent)
-        title = f"{profile.number}: {profile.share:.1%}"
-        axes.text(x + 0.45, 1.25 * y + 0.2, title, ha="center", size=8)
-    axes.set(xlim=(0, PICTURES_ACROSS), ylim=(1.25 * -(-len(profiles) // PICTURES_ACROSS), 0))
+    draw_tiles(axes, as_ink(found.pictures), {p.number: p.share for p in found.profiles})
+
+
+def as_ink(values: Array) -> Array:
+    """Greys from 1, which is white, for the lowest value to 0 for the highest."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    return np.asarray((high - values) / (high - low or 1.0))
+
+
+def draw_tiles(
+    axes: Axes, tiles: Array, shares: dict[int, float], across: int = PICTURES_ACROSS
+) -> None:
+    """The first 200 pictures that have a share, each grey or in colour, from 0 to 1."""
+    for place, k in enumerate(shown := list(shares)[:200]):
+        pixels, title = tiles[k], f"{k}: {shares[k]:.1%}"
+        y, x = divmod(place, across)
+        top = 1.25 * y + 0.25
+        height, width = 0.9 * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
+        extent = x, x + width, top + height, top
+        axes.imshow(pixels.clip(0, 1), "gray", vmin=0, vmax=1, extent=extent)
+        axes.text(x + width / 2, top - 0.05, title, ha="center", size=8)
+    axes.set(xlim=(0, across), ylim=(1.25 * -(-len(shown) // across), 0))
     axes.set_axis_off()
 
 
-def draw_convergence(axes: Axes, trace: Array) -> None:
+def draw_convergence(axes: Axes, trace: Array, name: str = "gain (nats)") -> None:
     axes.plot(np.arange(1, len(trace) + 1), trace - trace[0], marker="o", markersize=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("step")
-    axes.set_ylabel("gain (nats)")
+    axes.set_ylabel(name)

@@ -22,8 +22,12 @@ def cluster_page(found: Clustering) -> str:
         lines = -(-len(profiles) // figures.PICTURES_ACROSS)
         images["pictures"] = image(partial(figures.draw_pictures, found=found), 0.2 + lines)
     if hasattr(model, "draws_"):
-        images["count"] = image(partial(posterior.draw_count, model=model), 2.6)
-        images["chains"] = image(partial(posterior.draw_chains, model=model), 2.6)
+        images["count"] = image(
+            partial(posterior.draw_count, draws=model.draws_["n_clusters"], noun="clusters"), 2.6
+        )
+        images["chains"] = image(
+            partial(posterior.draw_chains, draws=model.trace_, name="log-likelihood"), 2.6
+        )
         if found.fitted_here:
             images["together"] = image(partial(posterior.draw_coclustering, model=model), 5.0)
         if numeric := [j for j in np.argsort(-telling) if found.columns[j].kind == "numbers"]:

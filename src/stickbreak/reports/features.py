@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stickbreak import __version__
+from stickbreak.data.phrases import counted, short
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.penalties import path_summary, units_notes
+from stickbreak.reports.provenance import provenance
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,17 +56,14 @@ class Featuring:
         plainest, found = np.argsort(self.present.sum(axis=1), kind="stable"), []
         for k, values in enumerate(self.model.components_):
             largest = np.argsort(-np.abs(values), kind="stable")[: 3 if self.columns else 0]
-            changes = [f"{self.columns[j]} {values[j]:+.3g}" for j in largest]
+            changes = [f"{short(self.columns[j])} {values[j]:+.3g}" for j in largest]
             about = "the base that all share" if self.model.weights_[k] == 1 else ", ".join(changes)
             found.append(Feature(k, plainest[self.present[plainest, k]], about))
         return found
 
     def headline(self) -> str:
-        count, n = self.model.n_components_, len(self.present)
-        features, rows = (
-            f"{count} feature{'s' * (count != 1)}",
-            f"{n:,} {self.noun}{'s' * (n != 1)}",
-        )
+        features = counted(self.model.n_components_, "feature")
+        rows = counted(len(self.present), self.noun)
         if self.fitted_here:
             return f"{features} in {self.source} ({rows})."
         return f"Labelled {rows} of {self.source} with a model of {features}."
@@ -93,13 +91,9 @@ class Featuring:
         summary = {
             "n_features": model.n_components_,
             "n_rows": len(self.present),
-            "source": self.source,
-            "model": type(model).__name__,
+            **provenance(model, self.source),
             "sizes": self.present.sum(axis=0).tolist(),
             "explained": self.explained,
-            "stop_reason": model.stop_reason_,
-            "seed": model.random_state,
-            "version": __version__,
         }
         if self.files:
             summary["image_shape"] = list(model.image_shape_)

@@ -8,7 +8,9 @@ import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 
+from stickbreak.data.phrases import short
 from stickbreak.estimators.factor_graph import FactorGraph
+from stickbreak.reports.page import label
 
 MOST_DRAWN = 150
 MOST_LINES = 600
@@ -22,6 +24,18 @@ def draw_graph(model: FactorGraph, axes: Axes, observed: Collection[Any] = ()) -
     if not 0 < len(graph := model.to_networkx()) <= MOST_DRAWN:
         raise ValueError(f"a drawing holds 1 to {MOST_DRAWN} variables, not {len(graph):,}")
     Drawing(graph, observed).draw(axes)
+
+
+def neighbourhood(graph: Any, observed: Collection[Any]) -> Any:
+    """As much of a graph as can be drawn, around what is observed or else its first variable."""
+    if len(graph) <= MOST_DRAWN:
+        return graph
+    centre = list(observed) or [next(iter(graph))]
+    layers = nx.bfs_layers(graph.to_undirected(as_view=True), centre)
+    near = [name for layer in layers for name in sorted(layer)]
+    graph = graph.copy()  # a subgraph's order would differ from run to run
+    graph.remove_nodes_from(set(graph) - set(near[:MOST_DRAWN]))
+    return graph
 
 
 class Drawing:
@@ -48,7 +62,7 @@ class Drawing:
             layers[depths[name] or lowered].append(name)
         rows = []
         for layer in layers:
-            widest = max(len(_label(name)) for name in layer)
+            widest = max(len(short(name, _LETTERS)) for name in layer)
             parts = int(np.ceil(len(layer) * (widest + 2) * self.size / 110 / _WIDTH))
             rows += [layer[i::parts] for i in range(min(parts, len(layer)))]
         return rows
@@ -58,13 +72,8 @@ class Drawing:
         for name, (x, y) in self.places.items():
             face = _OBSERVED if name in self.observed else _HIDDEN
             box = {"boxstyle": "round,pad=0.3", "fc": face, "ec": _LINE, "lw": 0.6}
-            style: dict[str, Any] = {
-                "ha": "center",
-                "va": "center",
-                "size": self.size,
-                "parse_math": False,
-            }
-            boxes[name] = axes.text(x, y, _label(name), bbox=box, in_layout=False, **style)
+            style: dict[str, Any] = {"ha": "center", "va": "center", "size": self.size}
+            boxes[name] = axes.text(x, y, label(name, _LETTERS), bbox=box, in_layout=False, **style)
         directed = self.graph.is_directed()
         # Lines go over the boxes that they pass, so as not to seem to end there, unless crowded.
         layer = 4 if len(boxes) <= 60 else 2
@@ -84,11 +93,6 @@ class Drawing:
         axes.update_datalim(list(self.places.values()))
         axes.margins(0.08)
         axes.set_axis_off()
-
-
-def _label(name: Any) -> str:
-    text = "".join(filter(str.isprintable, str(name)[:200]))
-    return text if len(text) <= _LETTERS else f"{text[: _LETTERS - 1]}…"
 
 
 def _distances(graph: Any) -> dict[Any, dict[Any, int]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import polars as pl
 from matplotlib.axes import Axes
 from scipy.special import rel_entr
 
-from stickbreak import __version__
+from stickbreak.data.phrases import short
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.cluster_figures import draw_clusters
 from stickbreak.reports.clustering import Clustering
-from stickbreak.reports.page import image, render
+from stickbreak.reports.page import image, label, render
 from stickbreak.reports.profiles import Column
+from stickbreak.reports.provenance import provenance
 
 _CHUNK_NUMBERS = 4_000_000
 _MOST_GROUPS, _MOST_CLUSTERS, _MOST_PROFILES = 60, 14, 200
@@ -32,7 +34,7 @@ class GroupedClustering(Clustering):
         model = self.model
         levels = {name: [*values, "(new)"] for name, values in model.categories_.items()}
         return [
-            Column(name, kind, levels.get(name), model.periods_.get(name, 0.0))
+            Column(self._name(name), kind, levels.get(name), model.periods_.get(name, 0.0))
             for name, kind in model.columns_.items()
         ]
 
@@ -41,7 +43,8 @@ class GroupedClustering(Clustering):
         labels, chances, size = [], [], _CHUNK_NUMBERS // self.model.n_clusters_
         for first in range(0, self.frame.height, size):
             part = slice(first, first + size)
-            found = self.model.predict_proba(self.frame[part], self.groups[part])
+            groups = self.groups[part] if self.groups.width else None
+            found = self.model.predict_proba(self.frame[part], groups)
             labels.append(self.model.labels_[part] if self.fitted_here else found.argmax(axis=1))
             chances.append(found[np.arange(len(found)), labels[-1]])
         return np.concatenate(labels), np.concatenate(chances)
@@ -67,9 +70,13 @@ class GroupedClustering(Clustering):
         gaps = rel_entr(weights, [known[key[:-1]] for key in self.keys]).sum(axis=1)
         return list(np.argsort(-gaps, kind="stable").tolist())
 
+    @property
+    def is_plane(self) -> bool:
+        return len(self.columns) == 2 and all(c.kind in ("numbers", "angles") for c in self.columns)
+
     def title(self, group: int) -> str:
-        each = zip(self.groups.columns, self.keys[group], strict=False)
-        return ", ".join(f"{name} {value}" for name, value in each)
+        each = zip(chain(self.model.group_columns_, repeat("")), self.keys[group], strict=False)
+        return ", ".join(f"{short(name, 24)} {short(value)}".strip() for name, value in each)
 
     def notes(self, most: int) -> list[str]:
         nesting = " within ".join(reversed(self.groups.columns))
@@ -92,8 +99,7 @@ class GroupedClustering(Clustering):
             "n_rows": len(self.labels),
             "n_groups": len(self.keys),
             "groups": self.groups.columns,
-            "source": self.source,
-            "model": type(model).__name__,
+            **provenance(model, self.source),
             "columns": model.columns_,
             "set_aside": self.set_aside,
             "sizes": [len(rows) for rows in self.members],
@@ -101,18 +107,15 @@ class GroupedClustering(Clustering):
             "power": model.power_,
             "concentration": model.concentration_,
             "group_concentration": model.group_concentration_.tolist(),
-            "stop_reason": model.stop_reason_,
             "n_iter": model.n_iter_,
-            "seed": model.random_state,
-            "version": __version__,
         }
 
 
 def groups_page(found: GroupedClustering) -> str:
     images = {"clusters": image(partial(draw_clusters, found=found), 5.2)}
-    if len(found.columns) == 2 and all(c.kind in ("numbers", "angles") for c in found.columns):
+    if found.is_plane:
         lines = -(-min(_PANELS, 1 + len(found.keys)) // _ACROSS)
-        images["densities"] = image(partial(_draw_densities, found=found), 0.3 + 2.1 * lines)
+        images["densities"] = image(partial(draw_densities, found=found), 0.3 + 2.1 * lines)
     return render(
         "groups.html",
         found=found,
@@ -132,24 +135,24 @@ def _axis(column: Column, values: Array) -> Array:
     return np.linspace(1.1 * low - 0.1 * high - 1e-9, 1.1 * high - 0.1 * low + 1e-9, _GRID)
 
 
-def _draw_densities(axes: Axes, found: GroupedClustering) -> None:
+def draw_densities(axes: Axes, found: GroupedClustering) -> None:
     """The density of a new group and of the most distinctive ones: Ramachandran plots, for one."""
     x, y = map(_axis, found.columns, found.values.T)
     names, groups = [column.name for column in found.columns], found.distinctive[: _PANELS - 1]
-    grid = pl.DataFrame(dict(zip(names, (each.ravel() for each in np.meshgrid(x, y)), strict=True)))
+    cells = map(pl.Series, names, (each.ravel() for each in np.meshgrid(x, y)))
+    grid = found.frame.clear(_GRID**2).with_columns(cells)
     panels = [
         ("a new group", None),
         *((found.title(g), [found.keys[g]] * len(grid)) for g in groups),
     ]
-    figure, lines = axes.figure, -(-len(panels) // _ACROSS)
-    axes.remove()
+    lines = -(-len(panels) // _ACROSS)
     for place, (title, keys) in enumerate(panels):
         logs = found.model.score_samples(grid, keys).reshape(_GRID, _GRID)
-        own = figure.add_subplot(lines, _ACROSS, place + 1, box_aspect=1)
+        line, across = divmod(place, _ACROSS)
+        corner = (across + 0.18) / _ACROSS, (lines - line - 0.86) / lines
+        own = axes.inset_axes((*corner, 0.8 / _ACROSS, 0.73 / lines))
         levels = logs.max() + np.arange(-8.0, 0.1)
         own.contourf(x, y, logs, levels, cmap="Blues").set_rasterized(True)
-        own.set_title("".join(filter(str.isprintable, title))[:32])
+        own.set_title(label(title, 26), size=8)
         own.tick_params(labelsize=7)
-    across, up = ("".join(filter(str.isprintable, name)) for name in names)
-    figure.supxlabel(across, fontsize=9)
-    figure.supylabel(up, fontsize=9)
+    axes.set(xlabel=label(names[0]), ylabel=label(names[1]), xticks=[], yticks=[], frame_on=False)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stickbreak import __version__
+from stickbreak.data.phrases import number
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.cluster_figures import draw_clusters
 from stickbreak.reports.clustering import Clustering
-from stickbreak.reports.page import image, number, render
+from stickbreak.reports.page import image, render
 from stickbreak.reports.penalties import draw_path, path_summary, units_notes
 from stickbreak.reports.profiles import Column
+from stickbreak.reports.provenance import provenance
 
 _MOST_CLUSTERS = 200
 _MOST_GROUPS = 60
@@ -79,8 +80,7 @@ class HardClustering(Clustering):
         summary = {
             "n_clusters": model.n_clusters_,
             "n_rows": len(self.labels),
-            "source": self.source,
-            "model": type(model).__name__,
+            **provenance(model, self.source),
             "columns": dict.fromkeys(names, "numbers"),
             "set_aside": self.set_aside,
             "sizes": [len(rows) for rows in self.members],
@@ -88,9 +88,6 @@ class HardClustering(Clustering):
             "penalty": model.penalty_,
             "objective": model.objective_,
             "path": path_summary(model),
-            "stop_reason": model.stop_reason_,
-            "seed": model.random_state,
-            "version": __version__,
         }
         if self.groups.width:
             summary["local_penalty"] = model.local_penalty_

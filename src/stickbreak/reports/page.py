@@ -14,14 +14,28 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from stickbreak import __version__
+from stickbreak.data.phrases import number, printable, short
 
 
 def render(template: str, **values: Any) -> str:
     """Fill one of the templates. Everything put into it is escaped."""
     loader = jinja2.PackageLoader("stickbreak.reports", "templates")
-    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    templates.filters.update(number=number, colour=colour, shade=_shade)
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown
+    )
+    templates.filters.update(number=number, short=short, colour=colour, shade=_shade)
     return templates.get_template(template).render(version=__version__, **values)
+
+
+def _shown(value: Any) -> Any:
+    is_users = isinstance(value, str) and not hasattr(value, "__html__")
+    return printable(value) if is_users else value
+
+
+def label(value: object, most: int = 40) -> str:
+    """A user's text for a figure, where a pair of dollar signs would start a formula."""
+    text = short(value, most)
+    return text.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else text
 
 
 def colour(cluster: int) -> str:
@@ -40,20 +54,12 @@ def image(draw: Callable[[Axes], None], height: float) -> str:
                 "axes.titlesize": 9,
                 "svg.fonttype": "none",
                 "svg.hashsalt": "stickbreak",
-                "text.parse_math": False,
             }
         )
         figure, svg = Figure((8, height), layout="constrained"), io.BytesIO()
-        draw(axes := figure.add_subplot())
-        for label in axes.xaxis.label, axes.yaxis.label:  # XML has no control characters
-            label.set_text("".join(filter(str.isprintable, label.get_text())))
+        draw(figure.add_subplot())
         figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
-
-
-def number(value: float) -> str:
-    """Four significant digits, and every digit before the point."""
-    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _shade(contrast: float) -> str:

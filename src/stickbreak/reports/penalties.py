@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from stickbreak.data.phrases import short
 from stickbreak.numerics.arrays import Array
 
 
@@ -38,6 +39,6 @@ def units_notes(values: Array, names: list[str]) -> list[str]:
     if len(names) < 2 or not variances.max() > 0.95 * variances.sum():
         return []
     return [
-        f"{names[variances.argmax()]} has {variances.max() / variances.sum():.1%} of the variance, "
-        "so it decides the result. If the columns' units differ, scale them first."
+        f"{short(names[variances.argmax()])} has {variances.max() / variances.sum():.1%} of the "
+        "variance, so it decides the result. If the columns' units differ, scale them first."
     ]

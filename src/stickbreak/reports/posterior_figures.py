@@ -7,20 +7,25 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from stickbreak.numerics.arrays import Array
 from stickbreak.reports.clustering import Clustering, thinned
+from stickbreak.reports.page import label
 
 
-def draw_count(axes: Axes, model: Any) -> None:
-    posterior = model.n_clusters_posterior_
-    axes.bar(list(posterior), list(posterior.values()))
+def draw_count(axes: Axes, draws: Array, noun: str) -> None:
+    counts, times = np.unique(draws, return_counts=True)
+    axes.bar(counts, times / times.sum())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(xlabel="number of clusters", ylabel="posterior probability")
+    axes.set(xlabel=f"number of {noun}", ylabel="posterior probability")
 
 
-def draw_chains(axes: Axes, model: Any) -> None:
-    sweeps = np.arange(0, model.trace_.shape[1], 1 + model.trace_.shape[1] // 400)
-    axes.plot(sweeps, model.trace_[:, sweeps].T, linewidth=0.7, alpha=0.7)
-    axes.set(xlabel="draw, one line for each chain", ylabel="log-likelihood")
+def draw_chains(axes: Axes, draws: Array, name: str) -> None:
+    """`draws` is shaped (chain, draw)."""
+    sweeps = np.arange(0, draws.shape[1], 1 + draws.shape[1] // 400)
+    axes.plot(sweeps, draws[:, sweeps].T, linewidth=0.9, alpha=0.7)
+    if (draws == draws.round()).all():
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set(xlabel="draw, one line for each chain", ylabel=name)
 
 
 def draw_coclustering(axes: Axes, model: Any) -> None:
@@ -28,7 +33,7 @@ def draw_coclustering(axes: Axes, model: Any) -> None:
     together = model.coclustering(rows)
     order = np.lexsort((-together.sum(axis=1), model.labels_[rows]))
     shown = axes.imshow(together[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1)
-    axes.figure.colorbar(shown, label="probability of sharing a cluster")
+    axes.figure.colorbar(shown, ax=axes, label="probability of sharing a cluster")
     axes.set(xticks=[], yticks=[], xlabel=f"{len(rows)} rows, sorted by cluster")
 
 
@@ -43,4 +48,4 @@ def draw_density(axes: Axes, found: Clustering, j: int) -> None:
     axes.hist(values, bins, range=(grid[0], grid[-1]), density=len(values) > 0, color="0.85")
     axes.fill_between(grid, *found.model.density_bands(rows), alpha=0.3, linewidth=0)
     axes.plot(grid, np.exp(found.model.score_samples(rows)))
-    axes.set(xlabel=name[:40], ylabel="density, with its 90% band")
+    axes.set(xlabel=label(name), ylabel="density, with its 90% band")

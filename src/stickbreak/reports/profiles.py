@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from stickbreak.data.phrases import number, short
 from stickbreak.numerics.arrays import Array
-from stickbreak.reports.page import number
 
 _STANDS_OUT = 0.5
 
@@ -23,7 +23,7 @@ class Column:
     def cell(self, value: float) -> str:
         if np.isnan(value):
             return ""
-        return number(value) if self.categories is None else str(self.categories[int(value)])
+        return number(value) if self.categories is None else short(self.categories[int(value)])
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Profile:
 def compare(column: Column, inside: Array, outside: Array) -> Trait:
     inside, outside = inside[~np.isnan(inside)], outside[~np.isnan(outside)]
     if not len(inside):
-        return Trait(column.name, "", "", 0.0)
+        return Trait(short(column.name), "", "", 0.0)
     outside = outside if len(outside) else inside
     if column.kind in ("categories", "flags"):
         return _compare_shares(column, inside.astype(int), outside.astype(int))
@@ -64,7 +64,7 @@ def compare(column: Column, inside: Array, outside: Array) -> Trait:
     (first, median, third), (low, middle, high) = _at(inside, 0.25), _at(outside, 0.1)
     width = max((high - low) / 2.56 or outside.std(), 1e-3 * abs(median - middle), 1e-300)
     return Trait(
-        f"{'high' if median > middle else 'low'} {column.name}",
+        f"{'high' if median > middle else 'low'} {short(column.name)}",
         f"{number(median)} ({number(first)} to {number(third)}), others {number(middle)}",
         number(median),
         (median - middle) / width,
@@ -84,7 +84,7 @@ def _compare_shares(column: Column, inside: Array, outside: Array) -> Trait:
     code, flag = int((here - there).argmax()), column.kind == "flags"
     value = ("no", "yes")[code] if flag else column.cell(code)
     return Trait(
-        f"{column.name} = {value}",
+        f"{short(column.name)} = {value}",
         f"{here[code]:.0%}, others {there[code]:.0%}",
         f"{here[1]:.0%}" if flag else f"{column.cell(int(here.argmax()))} {here.max():.0%}",
         contrasts[1 if flag else code],
@@ -94,4 +94,6 @@ def _compare_shares(column: Column, inside: Array, outside: Array) -> Trait:
 def _compare_angles(column: Column, inside: Array, outside: Array) -> Trait:
     here, there = (np.exp(2j * np.pi * v / column.period).mean() for v in (inside, outside))
     mean, others = (number(np.angle(z) * column.period / (2 * np.pi)) for z in (here, there))
-    return Trait(f"{column.name} near {mean}", f"others {others}", mean, 1.5 * abs(here - there))
+    return Trait(
+        f"{short(column.name)} near {mean}", f"others {others}", mean, 1.5 * abs(here - there)
+    )

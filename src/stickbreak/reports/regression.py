@@ -1,14 +1,17 @@
 """What a regression found, for the page, the summary, the table and the terminal alike."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from stickbreak.data.phrases import counted, short
 from stickbreak.data.schema import cells_of_objects, codes
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.provenance import provenance
 from stickbreak.reports.scores import Scores
 
 _MOST_CURVES = 6
@@ -51,11 +54,13 @@ class Regression:
         self.classes = model.classes_.tolist() if hasattr(model, "classes_") else []
         self.scores = held_out
         if held_out is None and y is not None and y.count():
-            self.scores = Scores(model, X.filter(y.is_not_null()), y.drop_nulls(), level)
+            self.scores = Scores(
+                model, self._input(X.filter(y.is_not_null())), y.drop_nulls(), level
+            )
 
     def headline(self) -> str:
         name, rows = _NAMES[type(self.model).__name__], self.X.height
-        return f"{name} for {self.target}: {_rows(rows)} of {self.source}"
+        return f"{name} for {short(self.target)}: {counted(rows, 'row')} of {self.source}"
 
     def findings(self) -> list[str]:
         which = "held-out" if self.fitted_here else "labelled"
@@ -68,20 +73,23 @@ class Regression:
             notes.append(f"Solver: {model.solver_}{'' if exact else ', an approximation'}.")
         if model.stop_reason_ != "converged":
             notes.append(f"The fit did not converge ({model.stop_reason_}).")
-        notes += [f"Set aside {name!r}: {why}." for name, why in self.set_aside.items()]
+        notes += [f"Set aside {short(name)!r}: {why}." for name, why in self.set_aside.items()]
         for name in model.kinds_:
             column = self.X[name].fill_nan(None) if self.X[name].dtype.is_float() else self.X[name]
             if gaps := column.null_count():
-                notes.append(f"{name!r} is missing in {_rows(gaps)}, and counts as average there.")
+                rows = counted(gaps, "row")
+                notes.append(f"{short(name)!r} is missing in {rows}, and counts as average there.")
             if known := model.categories_.get(name):
                 places = codes(cells_of_objects(column.to_numpy()), known)
                 if new := int((places == len(known)).sum()):
+                    rows = counted(new, "row")
                     notes.append(
-                        f"{name!r} has a new category in {_rows(new)}: it counts as average."
+                        f"{short(name)!r} has a new category in {rows}: it counts as average."
                     )
         if self.fitted_here and self.y is not None:
             if gaps := self.y.null_count():
-                notes.append(f"The target is missing in {_rows(gaps)}: predicted, but not fitted.")
+                rows = counted(gaps, "row")
+                notes.append(f"The target is missing in {rows}: predicted, but not fitted.")
             if not self.classes and self.y.n_unique() <= min(10, len(self.y) // 5):
                 notes.append(
                     "The target has few values. If they are classes, add it to --categories."
@@ -101,10 +109,10 @@ class Regression:
         columns |= {f"p({name})": middle[:, k] for k, name in enumerate(self.classes)}
         return pl.DataFrame(columns)
 
-    def curves(self) -> list[Curve]:
-        """For the columns that move the prediction most."""
-        columns = [self.X[name] for name in self.model.kinds_]
-        typical = pl.DataFrame([_typical(column) for column in columns])
+    def curves(self, keys: Iterable[Any] = ()) -> list[Curve]:
+        """For the columns that move the prediction most, among `keys` if any are given."""
+        columns = [self.X[:, key] for key in keys or self.model.kinds_]
+        typical = pl.DataFrame([_typical(column) for column in self.X])
         count = max(8, min(200, 1200 // len(columns)))
         grids = [g for column in columns if len(g := _grid(column, count)) > 1]
         if not grids:
@@ -126,16 +134,14 @@ class Regression:
     def summary(self) -> dict[str, Any]:
         model, scores = self.model, self.scores
         return {
-            "source": self.source,
             "target": self.target,
-            "model": type(model).__name__,
+            **provenance(model, self.source),
             "solver": getattr(model, "solver_", None),
             "n_rows": self.X.height,
             "classes": self.classes,
             "features": model.features_,
             "set_aside": self.set_aside,
             "log_evidence": None if np.isnan(model.log_evidence_) else model.log_evidence_,
-            "stop_reason": model.stop_reason_,
             "level": self.level,
             "held_out" if self.fitted_here else "scores": (
                 scores and {"n_rows": scores.rows, **scores.figures}
@@ -144,16 +150,16 @@ class Regression:
             "coefficients": self.coefficients(),
         }
 
+    def _input(self, X: pl.DataFrame) -> Any:
+        return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()
+
     def _predict(self, X: pl.DataFrame, noise: bool = True) -> tuple[Array, Array]:
         """Shaped (row, line) and (2, row, line)."""
+        X = self._input(X)
         if self.classes:
             return self.model.predict_proba(X), self.model.predict_interval(X, self.level)
         band = self.model.predict_interval(X, self.level, noise)[:, :, None]
         return band.mean(axis=0), band
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
 
 
 def _typical(column: pl.Series) -> pl.Series:

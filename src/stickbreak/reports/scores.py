@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+from stickbreak.data.phrases import counted, number
 from stickbreak.data.schema import cells_of_objects, codes
 from stickbreak.numerics.arrays import Array
-from stickbreak.reports.page import number
 
 _BINS = 10
 
@@ -16,7 +16,7 @@ _BINS = 10
 class Scores:
     """`figures` by name, and `calibration` as promised and found frequencies."""
 
-    def __init__(self, model: Any, X: pl.DataFrame, y: pl.Series, level: float) -> None:
+    def __init__(self, model: Any, X: Any, y: pl.Series, level: float) -> None:
         self.calibration: tuple[Array, ...]
         self.rows, self.level, self.classes = len(y), level, hasattr(model, "classes_")
         if self.classes:
@@ -27,7 +27,7 @@ class Scores:
         else:
             raise ValueError(f"the target {y.name!r} holds {y[0]!r}, not numbers")
 
-    def _score_numbers(self, model: Any, X: pl.DataFrame, y: Array) -> None:
+    def _score_numbers(self, model: Any, X: Any, y: Array) -> None:
         self.observed, (self.predicted, sd) = y, model.predict(X, return_std=True)
         shape = stats.t(max(model.dof_, 2.5)) if hasattr(model, "dof_") else stats.norm()
         scale, errors = sd / shape.std(), y - self.predicted
@@ -60,7 +60,7 @@ class Scores:
         }
 
     def lines(self, which: str) -> list[str]:
-        found, rows = self.figures, f"On {self.rows:,} {which} row{'s' * (self.rows != 1)}"
+        found, rows = self.figures, f"On {counted(self.rows, f'{which} row')}"
         if self.classes:
             return [
                 f"{rows} {found['accuracy']:.1%} are right, against "

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from stickbreak.data.phrases import counted, short
 from stickbreak.estimators.sequence_base import SequenceModel, segments_of
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports import series_figures as figures
 from stickbreak.reports.page import image, render
-from stickbreak.reports.words import counted
+from stickbreak.reports.provenance import provenance
 
 if TYPE_CHECKING:
     from stickbreak.io.sequences import Sequences
@@ -49,21 +50,8 @@ class Segmentation:
         return self.data.set_aside | {str(k): why for k, why in self.model.set_aside_.items()}
 
     @cached_property
-    def signals(self) -> list[int]:
-        """The model's columns of numbers that differ most between states."""
-        model, frame = self.model, self.data.frame
-        places = [j for j, name in enumerate(model._names) if name in model.columns_]
-        places = [j for j in places if np.isfinite(model.means_[:, j]).all()]
-        spreads = [np.nanstd(self.values(j)) if self.column(j).count() else 1.0 for j in places]
-        apart = model.means_[:, places].std(axis=0) / (np.array(spreads) + 1e-300)
-        return sorted(places[i] for i in np.argsort(-apart)[: min(_MOST_SIGNALS, frame.width)])
-
-    def column(self, place: int) -> pl.Series:
-        name = self.model._names[place]
-        return self.data.frame[name] if isinstance(name, str) else self.data.frame[:, place]
-
-    def values(self, place: int) -> Array:
-        return self.column(place).cast(pl.Float64, strict=False).to_numpy()
+    def signals(self) -> dict[int, pl.Series]:
+        return telling_signals(self.model, self.data.frame)
 
     def headline(self) -> str:
         data = self.data
@@ -76,9 +64,9 @@ class Segmentation:
     def notes(self) -> list[str]:
         model, notes = self.model, []
         if self.set_aside:
-            listed = [f"{name} ({why})" for name, why in self.set_aside.items()]
+            listed = [f"{short(name)} ({why})" for name, why in self.set_aside.items()]
             notes.append(f"Not modelled: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
-        if coded := [str(name) for name, kind in model.columns_.items() if kind == "categories"]:
+        if coded := [short(name) for name, kind in model.columns_.items() if kind == "categories"]:
             notes.append(
                 f"Modelled as categories: {', '.join(coded[:10])}. If one names the sequence, give "
                 "it as --sequence. If it holds known labels, --ignore it."
@@ -127,7 +115,7 @@ class Segmentation:
     def summary(self) -> dict[str, Any]:
         model = self.model
         return {
-            "model": type(model).__name__,
+            **provenance(model, self.data.source),
             "n_states": model.n_states_,
             "n_rows": len(self.labels),
             "n_segments": len(self.runs["state"]),
@@ -141,27 +129,25 @@ class Segmentation:
             "set_aside": self.set_aside,
             "order": model.order,
             "power": model.power_,
-            "stop_reason": model.stop_reason_,
         }
 
     def page(self) -> str:
         data, ends = self.data, self.data.lengths.cumsum()
-        signals = {self.column(j).name: self.values(j) for j in self.signals}
         drawings = []
-        for name, end, length in list(zip(data.names, ends, data.lengths, strict=True))[
-            :_MOST_SEQUENCES
-        ]:
+        for name, end, length in zip(
+            data.names[:_MOST_SEQUENCES], ends, data.lengths, strict=False
+        ):
             span = slice(end - length, end)
             draw = partial(
                 figures.draw_signals,
-                signals=signals,
+                signals=self.signals.values(),
                 labels=self.labels,
                 times=data.times,
                 span=span,
             )
-            drawings.append((name, image(draw, 0.9 + 0.32 * len(signals))))
+            drawings.append((name, image(draw, 0.9 + 0.32 * len(self.signals))))
         shown = min(self.model.n_states_, _MOST_STATES)
-        durations = partial(figures.draw_durations, durations=self.durations[:shown])
+        durations = partial(figures.draw_durations, runs=self.runs, count=shown)
         moves = partial(
             figures.draw_transitions, transitions=self.model.transitions_[:shown, :shown]
         )
@@ -174,3 +160,15 @@ class Segmentation:
             durations=image(durations, 0.9 + 0.22 * shown),
             transitions=image(moves, 1.2 + 0.25 * shown),
         )
+
+
+def telling_signals(model: SequenceModel, frame: pl.DataFrame) -> dict[int, pl.Series]:
+    """The columns of numbers that differ most between states, by their place in the model."""
+    signals = {
+        j: frame[:, name].cast(pl.Float64, strict=False).fill_nan(None)
+        for j, name in enumerate(model._names)
+        if name in model.columns_ and np.isfinite(model.means_[:, j]).all()
+    }
+    spreads = {j: np.nanstd(own.to_numpy()) if own.count() else 1.0 for j, own in signals.items()}
+    ranked = sorted(signals, key=lambda j: -model.means_[:, j].std() / (spreads[j] + 1e-300))
+    return {j: signals[j] for j in sorted(ranked[:_MOST_SIGNALS])}

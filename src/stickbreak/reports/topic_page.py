@@ -3,14 +3,21 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from stickbreak.reports.page import render
+from stickbreak.data.phrases import short
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports.page import colour, image, label, render
 from stickbreak.reports.topics import Topics
 
+_DRAWN = 15
 _FEW = 30  # topics that need no families
 
 
@@ -29,13 +36,23 @@ def topic_page(found: Topics) -> str:
         for k, parent in enumerate(found.model.parents_[1:], 1):
             children[parent].append(k)
     many = len(found.shares) > _FEW and not found.is_tree
+    draw = partial(draw_topics, shares=found.shares, words=found.words, count=_DRAWN)
     return render(
         "topics.html",
         found=found,
         model=found.model,
         children=children,
+        picture=image(draw, 0.7 + 0.25 * min(_DRAWN, len(found.shares))),
         families=families(found) if many else [],
     )
+
+
+def draw_topics(axes: Axes, shares: Array, words: list[list[Any]], count: int) -> None:
+    largest = np.argsort(-shares, kind="stable")[:count]
+    names = [f"{label(' '.join(short(w, 16) for w in words[k][:4]), 68)} ({k})" for k in largest]
+    axes.barh(np.arange(len(largest)), shares[largest], color=colour(0), tick_label=names)
+    axes.set(xlabel="share of the tokens", ylim=(len(largest) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 def families(found: Topics) -> list[Family]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stickbreak import __version__
+from stickbreak.data.phrases import counted
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.provenance import provenance
 
 _CHUNK_NUMBERS = 8_000_000
 _BEST = 3  # topics kept for each document
@@ -103,8 +104,8 @@ class Topics:
         return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…"
 
     def headline(self) -> str:
-        count, documents = len(self.shares), f"{len(self.lengths):,} documents"
-        topics = f"{count:,} topic{'s' * (count > 1)}{' in a tree' * self.is_tree}"
+        count, documents = len(self.shares), counted(len(self.lengths), "document")
+        topics = counted(count, "topic") + " in a tree" * self.is_tree
         if self.fitted_here:
             words = f"{self.lengths.sum():,} tokens of {self.counts.shape[1]:,} words"
             return f"{topics} in {self.source} ({documents}, {words})."
@@ -153,14 +154,10 @@ class Topics:
             "n_empty_documents": int(np.count_nonzero(self.lengths == 0)),
             "n_tokens": int(self.lengths.sum()),
             "n_words": model.n_features_in_,
-            "source": self.source,
-            "model": type(model).__name__,
+            **provenance(model, self.source),
             "concentration": model.concentration_,
             "document_concentration": model.document_concentration_,
-            "stop_reason": model.stop_reason_,
             "n_iter": model.n_iter_,
-            "seed": model.random_state,
-            "version": __version__,
             "topics": [
                 row | {"words": self.words[row["topic"]]} for row in self.per_topic().to_dicts()
             ],

@@ -1,5 +1,5 @@
-"""Phrases that reports share. Apart from `page`, so that text alone loads no plotting library."""
+"""Phrases that reports share."""
 
+from stickbreak.data.phrases import counted
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+__all__ = ["counted"]

@@ -1,0 +1,229 @@
+"""What a fitted model prints, as text and as HTML. It reads public attributes only."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from stickbreak.data.phrases import counted, number, printable, short
+
+_ROWS, _COLUMNS, _WORDS, _LETTERS = 10, 5, 7, 18
+_SETTINGS = (
+    *("power", "concentration", "discount", "document_concentration", "mass"),
+    *("penalty", "local_penalty", "objective", "solver", "log_evidence"),
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` may be lazy: there are `length` of them, and only the first few are shown."""
+
+    about: str
+    header: Sequence[Any]
+    rows: Iterable[Sequence[Any]]
+    length: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    above: list[str]
+    header: list[str]
+    rows: list[list[str]]
+    is_text: list[bool]
+    below: list[str]
+
+    def text(self) -> str:
+        table = [self.header, *self.rows] if self.rows else []
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        pads = [str.ljust if is_text else str.rjust for is_text in self.is_text]
+        lines = [
+            "".join(f"  {pad(c, w)}" for c, w, pad in zip(row, widths, pads, strict=True)).rstrip()
+            for row in table
+        ]
+        return "\n".join([*self.above, *lines, *self.below])
+
+    def html(self) -> str:
+        def line(tag: str, cells: list[str]) -> str:
+            each = (
+                f'<{tag} style="text-align: {"left" if is_text else "right"}">{escape(c)}</{tag}>'
+                for c, is_text in zip(cells, self.is_text, strict=True)
+            )
+            return f"<tr>{''.join(each)}</tr>"
+
+        rows = "".join(line("td", row) for row in self.rows)
+        table = rows and f"<table>{line('th', self.header)}{rows}</table>"
+        above, below = ("<br>".join(map(escape, lines)) for lines in (self.above, self.below))
+        # The classes stop Jupyter from setting text between dollar signs as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{table}<p>{below}</p></div>'
+        )
+
+
+class Summarised(BaseEstimator):
+    """Prints its parameters as scikit-learn does and, once fitted, what it found."""
+
+    def _printed(self) -> Summary | None:
+        return summarise(self, super().__repr__())
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        summary = self._printed()
+        return summary.text() if summary else super().__repr__(N_CHAR_MAX)
+
+    def _repr_html_inner(self) -> str:
+        summary = self._printed()
+        return summary.html() if summary else super()._repr_html_inner()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **html}
+
+
+def summarise(model: Any, title: str) -> Summary | None:
+    """Nothing, if the model is not fitted."""
+    describe = next((each for mark, each in _KINDS.items() if hasattr(model, mark)), None)
+    if describe is None:
+        return None
+    table = describe(model)
+    rows = list(islice(table.rows, _ROWS))
+    rest = [f"  and {table.length - len(rows):,} more"] if table.length > len(rows) else []
+    return Summary(
+        [printable(title), printable(table.about)],
+        [short(name, _LETTERS) for name in table.header],
+        [[number(c) if isinstance(c, float) else short(c, 80) for c in row] for row in rows],
+        [isinstance(c, str) and not c.endswith("%") for c in (rows[0] if rows else ())],
+        rest + _notes(model),
+    )
+
+
+def _notes(model: Any) -> list[str]:
+    notes = []
+    if aside := getattr(model, "set_aside_", None):
+        listed = [f"{short(name, 30)} ({short(why)})" for name, why in islice(aside.items(), 5)]
+        notes.append(f"Set aside: {', '.join(listed)}{', ...' * (len(aside) > 5)}.")
+    for noun in "clusters", "states":
+        if chances := getattr(model, f"n_{noun}_posterior_", None):
+            likeliest = sorted(chances, key=lambda count: -chances[count])[:4]
+            listed = [f"{count} ({chances[count]:.0%})" for count in likeliest]
+            notes.append(f"Likeliest numbers of {noun} in a draw: {', '.join(listed)}.")
+    facts = [
+        f"{name.replace('_', ' ')} {value if isinstance(value, str) else number(value)}"
+        for name in _SETTINGS
+        if (value := getattr(model, f"{name}_", None)) is not None and value == value
+    ]
+    if reason := getattr(model, "stop_reason_", None):
+        facts.insert(0, reason if reason == "converged" else f"stop reason {reason!r}")
+    return [*notes, f"Fit: {', '.join(facts)}."]
+
+
+def _names(model: Any) -> list[Any]:
+    return list(getattr(model, "feature_names_in_", range(model.n_features_in_)))
+
+
+def _means(model: Any, noun: str, means: Any, more: dict[str, Any]) -> Table:
+    """Each group's share, and its means or commonest categories in the first few columns."""
+    names, shares = _names(model), getattr(model, "category_shares_", {})
+    known = np.isfinite(means).all(axis=0)
+    places = [j for j, name in enumerate(names) if known[j] or name in shares]
+    places = [j for j in places if names[j] not in getattr(model, "set_aside_", ())]
+    shown = places[:_COLUMNS]
+
+    def typical(k: int, j: int) -> Any:
+        if own := shares.get(names[j]):
+            return short(max(own, key=lambda category: own[category][k]), _LETTERS)
+        return float(means[k, j])
+
+    rows = (
+        [k, f"{share:.1%}", *(own[k] for own in more.values()), *(typical(k, j) for j in shown)]
+        for k, share in enumerate(model.weights_)
+    )
+    about = f"{counted(len(means), noun)} in {counted(len(names), 'column')}"
+    if hasattr(model, "groups_"):
+        about += f", shared by {counted(len(model.groups_), 'group')}"
+    if hasattr(model, "n_group_clusters_"):
+        about += f" of {counted(model.n_group_clusters_, 'kind')}"
+    about += f". The first {len(shown)} columns:" if len(shown) < len(places) else "."
+    titles = [names[j] if isinstance(names[j], str) else f"column {j}" for j in shown]
+    return Table(about, [noun, "share", *more, *titles], rows, len(means))
+
+
+def _clusters(model: Any) -> Table:
+    means = model.cluster_centers_ if hasattr(model, "cluster_centers_") else model.means_
+    more = {}
+    if classes := [short(name, _LETTERS) for name in getattr(model, "classes_", ())]:
+        more["class"] = classes + [""] * len(means)
+    return _means(model, "cluster", means, more)
+
+
+def _states(model: Any) -> Table:
+    return _means(model, "state", model.means_, {"duration": model.durations_})
+
+
+def _features(model: Any) -> Table:
+    return _means(model, "feature", model.components_, {})
+
+
+def _topics(model: Any) -> Table:
+    tree = {"parent": model.parents_} if hasattr(model, "parents_") else {}
+    rows = (
+        [k, f"{model.weights_[k]:.1%}", *(own[k] for own in tree.values()), " ".join(map(str, top))]
+        for k, top in enumerate(model.top_words(_WORDS))
+    )
+    about = f"{counted(model.n_topics_, 'topic')} over {counted(model.n_features_in_, 'word')}."
+    return Table(about, ["topic", "share", *tree, "words"], rows, model.n_topics_)
+
+
+def _classes(model: Any) -> Table:
+    rows = (
+        [str(name), f"{share:.1%}", float(own.sum())]
+        for name, share, own in zip(model.classes_, model.weights_, model.components_, strict=True)
+    )
+    about = (
+        f"{counted(len(model.classes_), 'group')} and {counted(model.n_features_in_, 'feature')}."
+    )
+    return Table(about, ["group", "share", "features in a row"], rows, len(model.classes_))
+
+
+def _predicts(model: Any) -> str:
+    target = short(model.origin_["target"] or "y")
+    classes = f" ({len(model.classes_)} classes)" if hasattr(model, "classes_") else ""
+    return f"Predicts {target}{classes} from {counted(len(model.features_), 'feature')}"
+
+
+def _coefficients(model: Any) -> Table:
+    table = model.coef_table(0.9)
+    about = f"{_predicts(model)}. Coefficients, with 90% intervals:"
+    return Table(about, table.columns, table.iter_rows(), table.height)
+
+
+def _kernels(model: Any) -> Table:
+    kernels = getattr(model, "kernels_", None) or [model.kernel_]
+    which = "Kernel of the first class" if len(kernels) > 1 else "Kernel"
+    return Table(f"{_predicts(model)}. {which}: {short(repr(kernels[0]), 300)}", [], [], 0)
+
+
+def _group_means(model: Any) -> Table:
+    groups = model.groups_
+    values = model.means_, model.sds_, *model.intervals(0.9)
+    first = [each.reshape(len(groups), -1)[:, 0] for each in values]
+    which = " in the first column" * (model.n_features_in_ > 1)
+    about = f"Means of {counted(len(groups), 'group')}{which}, with 90% intervals:"
+    rows = zip(map(str, groups), *first, strict=True)
+    return Table(about, ["group", "mean", "sd", "lower", "upper"], rows, len(groups))
+
+
+# The first of these attributes that a model has tells its kind.
+_KINDS: dict[str, Callable[[Any], Table]] = {
+    "n_clusters_": _clusters,
+    "n_states_": _states,
+    "n_topics_": _topics,
+    "new_rates_": _classes,
+    "components_": _features,
+    "coef_": _coefficients,
+    "kernel_": _kernels,
+    "kernels_": _kernels,
+    "sds_": _group_means,
+}
