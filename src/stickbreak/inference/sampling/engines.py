@@ -12,7 +12,6 @@ from stickbreak.allocations.sticks import MOST_LEARNED_DISCOUNT
 from stickbreak.archive import stored
 from stickbreak.data.rows import Rows
 from stickbreak.families.base import Family
-from stickbreak.inference.chains import run_chains
 from stickbreak.inference.diagnostics import diagnose, disagreements
 from stickbreak.inference.membership import Ranker
 from stickbreak.inference.posterior import Posterior
@@ -23,6 +22,7 @@ from stickbreak.inference.sampling.collapsed_chain import CollapsedChain
 from stickbreak.inference.sampling.record import Record, summarise
 from stickbreak.inference.sampling.sliced import SlicedChain
 from stickbreak.inference.variational import Variational
+from stickbreak.mcmc.chains import run_chains
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.kmeans import cut
