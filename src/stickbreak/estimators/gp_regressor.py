@@ -1,5 +1,6 @@
 """Gaussian process regression: y = mean + f(x) + noise, with f drawn from a kernel."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,8 @@ from sklearn.base import RegressorMixin
 
 from stickbreak.archive import require
 from stickbreak.estimators.supervised import Supervised, numeric_target, tails
-from stickbreak.kernels import Kernel, Matern, Noise
+from stickbreak.kernels import Kernel, Matern, Noise, Start
+from stickbreak.latent.outliers import gross_outliers
 from stickbreak.latent.regression import SOLVERS, choose_solver, learn
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
@@ -46,11 +48,13 @@ class GPRegressor(RegressorMixin, Supervised):
     kernel_ : Kernel
         With the learned values, in the units of the data, and the noise.
     noise_, mean_, log_evidence_ : float
+    outliers_ : array
+        The numbers of the rows that were left out for a wild target. None are if `noise` is stated.
     solver_ : str
     stop_reason_ : {"converged", "max_iter"}
     """
 
-    _saved = (*Supervised._saved, "kernel_", "mean_", "solver_", "_X", "_y")
+    _saved = (*Supervised._saved, "kernel_", "mean_", "solver_", "outliers_", "_X", "_y")
 
     def __init__(
         self,
@@ -81,7 +85,7 @@ class GPRegressor(RegressorMixin, Supervised):
             kernel, device = self._kernel(), choose_device(self.device, X)
             device = device if kernel.portable else HOST
             X, y = self._training(X, y)
-            y = numeric_target(y)
+            X, y = self._tame(kernel, X, numeric_target(y))
             self.mean_ = float(y.mean() if self.mean is None else self.mean)
             if not np.isfinite(self.mean_):
                 raise ValueError(f"mean must be a finite number, got {self.mean!r}")
@@ -96,6 +100,20 @@ class GPRegressor(RegressorMixin, Supervised):
             self.log_evidence_ = self._solver.log_evidence(pool)
             self._stopped(found.converged, "raise max_iter")
         return self
+
+    def _tame(self, kernel: Kernel, X: Array, y: Array) -> tuple[Array, Array]:
+        """Without gross outliers, which would inflate a learned noise until nothing else shows."""
+        noises = (leaf.variance for leaf in kernel.leaves() if isinstance(leaf, Noise))
+        learned = any(isinstance(noise, Start | None) for noise in noises)
+        self.outliers_ = wild = gross_outliers(X, y) if learned else np.zeros(0, np.int64)
+        if not len(wild):
+            return X, y
+        warnings.warn(
+            f"{len(wild)} of {len(y):,} rows left out for a target far beyond all others, "
+            f"such as {y[wild[0]]:g} at row {wild[0]}: state the noise to keep every row",
+            stacklevel=3,
+        )
+        return np.delete(X, wild, axis=0), np.delete(y, wild)
 
     @property
     def noise_(self) -> float:

@@ -1,0 +1,42 @@
+"""Targets so wild that Gaussian noise would have to swallow the whole function to explain them."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from stickbreak.kernels.hints import spreads
+from stickbreak.numerics.arrays import Array
+
+_FEWEST_ROWS = 20
+_MOST_SHARE = 0.02
+
+
+def gross_outliers(X: Array, y: Array) -> Array:
+    """The numbers of a few rows that lie far beyond all the others, and are not a feature of `X`.
+
+    The gap must be wider than the range of the others, by as much as that range is wider than
+    their middle 80%. So a long tail, steep growth or a peak with shoulders has no outliers.
+    """
+    none, middle = np.zeros(0, np.int64), float(np.ptp(np.quantile(y, [0.1, 0.9])))
+    if len(y) < _FEWEST_ROWS or not middle:
+        return none
+    order = np.argsort(np.abs(y - np.median(y)), kind="stable")
+    ranges = np.maximum.accumulate(y[order]) - np.minimum.accumulate(y[order])
+    first = len(y) - max(1, int(_MOST_SHARE * len(y)))
+    before = ranges[first - 1 : -1]
+    caution = 1 + 2 * _FEWEST_ROWS / len(y)  # among few rows, wide gaps come by chance
+    leaps = np.flatnonzero((ranges[first:] - before) * middle > caution * before**2)
+    if not len(leaps):
+        return none
+    wild = np.sort(order[first + leaps[0] :])
+    # A stuck sensor repeats one value, however its rows lie.
+    return none if np.ptp(y[wild]) and _lie_together(X, wild) else wild
+
+
+def _lie_together(X: Array, wild: Array) -> bool:
+    """Whether one column singles these rows out, or most have another as their nearest."""
+    own, others = X[wild], np.delete(X, wild, axis=0)
+    if ((own.min(axis=0) > others.max(axis=0)) | (own.max(axis=0) < others.min(axis=0))).any():
+        return True
+    points = X / spreads(X)
+    near = KDTree(points).query(points[wild], 2)[1]
+    return bool(np.isin(near, wild).all(axis=1).mean() > 0.5)
