@@ -44,14 +44,13 @@ _MODULES = {
     "inference.sampling.engines": ["Gibbs", "SliceGibbs"],
     "inference.variational": ["Variational"],
     "numerics.cluster": ["use_cluster"],
-    "reports.graph_figure": ["draw_graph"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = [*_HOMES, "kernels", "processes"]
+__all__ = [*_HOMES, "kernels", "plot", "processes"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("kernels", "processes"):
+    if name in ("kernels", "plot", "processes"):
         return import_module(f"stickbreak.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'stickbreak' has no attribute {name!r}")

@@ -1,6 +1,8 @@
 """`stickbreak cluster`, and `apply` for its models."""
 
 from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,14 @@ from typing import Any
 import polars as pl
 
 import stickbreak as sb
+from stickbreak.command.cluster_large import publish_large
+from stickbreak.command.large import Large, is_large, open_large
 from stickbreak.command.progress import log, progress
+from stickbreak.command.reading import read_table, reading_options
 from stickbreak.command.terminal import say
 from stickbreak.estimators.mixture_base import Mixture
-from stickbreak.io.examples import read_example
 from stickbreak.io.outputs import check_destination, write_all
-from stickbreak.io.tables import Options, Table, find, read_tables
+from stickbreak.io.tables import Options, Table, find
 from stickbreak.reports.cluster_page import cluster_page
 from stickbreak.reports.clustering import Clustering
 
@@ -40,34 +44,37 @@ def run(arguments: Namespace) -> None:
 
 def _run_mixture(arguments: Namespace) -> None:
     check_destination(arguments.out, _files(arguments), arguments.files)
-    labelled = [arguments.known] if arguments.known else []
-    columns = arguments.columns and [*arguments.columns, *labelled]
-    text = [*(arguments.categories or ()), *labelled]
-    table = read(
-        arguments,
-        Options(columns, arguments.ignore or (), arguments.decimal, arguments.header, True, text),
-    )
-    known = table.frame.drop_in_place(find(arguments.known, table.frame)) if labelled else None
-    model = stated_model(arguments, table.frame)
-    with progress(arguments.quiet):
-        model.fit(table.frame, known_labels=None if known is None else known.to_list())
+    options = reading_options(arguments, keys=[arguments.known] if arguments.known else [])
+    with progress(arguments.quiet), _opened(arguments, options, bool(arguments.known)) as table:
+        known = None
+        if arguments.known:
+            known = table.frame.drop_in_place(find(arguments.known, table.frame)).to_list()
+        model = stated_model(arguments, table.frame)
+        model.fit(table.blocks if isinstance(table, Large) else table.frame, known_labels=known)
         found = _publish(model, table, arguments, fitted_here=True)
-    tell(found, _files(arguments), arguments.out)
+    tell(found, _files(arguments), arguments.out, table.notes)
 
 
 def apply(model: Mixture, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, _files(arguments), [path, *arguments.files])
-    named = hasattr(model, "feature_names_in_")
-    names, text = (list(model.columns_), list(model.category_shares_)) if named else (None, [])
-    table = read(arguments, Options(names, (), arguments.decimal, arguments.header, True, text))
-    if not named and table.frame.width != model.n_features_in_:
-        raise ValueError(
-            f"the model takes {model.n_features_in_} unnamed columns, "
-            f"but {table.source} has {table.frame.width}"
-        )
-    with progress(arguments.quiet):
+    options = reading_options(arguments)
+    if named := hasattr(model, "feature_names_in_"):
+        options = reading_options(arguments, (), list(model.columns_), model.category_shares_)
+    with progress(arguments.quiet), _opened(arguments, options, False) as table:
+        if not named and table.frame.width != model.n_features_in_:
+            raise ValueError(
+                f"the model takes {model.n_features_in_} unnamed columns, "
+                f"but {table.source} has {table.frame.width}"
+            )
         found = _publish(model, table, arguments, fitted_here=False)
-    tell(found, _files(arguments), arguments.out)
+    tell(found, _files(arguments), arguments.out, table.notes)
+
+
+def _opened(arguments: Namespace, options: Options, whole: bool) -> AbstractContextManager[Any]:
+    """The table: in blocks if it is large, unless it is needed `whole`."""
+    if not (whole or arguments.impute) and is_large(arguments.files):
+        return open_large(arguments, options)
+    return nullcontext(read_table(arguments, options))
 
 
 def _files(arguments: Namespace) -> list[str]:
@@ -97,16 +104,14 @@ def stated_model(arguments: Namespace, frame: pl.DataFrame) -> Any:
     return model.set_params(inference=engine)
 
 
-def read(arguments: Namespace, options: Options) -> Table:
-    if arguments.example:
-        return read_example(arguments.example, options)
-    return read_tables(arguments.files, options)
-
-
-def _publish(model: Mixture, table: Table, arguments: Namespace, fitted_here: bool) -> Clustering:
-    log.info("writing the report")
+def _publish(
+    model: Mixture, table: Table | Large, arguments: Namespace, fitted_here: bool
+) -> Clustering:
     found = Clustering(model, table.frame, table.source, table.set_aside, fitted_here)
-    contents = [cluster_page(found), found.summary(), found.per_row(), model.save]
+    if isinstance(table, Large):
+        return publish_large(found, table, arguments.out, FILES)
+    log.info("writing the report")
+    contents = [cluster_page(found), found.summary(), table.joined(found.per_row()), model.save]
     contents += [_imputed(model, table)] if arguments.impute else []
     write_all(arguments.out, _files(arguments), contents)
     return found
@@ -123,9 +128,9 @@ def _imputed(model: Mixture, table: Table) -> pl.DataFrame:
     return table.whole.with_columns(column.alias(find(column.name, table.whole)) for column in used)
 
 
-def tell(found: Clustering, files: list[str], folder: Path) -> None:
+def tell(found: Clustering, files: list[str], folder: Path, notes: Sequence[str] = ()) -> None:
     say(found.headline())
-    for line in found.notes(_LISTED):
+    for line in *notes, *found.notes(_LISTED):
         say(line)
     say()
     say("  cluster       rows   share  what sets it apart")

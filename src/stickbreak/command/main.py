@@ -27,7 +27,10 @@ def build_parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     for verb in VERBS:
         options = import_module(f"stickbreak.command.options.{verb}")
-        options.add_to(verbs.add_parser(verb, help=options.ABOUT, description=options.ABOUT))
+        options.add_to(own := verbs.add_parser(verb, help=options.ABOUT, description=options.ABOUT))
+        own.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to work on")
+        if verb != "apply":
+            own.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
     return parser
 
 
@@ -37,9 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if bool(arguments.files) == bool(arguments.example):
         parser.error("give either a FILE or --example NAME")
     try:
-        import_module(f"stickbreak.command.{arguments.verb}").run(arguments)
-    except KeyboardInterrupt:
-        return _fail("interrupted", 130)
+        with import_module("stickbreak.command.running").running(arguments):
+            import_module(f"stickbreak.command.{arguments.verb}").run(arguments)
+    except KeyboardInterrupt as error:
+        return _fail(": ".join(filter(None, ["interrupted", str(error)])), 130)
     except BrokenPipeError:  # the reader has seen enough, and the files are written
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except MemoryError:

@@ -44,8 +44,11 @@ def open_dataset(source: Any) -> Any:
     return ds.FileSystemDataset(files, schema, files[0].format, files[0].filesystem)
 
 
-def parquet_loaders(source: Any) -> tuple[list[Callable[[], Any]], list[int], int]:
-    """A function that reads each block, each block's rows, and the number of columns."""
+def parquet_loaders(source: Any) -> tuple[list[Callable[..., Any]], list[int], int]:
+    """A function that reads each block, each block's rows, and the number of columns.
+
+    Such a function may be given the columns to read, as a dictionary from new names to old.
+    """
     dataset = open_dataset(source)
     schema, width = dataset.schema, len(dataset.schema)
     runs: list[list[Any]] = []
@@ -93,11 +96,12 @@ def _in_pieces(group: Any, path: Path) -> list[Any]:
     )
 
 
-def _read(groups: Sequence[Any], schema: Any, _folder: Any) -> Any:
+def _read(groups: Sequence[Any], schema: Any, _folder: Any, names: Any = None) -> Any:
+    columns = names and {name: ds.field(own) for name, own in names.items()}
     options = ds.ParquetFragmentScanOptions(pre_buffer=False)
     try:
         return pa.concat_tables(
-            group.to_table(schema=schema, use_threads=False, fragment_scan_options=options)
+            group.to_table(schema, columns, use_threads=False, fragment_scan_options=options)
             for group in groups
         )
     except (pa.ArrowInvalid, OSError) as error:

@@ -79,6 +79,7 @@ class StoredTable(Table):
         """Categories are gathered from all the blocks. One block shows what is an identifier."""
         columns = super().telling(coded, named)
         texts = [j for j, cells in columns.items() if j in coded or cells.dtype == object]
+        texts = [j for j in texts if len(distinct(columns[j])) <= MOST_CATEGORIES]
 
         def values_in(block: Any, _: slice) -> list[list[Any]]:
             table = Table(block)

@@ -9,19 +9,19 @@ from typing import Any, ClassVar, Self
 import joblib
 import narwhals as nw
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from stickbreak import __version__, archive, checkpoints
 from stickbreak.data.stored import as_stored, stamp
 from stickbreak.data.table import gathered
+from stickbreak.estimators.summary import Summarised
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import generator, threads
 from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool
 
 
-class Estimator(BaseEstimator):
+class Estimator(Summarised):
     """A scikit-learn estimator that matches columns by name and saves itself as data."""
 
     random_state: Any

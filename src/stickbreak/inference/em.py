@@ -63,23 +63,26 @@ class EM:
             for i in range(self.n_init)
         ]
         fits = [fit.scaled(WEIGHT).settled(sample, 20) for fit in starts]
-        best = max(fits, key=lambda fit: (_is_sound(fit.family, fit.counts), fit.bound))
+        best = max(fits, key=lambda fit: (not _too_few(fit.family, fit.counts).any(), fit.bound))
         fit = converge(best, sample if len(rows) <= size else rows, self.max_iter, self.tol, [])
         clustering = Clustering.of(fit.posterior, np.arange(len(fit.posterior)), rows)
         trace = np.array(fit.trace) / WEIGHT
         return Result(clustering, blank.allocation, 1.0, trace, fit.n_iter, fit.stop_reason)
 
 
-def _is_sound(family: Family, counts: Array) -> bool:
-    """Whether every component has more rows than it needs to fit them exactly."""
-    return bool(counts.min() / WEIGHT > max(2 * family.n_parameters / family.n_columns - 1, 4))
+def _too_few(family: Family, counts: Array) -> Array:
+    """Which components have so few rows that they could fit them exactly."""
+    return counts / WEIGHT <= max(2 * family.n_parameters / family.n_columns - 1, 4)
 
 
 def bic(result: Result, rows: Rows, n_components: int) -> float:
-    """Twice the negative log-likelihood, plus the parameters times log n. Lower is better."""
+    """Twice the negative log-likelihood, plus the parameters times log n. Lower is better.
+
+    The likelihood of a component of too few rows is unbounded, so its predictive stands in.
+    """
     predictor = result.clustering.predictor
+    few = _too_few(predictor.family, predictor.stats[:, :1]) & (n_components > 1)
+    predictor = replace(predictor, stats=predictor.stats / np.where(few, WEIGHT, 1.0))
     log_likelihood = rows.count * np.average(predictor.log_density(rows), weights=rows.weights)
     parameters = n_components * (predictor.family.n_parameters + 1) - 1
-    if n_components > 1 and not _is_sound(predictor.family, predictor.stats[:-1, 0]):
-        return math.inf  # the likelihood is unbounded there
     return float(parameters * math.log(rows.count) - 2 * log_likelihood)

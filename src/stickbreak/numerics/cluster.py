@@ -1,10 +1,13 @@
 """Which Dask cluster, if any, a call should use, and the one way to run tasks on it."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
 
@@ -23,6 +26,8 @@ def use_cluster(scheduler: Any) -> Iterator[None]:
     with ExitStack() as stack:
         if not isinstance(scheduler, Client):
             scheduler = stack.enter_context(Client(scheduler, timeout=10, set_as_default=False))
+        if not scheduler.nthreads():
+            log.warning("waiting for the cluster's first worker")
         stack.callback(_client.reset, _client.set(scheduler))
         yield
 

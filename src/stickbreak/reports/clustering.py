@@ -1,7 +1,7 @@
 """What there is to say about a clustering."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +9,27 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from stickbreak import __version__
+from stickbreak.data.phrases import counted
 from stickbreak.data.schema import cells_of, codes
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.profiles import Column, Profile, compare
-from stickbreak.reports.words import counted
+from stickbreak.reports.provenance import provenance
 
 _SURE = 0.9
 _CHUNK_NUMBERS = 4_000_000
 _PROFILE_NUMBERS = 200_000  # profiles of more are made from a sample
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """What is counted over all the rows of a table."""
+
+    sizes: Array
+    sure: int
+    gaps: int
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(self.sizes + other.sizes, self.sure + other.sure, self.gaps + other.gaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +41,32 @@ class Clustering:
     source: str
     ignored: dict[str, str]
     fitted_here: bool
+    _: KW_ONLY
+    rows: Array | None = None
+    """If `frame` is part of a larger table, the numbers of its rows there."""
+    given: Array | None = None
+    """And their labels, if those are known."""
+    of_all: Totals | None = None
+    """And the totals of that table."""
+
+    @cached_property
+    def numbers(self) -> Array:
+        return np.arange(self.frame.height) if self.rows is None else self.rows
+
+    @cached_property
+    def totals(self) -> Totals:
+        if self.of_all is not None:
+            return self.of_all
+        used = (self.frame[column.name] for column in self.columns)
+        return Totals(
+            np.bincount(self.labels, minlength=self.model.n_clusters_),
+            int((self.probabilities >= _SURE).sum()),
+            sum((c.fill_nan(None) if c.dtype.is_float() else c).null_count() for c in used),
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.totals.sizes.sum())
 
     def _name(self, key: str | int) -> str:
         return self.frame.columns[key] if isinstance(key, int) else key
@@ -67,11 +105,10 @@ class Clustering:
     def _verdicts(self) -> tuple[Array, Array]:
         """Each row's cluster and its probability."""
         labels, probabilities = [], []
+        given = self.model.labels_ if self.fitted_here and self.given is None else self.given
         for start in range(0, self.frame.height, size := _CHUNK_NUMBERS // self.model.n_clusters_):
             chances = self.model.predict_proba(self.frame.slice(start, size))
-            own = (
-                self.model.labels_[start : start + size] if self.fitted_here else chances.argmax(1)
-            )
+            own = chances.argmax(1) if given is None else given[start : start + size]
             labels.append(own)
             probabilities.append(chances[np.arange(len(own)), own])
         return np.concatenate(labels), np.concatenate(probabilities)
@@ -108,7 +145,8 @@ class Clustering:
                     self.values[backdrop[self.labels[backdrop] != k]],
                 )
                 traits = list(map(compare, self.columns, inside.T, outside.T))
-                profiles.append(Profile(k, self.classes[k], len(rows), len(rows) / n, traits))
+                size = int(self.totals.sizes[k])
+                profiles.append(Profile(k, self.classes[k], size, size / self.n_rows, traits))
         return profiles
 
     def least_certain(self, count: int) -> list[tuple[Any, list[tuple[Any, float]]]]:
@@ -141,7 +179,7 @@ class Clustering:
 
     def headline(self) -> str:
         clusters = counted(self.model.n_clusters_, "cluster")
-        rows, columns = counted(len(self.labels), "row"), counted(len(self.columns), "column")
+        rows, columns = counted(self.n_rows, "row"), counted(len(self.columns), "column")
         if self.fitted_here:
             return f"{clusters} in {self.source} ({rows}, {columns})."
         return f"Labelled {rows} of {self.source} with a model of {clusters}."
@@ -154,12 +192,12 @@ class Clustering:
             for fact in dict.fromkeys(facts.values()):
                 names = [name for name in facts if facts[name] == fact]
                 notes.append(f"{opening.format(fact)}: {_listed(names, most)}.")
-        if gaps := int(np.isnan(self.values).sum()):
+        if gaps := self.totals.gaps:
             notes.append(f"{counted(gaps, 'missing cell')}; no row was dropped.")
         return notes
 
     def certainty(self) -> list[str]:
-        sure, rows = int((self.probabilities >= _SURE).sum()), counted(len(self.labels), "row")
+        sure, rows = self.totals.sure, counted(self.n_rows, "row")
         lines = [f"{sure:,} of {rows} are placed with probability {_SURE} or more."]
         if hasattr(self.model, "draws_"):
             low, high = np.quantile(self.model.draws_["n_clusters"], [0.05, 0.95], method="nearest")
@@ -169,7 +207,7 @@ class Clustering:
         return lines
 
     def per_row(self) -> pl.DataFrame:
-        rows, probabilities = np.arange(len(self.labels)), self.probabilities.round(4)
+        rows, probabilities = self.numbers, self.probabilities.round(4)
         table = pl.DataFrame({"row": rows, "cluster": self.labels, "probability": probabilities})
         if any(self.classes):
             return table.with_columns(
@@ -188,20 +226,16 @@ class Clustering:
         averaged = [column.name for column in self.columns if column.categories is None]
         summary = {
             "n_clusters": model.n_clusters_,
-            "n_rows": len(self.labels),
-            "source": self.source,
-            "model": type(model).__name__,
+            "n_rows": self.n_rows,
             "columns": {column.name: column.kind for column in self.columns},
             "set_aside": self.set_aside,
-            "sizes": [len(rows) for rows in self.members],
+            "sizes": self.totals.sizes.tolist(),
             "weights": model.weights_.tolist(),
             "means": [{name: mean[places[name]] for name in averaged} for mean in model.means_],
             "power": model.power_,
             "concentration": model.concentration_,
-            "stop_reason": model.stop_reason_,
             "n_iter": model.n_iter_,
-            "seed": model.random_state,
-            "version": __version__,
+            **provenance(model, self.source),
         }
         if hasattr(model, "draws_"):
             summary["n_clusters_posterior"] = model.n_clusters_posterior_
