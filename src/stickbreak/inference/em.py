@@ -19,6 +19,7 @@ from stickbreak.inference.search import start
 from stickbreak.inference.variational import converge, sample_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.processes.partitions import FiniteDirichlet
 
 WEIGHT = 1e5
 
@@ -51,7 +52,7 @@ class EM:
     def run(
         self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator
     ) -> Result:
-        if math.isinf(blank.allocation.most) or (power or 1) != 1:
+        if not isinstance(blank.allocation.law, FiniteDirichlet) or (power or 1) != 1:
             raise ValueError("EM fits a FiniteMixture, and takes no power")
         blank, rows = replace(blank, family=blank.family.plain()), rows.at_power(WEIGHT)
         size = sample_size(blank.family)

@@ -1,9 +1,10 @@
 """The block pool: an ordered map on threads, with BLAS held to one thread meanwhile."""
 
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
@@ -14,6 +15,15 @@ from stickbreak.numerics import cluster
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+_thread = threading.local()
+
+
+def give_way() -> None:
+    """End this task if its pool has closed, as on Ctrl-C. Long tasks call it between steps."""
+    if (closed := getattr(_thread, "closed", None)) and closed.is_set():
+        raise CancelledError
 
 
 @functools.cache
@@ -45,8 +55,10 @@ class Pool:
     def __enter__(self) -> Self:
         self._stack.enter_context(_blas().limit(limits=1))
         if self.threads > 1:
-            self._executor = ThreadPoolExecutor(self.threads, "stickbreak")
+            mark = _thread, "closed", (closed := threading.Event())
+            self._executor = ThreadPoolExecutor(self.threads, "stickbreak", setattr, mark)
             self._stack.callback(self._executor.shutdown, cancel_futures=True)
+            self._stack.callback(closed.set)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -58,7 +70,9 @@ class Pool:
     ) -> Iterator[Result]:
         """Results in the order of `items`, with few of them, or `most`, under way at a time."""
         if self._executor is None or len(items) < 2:
-            yield from map(function, items)
+            for item in items:
+                give_way()
+                yield function(item)
             return
         running: deque[Future[Result]] = deque()
         for item in items:
