@@ -18,7 +18,6 @@ from stickbreak.data.stored import Stored, as_stored, from_loaders
 from stickbreak.data.text import is_stream
 from stickbreak.io.origins import Origins, identifier_in
 from stickbreak.io.reader import Options, choose, summarised
-from stickbreak.io.tables import source_of
 from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool
 
@@ -37,6 +36,10 @@ class Large:
     notes: list[str]
     blocks: Stored
     joined: Callable[[pl.DataFrame], pl.DataFrame]
+
+
+def source_of(paths: Sequence[Path]) -> str:
+    return ", ".join(path.name for path in paths)
 
 
 def _is_parquet(path: Path) -> bool:
