@@ -100,14 +100,18 @@ def choose_device(asked: Any, X: Any) -> Device:
         raise ValueError(f'device must be None, "cpu" or "cuda", got {asked!r}')
     if asked == "cpu" or not on_device(X):
         return _cuda() if asked == "cuda" else HOST
-    device = Device.of(X)
+    if not has_doubles(X):
+        raise ValueError(f'X lies on {X.device}, which has no double precision: give device="cpu"')
+    return Device.of(X)
+
+
+def has_doubles(array: Any) -> bool:
+    """Whether its device can compute in float64. Apple's cannot."""
     try:
-        filled((1,), 0.0, X)
+        filled((1,), 0.0, array)
     except (TypeError, ValueError):
-        raise ValueError(
-            f'X lies on {device.place}, which has no double precision: give device="cpu"'
-        ) from None
-    return device
+        return False
+    return True
 
 
 def _cuda() -> Device:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from stickbreak.data.rows import Rows
+from stickbreak.data.rows import Rows, added
 from stickbreak.inference.hard import kernels
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
@@ -85,15 +85,18 @@ class Points:
 
     def means(self, labels: Array, anchors: Array) -> tuple[Array, Array]:
         """The weight and mean of each label. `anchors` lie near the means, and serve the empty."""
-        sizes = np.bincount(labels, self.weights, len(anchors))
+        sizes, sums = np.bincount(labels, self.weights, len(anchors)), self._sums(labels, anchors)
+        return sizes, anchors + sums / np.where(sizes > 0, sizes, 1.0)[:, None]
+
+    def _sums(self, labels: Array, anchors: Array) -> Array:
+        """Each label's weighted sum of offsets from its anchor."""
 
         def visit(block: slice) -> Array:
             sums = np.zeros_like(anchors)
             kernels.add_offsets(*self._rows.read(block), labels[block], anchors, sums)
             return sums
 
-        sums = sum(self.pool.map(visit, self._rows.blocks()))
-        return sizes, anchors + sums / np.where(sizes > 0, sizes, 1.0)[:, None]
+        return added(self.pool.map(visit, self._rows.blocks()))
 
     def along(self, labels: Array, centres: Array, directions: Array) -> Array:
         """Each row's offset from its centre, times its label's direction and squared: (2, rows)."""
