@@ -90,7 +90,7 @@ def test_the_decimal_option_settles_a_doubt(read):
         ("a,b\n", {}, "no rows"),
         ("a,b\nx,y\nz,w\n", {}, "no column holds measurements"),
         (CLEAN.replace("30", "NA"), {}, "'mass' is missing at line 3"),
-        (CLEAN.replace("30", "inf"), {}, "'mass' is infinite at line 3"),
+        (CLEAN.replace("30", "inf"), {}, "line 3 has 'inf'"),
         (CLEAN.replace("30", "3O"), {}, "line 3 has '3O'"),
         (CLEAN.replace("30", "3,0"), {}, "line 3 has more cells"),
         ("x,y\n" + "1,2\n" * 100 + "1,2,3\n", {}, "line 102 has more cells"),

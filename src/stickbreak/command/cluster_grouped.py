@@ -65,7 +65,7 @@ def _publish(found: GroupedClustering, table: Table, folder: Path) -> None:
     log.info("writing the report")
     contents = [
         groups_page(found),
-        found.summary(),
+        found.summary() | {"read": table.notes},
         table.joined(found.per_row()),
         found.per_group(),
         found.model.save,

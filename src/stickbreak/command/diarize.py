@@ -8,6 +8,7 @@ import polars as pl
 
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
+from stickbreak.data.text import name_of
 from stickbreak.estimators.speakers import find_speakers, find_speech, turns_of
 from stickbreak.io.audio import frames_of, read_frames, rttm
 from stickbreak.io.outputs import check_destination, write_all
@@ -44,7 +45,7 @@ def run(arguments: Namespace) -> None:
     spoken = (pl.col("end") - pl.col("start")).sum().round(3)
     totals = turns.group_by("speaker").agg(seconds=spoken, stretches=pl.len()).sort("speaker")
     speakers = totals.with_columns(share=pl.col("seconds") / pl.sum("seconds")).to_dicts()
-    headline = f"{counted(len(speakers), 'speaker')} in {path.name} ({seconds:,.0f} seconds)."
+    headline = f"{counted(len(speakers), 'speaker')} in {name_of(path)} ({seconds:,.0f} seconds)."
     summary = {
         "n_speakers": len(speakers),
         "seconds": round(seconds, 3),
@@ -55,9 +56,13 @@ def run(arguments: Namespace) -> None:
     draw = partial(draw_timeline, turns=turns, n_speakers=len(speakers), seconds=seconds)
     timeline = image(draw, 0.8 + 0.35 * len(speakers))
     page = render("diarize.html", headline=headline, timeline=timeline, speakers=speakers)
-    lines = rttm(path.stem, ((start, end, f"speaker_{k}") for start, end, k in turns.rows()))
+    lines = rttm(
+        Path(name_of(path)).stem, ((start, end, f"speaker_{k}") for start, end, k in turns.rows())
+    )
     write_all(arguments.out, FILES, [page, summary, lines, turns, model.save])
     say(headline)
+    speech = totals["seconds"].sum()
+    say(f"Read {seconds:,.1f} seconds at {frames.rate:,} Hz, of which {speech:,.1f} are speech.")
     for speaker in speakers:
         say("  speaker {speaker:<3} {seconds:9,.1f} s {share:7.1%}".format(**speaker))
     say(f"Wrote {', '.join(FILES)} in {arguments.out}")

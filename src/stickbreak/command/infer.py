@@ -9,6 +9,7 @@ import polars as pl
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.data.network import brief
+from stickbreak.data.text import name_of
 from stickbreak.estimators.factor_graph import FactorGraph
 from stickbreak.io.network_examples import EXAMPLES
 from stickbreak.io.outputs import check_destination, write_all
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> None:
         if arguments.example:
             source, model = f"the {arguments.example} example", EXAMPLES[arguments.example]()
         else:
-            source, model = arguments.files[0].name, FactorGraph.read(arguments.files[0])
+            source, model = name_of(arguments.files[0]), FactorGraph.read(arguments.files[0])
         evidence = _evidence(model, arguments)
         marginals = model.marginals(evidence, arguments.method.replace("-", "_"), **settings)
         found = Findings(source, model, evidence, marginals)

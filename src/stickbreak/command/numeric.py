@@ -37,5 +37,6 @@ def as_fitted(model: Any, frame: pl.DataFrame) -> Any:
 
 def write_results(folder: Path, files: list[str], page: str, found: Any, data: Any) -> None:
     """The page, the summary, the table of rows and the model, under the names in `files`."""
+    summary = found.summary() | {"read": data.notes}
     rows = data.joined(found.per_row()) if isinstance(data, Table) else found.per_row()
-    write_all(folder, files, [page, found.summary(), rows, found.model.save])
+    write_all(folder, files, [page, summary, rows, found.model.save])

@@ -135,7 +135,7 @@ def _publish(found: Regression, table: Table, folder: Path) -> None:
     log.info("writing the report")
     contents = [
         regression_page(found),
-        found.summary(),
+        found.summary() | {"read": table.notes},
         table.joined(found.per_row),
         found.model.save,
     ]

@@ -75,8 +75,9 @@ def _publish(
     labels = model.labels_ if fitted_here else model.predict(data.frame, data.lengths)
     chances = model.predict_proba(data.frame, data.lengths)[np.arange(len(labels)), labels]
     found = Segmentation(model, data, labels, chances, fitted_here)
+    summary = found.summary() | {"read": data.table.notes}
     rows = data.table.joined(found.per_row())
-    contents = [found.page(), found.summary(), rows, found.segments(), model.save]
+    contents = [found.page(), summary, rows, found.segments(), model.save]
     write_all(folder, FILES, contents)
     return found
 

@@ -86,7 +86,7 @@ def _publish(
     )
     contents = [
         topic_page(found),
-        found.summary(),
+        found.summary() | {"read": documents.notes},
         documents.origins.joined(found.per_document()),
         found.per_topic(),
         model.save,

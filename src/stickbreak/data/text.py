@@ -5,9 +5,10 @@ import gzip
 import io
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from bs4.dammit import EncodingDetector
@@ -29,13 +30,9 @@ class _Bounded(io.RawIOBase):
         self.file, self.most, self.size = file, most, 0
         self.packed = file.read(2) == b"\x1f\x8b"
         if not self.packed:
-            self.require(file.seek(0, io.SEEK_END))
+            _require(file.seek(0, io.SEEK_END), most)
         file.seek(0)
         self.content = gzip.GzipFile(fileobj=file) if self.packed else file
-
-    def require(self, size: int) -> None:
-        if self.most is not None and size > self.most:
-            raise ValueError(f"it is over the limit of {self.most // 2**20:,} MiB")
 
     def readable(self) -> bool:
         return True
@@ -46,12 +43,23 @@ class _Bounded(io.RawIOBase):
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"it is not a whole gzip file: {error}") from error
         self.size += count
-        self.require(self.size)
+        _require(self.size, self.most)
         if self.packed and self.size > max(_ANY_PACKING, MOST_PACKING * self.file.tell()):
             raise ValueError(
                 f"it unpacks to over {MOST_PACKING} times its size: if it is sound, unpack it"
             )
         return int(count)
+
+
+def name_of(path: Path) -> str:
+    """The last part of a path, as text that can be written anywhere."""
+    name = "standard input" if str(path) == "-" else path.name or str(path)
+    return name.encode(errors="replace").decode()
+
+
+def names_of(paths: Sequence[Path]) -> str:
+    more = f" and {len(paths) - 3:,} more" * (len(paths) > 3)
+    return ", ".join(map(name_of, paths[:3])) + more
 
 
 def is_stream(path: Path) -> bool:
@@ -60,19 +68,34 @@ def is_stream(path: Path) -> bool:
 
 
 def copy_stream(path: Path, target: Any, most: int | None) -> None:
-    """Stops a little past `most` bytes, so that reading the copy meets the limit."""
     with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-        while (most is None or target.tell() <= most) and (data := file.read(2**20)):
+        while data := file.read(2**20):
+            _require(target.tell() + len(data), most)
             target.write(data)
+
+
+def _require(size: int, most: int | None) -> None:
+    if most is not None and size > most:
+        raise ValueError(f"it is over the limit of {most // 2**20:,} MiB")
+
+
+@contextmanager
+def seekable(path: Path, most: int | None = MOST_BYTES) -> Iterator[Any]:
+    """An open file, or the copy of a stream."""
+    if not is_stream(path):
+        with path.open("rb") as file:
+            yield file
+        return
+    with TemporaryFile() as copy:
+        copy_stream(path, copy, most)
+        copy.seek(0)
+        yield copy
 
 
 @contextmanager
 def opened(path: Path, most: int | None = MOST_BYTES) -> Iterator[io.BufferedReader]:
     """The content of a file or stream, unpacked if it is gzip, up to `most` bytes."""
-    with io.BytesIO() if is_stream(path) else path.open("rb") as file:
-        if is_stream(path):
-            copy_stream(path, file, most)
-            file.seek(0)
+    with seekable(path, most) as file:
         yield io.BufferedReader(_Bounded(file, most), 2**16)
 
 
@@ -89,15 +112,6 @@ def require_text(text: str) -> str:
     if "\0" in text:
         raise ValueError("it is not a text file: it holds NUL bytes")
     return text
-
-
-def read_bytes(path: Path, most: int) -> bytes:
-    with opened(path, most) as file:
-        return file.read()
-
-
-def decode(data: bytes) -> str:
-    return require_text(as_text(io.BufferedReader(io.BytesIO(data))).read())
 
 
 def read_text(path: Path, most: int = MOST_BYTES) -> str:

@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stickbreak.data.text import decode, read_bytes
+from stickbreak.data import text as files
 
 MOST_BYTES = 2**26
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
     """The text of a file, which may be gzipped."""
-    try:
-        return decode(read_bytes(Path(path), MOST_BYTES))
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    with files.blaming(Path(path)):
+        return files.read_text(Path(path), MOST_BYTES)
 
 
 class Tokens:

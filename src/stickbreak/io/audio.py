@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stickbreak.data.text import blaming, seekable
 from stickbreak.numerics.arrays import Array
 
 MOST_HOURS = 12
@@ -21,6 +22,7 @@ class Frames:
     cepstra: Array
     decibels: Array
     step: float
+    rate: int
 
 
 def _libraries() -> tuple[Any, Any]:
@@ -35,7 +37,7 @@ def _libraries() -> tuple[Any, Any]:
 def read_frames(path: Path) -> Frames:
     """Channels are averaged. Only a few seconds of samples are in memory at a time."""
     soundfile = _libraries()[0]
-    with path.open("rb") as file:
+    with blaming(path), seekable(path) as file:
         try:
             with soundfile.SoundFile(file) as sound:
                 if sound.frames > MOST_HOURS * 3600 * sound.samplerate:
@@ -43,9 +45,7 @@ def read_frames(path: Path) -> Frames:
                 blocks = sound.blocks(1 << 18, always_2d=True)
                 return frames_of((block.mean(axis=1) for block in blocks), sound.samplerate)
         except soundfile.LibsndfileError as error:
-            raise ValueError(f"{path}: {error.error_string} Convert it to WAV or FLAC") from error
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from error
+            raise ValueError(f"{error.error_string} Convert it to WAV or FLAC") from error
 
 
 def frames_of(blocks: Iterable[Array], rate: int) -> Frames:
@@ -68,7 +68,7 @@ def frames_of(blocks: Iterable[Array], rate: int) -> Frames:
     table = np.concatenate(rows)
     # The first column is the log energy, which digital silence would send far below any noise.
     decibels = 10 / np.log(10) * np.maximum(table[:, 0], 0.0)
-    return Frames(table[:, 1:], decibels, (rate // 100) / rate)
+    return Frames(table[:, 1:], decibels, (rate // 100) / rate, rate)
 
 
 def rttm(recording: str, turns: Iterable[tuple[float, float, str]]) -> str:

@@ -17,6 +17,7 @@ SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": 
 MOST_COLUMNS = 100_000
 MOST_ROW = 2**24  # characters
 _NONE = "\x1f"  # the separator of a table with one column
+_COMMENT = re.compile(r"#[#\s]")
 _HEAD = 60  # lines in which the separator is looked for
 _BLOCK_CELLS = 500_000
 _BLOCK_CHARACTERS = 2**24
@@ -31,7 +32,11 @@ class Delimited:
     def __init__(self, text: TextIO, prose: bool = False, decimal: str | None = None) -> None:
         csv.field_size_limit(MOST_ROW)
         self.text, self.lines, self.done = text, iter(self._line, ""), 0
-        self.head = _first(self.lines, _HEAD, MOST_ROW)
+        self.comments, start = 0, list(islice(self.lines, 2))
+        """How many lines at the top are given as empty. The last comment could be the header."""
+        while len(start) == 2 and all(map(_COMMENT.match, start)):
+            self.comments, start = self.comments + 1, [start[1], *islice(self.lines, 1)]
+        self.head = _first(chain(start, self.lines), _HEAD, MOST_ROW)
         self.separator = _separator([line for line in self.head if line.strip()], prose, decimal)
         if self.separator == " ":
             self.head = [line.removeprefix("# ") for line in self.head]  # as NumPy writes names
@@ -47,6 +52,7 @@ class Delimited:
         start = "".join(self.head)
         length = len(start) // max(len(self.head), 1) + 1
         size = min(length * max(_BLOCK_CELLS // self.width, 500), _BLOCK_CHARACTERS)
+        start = "\n" * self.comments + start
         while block := start + require_text(self.text.read(size)) + self._line():
             start, frame = "", self._cells(block)
             self.done += frame.height
@@ -68,19 +74,15 @@ class Delimited:
         padded = mark == " " and any(gap in f"\n{block}" for gap in ("  ", "\n "))
         quoted = '"' in block and _is_well_quoted(block, mark)
         if padded or ('"' in block and not quoted and not _is_plain_tabs(block, mark)):
-            frame = pl.DataFrame(
-                list(self._rows(block)),
-                {str(j): pl.String for j in range(self.width)},
-                orient="row",
-            )
-        else:
-            frame = pl.read_csv(
-                f"{mark.join(map(str, range(self.width)))}\n{block}".encode(),
-                separator=mark,
-                quote_char='"' if quoted else None,
-                infer_schema=False,
-                truncate_ragged_lines=True,
-            )
+            schema = {str(j): pl.String for j in range(self.width)}
+            return stripped(pl.DataFrame(list(self._rows(block)), schema, orient="row"))
+        frame = pl.read_csv(
+            f"{mark.join(map(str, range(self.width)))}\n{block}".encode(),
+            separator=mark,
+            quote_char='"' if quoted else None,
+            infer_schema=False,
+            truncate_ragged_lines=True,
+        )
         bare = '"' not in block and block.isascii()
         if bare and not any(space in block for space in " \t" if space != mark):
             return frame
@@ -136,14 +138,15 @@ def _separator(head: list[str], prose: bool, decimal: str | None) -> str:
         and not re.fullmatch(r'(\w+|"\w+")([,;\t|](\w+|"\w+"))+\n', "".join(head[1:2]))
     ):
         return _NONE
-    alone = decimal == "," or not re.search(r"[,;\t|]", head[0])
-    if alone and all(re.fullmatch(r"[+-]?[\d.]+(,\d+)?\s*", line) for line in head[1:]):
+    alone = not re.search(r"[;\t|]" if decimal == "," else r"[,;\t|]", head[0])
+    spaced = r"( \d{3})*(,\d+)?( [^\d\s,;|]{1,8})?" if " " not in head[0] else r"(,\d+)?"
+    if alone and all(re.fullmatch(rf"([+-]?[\d.]+{spaced}|[^\s,;|]*)\s*", n) for n in head[1:]):
         return _NONE
     sample = "".join(line[:2000].rstrip("\n") + "\n" for line in _first(iter(head), _HEAD, 30_000))
     # Spaces are in any text, so they part cells only where no other mark is in most lines.
     marks = [m for m in ",;\t|" if 2 * sum(m in line for line in head) >= len(head)]
     if not marks:
-        counts = Counter(map(len, csv.reader(map(str.strip, head), "excel", **_SPACED)))
+        counts = Counter(map(len, _spaced(head)))
         figures = sum(bool(re.search(r"(^| )[+-]?[\d.]+(e[+-]?\d+)?\s", line)) for line in head)
         width, rows = counts.most_common(1)[0]
         if width > 1 and not prose and 2 * min(rows, figures) >= len(head):
@@ -153,7 +156,8 @@ def _separator(head: list[str], prose: bool, decimal: str | None) -> str:
     return (dialect and dialect.delimiter) or (marks[-1] if marks else ",")
 
 
-_SPACED: dict = {"delimiter": " ", "skipinitialspace": True}
+def _spaced(lines: list[str]) -> Iterator[list[str]]:
+    return csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True)
 
 
 def _lacks_corner(head: list[str], rows: list[list[str]]) -> bool:

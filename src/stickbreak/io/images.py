@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from stickbreak.data.text import names_of
 from stickbreak.numerics.arrays import Array
 
 _FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
@@ -48,7 +49,7 @@ def read_images(paths: Sequence[Path], side: int, shape: Sequence[int] | None = 
     pixels = np.empty((len(files), *shape))
     for row, file in zip(pixels, files, strict=True):
         row[:] = np.asarray(_open(file).resize((shape[1], shape[0]), Image.Resampling.BOX)) / 255
-    source = f"{len(paths)} paths" if len(paths) > 1 else _text(paths[0].resolve().name)
+    source = names_of([path.resolve() for path in paths])
     return Images(source, [_text(str(file) if paths[1:] else file.name) for file in files], pixels)
 
 

@@ -16,6 +16,8 @@ _NUMBER = r"^[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(mean|average|median|min|max|count|sd|std):?", re.IGNORECASE)
 _CAPTION = re.compile(r"(notes?|sources?|quelle)\s*:|# |```|sep=|\(\d+ rows?\b", re.IGNORECASE)
+_YEAR = re.compile(r"(18|19|20)\d\d")
+_UNITS = re.compile(r"units?\b|yy|dd\b|mm\b|hh\b|utc\b|[(\[]", re.IGNORECASE)
 _FOOTNOTE = re.compile(r"[*#†©]|(notes?|sources?)\b", re.IGNORECASE)
 
 
@@ -105,13 +107,22 @@ class _Edge:
         self.opening = [next(cell for cell in row if cell is not None) for row in self.rows]
         figures = self.figure[:, self.numeric].sum(axis=1)
         self.labels = self.word[:, self.numeric].any(axis=1) & (figures == 0)
+        self.sparse = (figures > 0) & ~self.word[:, self.numeric].any(axis=1)
         self.data = 2 * figures > self.numeric.sum() if self.numeric.any() else self.full
 
     def top(self, headed: bool) -> int:
         """The first row that is not a title."""
-        # A row with few cells is a title, unless it has numbers only where the table does.
-        fits = self.figure[:, self.numeric].any(axis=1) & ~self.word[:, self.numeric].any(axis=1)
-        top = int((self.full | (fits & (self.counts > 1))).argmax())
+        top = int(self.full.argmax())
+        # A row with few cells is a title, unless it goes with the rows of numbers just below.
+        if self.data[top] and self.numeric.any():
+            while top and self.sparse[top - 1] and not self.after_gap[top]:
+                top -= 1
+            top -= bool(
+                top
+                and self.labels[top - 1]
+                and self.counts[top - 1] > 1
+                and not self.after_gap[top]
+            )
         if not headed:
             return top
         headers = np.flatnonzero((self.labels & self.full)[: len(self.rows) - 1]).tolist()
@@ -136,20 +147,18 @@ class _Edge:
             return True
         pairs = (self.counts[top:header] <= 2).all() and not self.figure[top:header, 0].any()
         apart = self.after_gap[header] and self.rows[header] != self.rows[top]
-        return bool(
-            apart
-            and (header == top + 1 or (pairs and not self.labels[top:header].all() and header < 20))
-        )
+        pairs &= (self.data & self.full)[top:header].sum() <= 1
+        return bool(apart and (header == top + 1 or pairs))
 
     def is_units(self, i: int) -> bool:
         if i >= len(self.rows) - 1 or not self.labels[i] or self.labels[i + 1]:
             return False
         if all(cell[0] in "([" for cell in self.rows[i] if cell):
             return True
-        signs = {cell for cell, on in zip(self.rows[i], self.numeric, strict=True) if cell and on}
-        if self.word[i, ~self.numeric].any():
-            return len(signs) > 1
-        return bool(self.filled[i + 1].sum() > 1)
+        words = (
+            cell for cell, on in zip(self.rows[i], self.word[i] & ~self.numeric, strict=True) if on
+        )
+        return all(map(_UNITS.match, words)) and bool(self.filled[i + 1].sum() > 1)
 
     def notes(self) -> int:
         """How many of the last rows are totals or notes."""
@@ -179,7 +188,7 @@ class _Edge:
         if self.numeric[place]:
             return bool(apart or (words > 1 and self.filled[i - 1].sum() > 1) or words > 2)
         longer = words - max(len(cell.split()) for cell in above)
-        return bool(self.labels[i] or self.counts[i] == 1) and longer >= (1 if apart else 3)
+        return bool(self.labels[i] or self.counts[i] == 1) and bool(apart or longer > 2)
 
 
 def _filled(blocks: Iterable[pl.DataFrame]) -> Iterator[Rows]:
@@ -225,8 +234,15 @@ def _starts_with_header(frame: pl.DataFrame) -> bool:
     gap = first.str.to_lowercase().is_in(MISSING).fill_null(True) | first.is_null()
     numbers = first.filter(numeric).cast(pl.Int64, strict=False)
     counted = len(numbers) > 1 and not numbers.has_nulls() and (numbers.diff()[1:] == 1).all()
+    years = [
+        [bool(_YEAR.fullmatch(cell or "")) for cell in row]
+        for row in frame[:6, numeric.arg_true()].rows()
+    ]
+    if len(numbers) > 1 and all(years[0]) and numbers.is_sorted() and not any(map(any, years[1:])):
+        return True
     for name, is_figure, is_gap, column in zip(first, figure, gap, frame[1:], strict=True):
-        if is_gap or name in column or re.fullmatch(_NUMBER, name):
+        among = name in column and 2 * column.str.contains(_NUMBER).sum() <= len(column)
+        if is_gap or among or re.fullmatch(_NUMBER, name):
             continue
         if (
             is_figure

@@ -20,7 +20,9 @@ MISSING = [
     "..",
     "--",
 ]  # or categories
-FIGURE = r"^[-+\u2212($€£¥.,\s]{0,4}\d|^[+-]?(?i:inf|infinity)$"  # how numbers and dates begin
+FIGURE = (
+    r"^[-+\u2212\uff0d($€£¥.,\s]{0,4}\d|^[+-]?(?i:inf|infinity)$"  # how numbers and dates begin
+)
 
 _GROUPS = "[ '\u2019\u00a0\u202f]"
 _DIGITS = {
@@ -28,9 +30,10 @@ _DIGITS = {
     ",": rf"(\d+|[1-9]\d{{0,2}}((\.|{_GROUPS})\d{{3}})+)(,\d*)?|,\d+",
 }
 _STYLES = {
-    mark: rf"^[+-]?(({digits})([eE][+-]?\d+)?|(?i:inf|infinity))$".replace(r"\d", "[0-9]")
+    mark: rf"^[+-]?({digits})([eE][+-]?\d+)?$".replace(r"\d", "[0-9]")
     for mark, digits in _DIGITS.items()
 }
+_WIDE = {"\u2212": "-"} | {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789+-.,"}
 _BARE = "^[+-]?[0-9][0-9.,]*$"
 _UNIT = r"^[-+\u2212]?[\d.,]+\s([^\d\s]{1,8})$"
 
@@ -57,9 +60,9 @@ class Tally:
                 self.unit = units.drop_nulls()[0]
         rows = column.is_not_null()
         if "," in self.first:  # then plain numbers can show nothing new
-            self.count += plain.count()
+            self.count += int(plain.is_finite().sum())
             self.misfits[","] += int((plain != plain.floor()).sum())
-            rows &= plain.is_null()
+            rows &= ~plain.is_finite().fill_null(False)
         if not rows.any():
             return
         places = rows.arg_true()
@@ -109,7 +112,7 @@ def require_numbers(name: str, tally: Tally, decimal: str | None, usual: str | N
         advice = "correct it" if tally.fewest(None) else "check --decimal"
         raise ValueError(
             f"column {name!r} holds numbers, but line {misfit[0]} has {misfit[1][:40]!r}: "
-            f"{advice}, or --ignore the column"
+            f"{advice}, --ignore the column or, if these are codes, give it to --categories"
         )
     if tally.marked and not (decimal or usual or tally.first):
         raise ValueError(
@@ -139,6 +142,6 @@ def _tidy(text: pl.Series, unit: str | None) -> pl.Series:
     if text.str.contains(_BARE).all():
         return text
     text = text.str.strip_suffix(unit).str.strip_chars() if unit else text
-    text = text.str.replace("\u2212", "-").str.replace(r"^\((.*\d.*)\)$", "-${1}")
+    text = text.str.replace_many(_WIDE).str.replace(r"^\((.*\d.*)\)$", "-${1}")
     text = text.str.replace(r"^([\d.,]+)-$", "-${1}")
     return text.str.replace(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥%]$", "${1}")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from stickbreak.data.text import as_text, blaming, copy_stream, is_stream, opened
+from stickbreak.data.text import as_text, blaming, copy_stream, is_stream, name_of, opened
 from stickbreak.io import numbers, workbooks
 from stickbreak.io.categories import Spellings, folded, respelled
 from stickbreak.io.delimited import SEPARATORS, Delimited
@@ -74,25 +74,24 @@ class File:
         with opened(self.content, most) as file:
             start = file.peek(4)[:4]
             if start == b"PAR1":
-                self.typed, frame = True, _parquet(file.read())
+                self.typed, frame = True, _parquet(self.content)
                 yield frame, np.arange(frame.height)
                 return
             cells: Any
+            comments = 0
             if start in workbooks.SIGNATURES:
-                name, frame = workbooks.read_sheet(
-                    file.read(workbooks.MOST_BYTES + 1), options.sheet
-                )
+                name, frame = workbooks.read_sheet(file.read(), options.sheet)
                 cells, self.form = [frame], [f"sheet {name!r}"]
             elif options.sheet is not None:
                 raise ValueError("it is not a workbook, so --sheet does not apply")
             else:
                 cells = Delimited(as_text(file), options.prose, options.decimal)
-                self.separator = cells.separator
+                self.separator, comments = cells.separator, cells.comments
                 self.form = [SEPARATORS[mark] for mark in ";\t| " if mark == self.separator]
             body = Body(cells, options.header, options.prose)
             yield from body
             self.form += ["no header"] * (not body.header)
-            self.left_out = body.left_out
+            self.left_out = [f"comments up to line {comments}"] * bool(comments) + body.left_out
 
 
 class Reader:
@@ -109,7 +108,7 @@ class Reader:
         for number, file in enumerate(self.files):
             if is_stream(file.path):
                 file.content = folder / f"stream-{number}"
-                with file.content.open("wb") as copy:
+                with file.blamed(), file.content.open("wb") as copy:
                     copy_stream(file.path, copy, most)
         self.names: list[str] = []
         self.set_aside: dict[str, str] = {}
@@ -203,7 +202,7 @@ class Reader:
         notes = [summarised(rows, self.files[0].width, schema, list(dict.fromkeys(form)))]
         trimmed = [file for file in self.files if file.left_out]
         for file in trimmed[:5]:
-            where = f" of {file.path.name}" * (len(self.files) > 1)
+            where = f" of {name_of(file.path)}" * (len(self.files) > 1)
             notes.append(f"Left out{where}: {'; '.join(file.left_out)}.")
         notes += [f"Rows were left out of {len(trimmed) - 5} more files."] * (len(trimmed) > 5)
         changes = [(name, plan) for name, plan in self._plans[self.files[0]].items() if plan]
@@ -255,8 +254,8 @@ def find(name: str, frame: pl.DataFrame) -> str:
     return found
 
 
-def _parquet(data: bytes) -> pl.DataFrame:
-    table = pl.scan_parquet(data)
+def _parquet(path: Path) -> pl.DataFrame:
+    table = pl.scan_parquet(path.absolute(), glob=False)
     rows = table.select(pl.len()).collect().item()
     if rows * len(table.collect_schema()) > MOST_PARQUET_CELLS:
         raise ValueError(f"it is over the limit of {MOST_PARQUET_CELLS:,} cells")

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import polars as pl
 
 from stickbreak.data.schema import is_identifier
-from stickbreak.data.text import MOST_BYTES
+from stickbreak.data.text import MOST_BYTES, names_of
 from stickbreak.io.origins import Origins, origins_of, runs_of
 from stickbreak.io.reader import Block, Options, Reader, choose, find, match, summarised
 
@@ -41,11 +40,9 @@ def read_tables(paths: Sequence[Path], options: Options) -> Table:
         blocks = reader.read(lambda blocks: list(_lean(blocks)))
     frame = pl.concat([block.frame for block in blocks], how="vertical_relaxed")
     whole = pl.concat([block.whole for block in blocks], how="diagonal_relaxed")
-    names = ["standard input" if str(path) == "-" else path.name for path in paths]
-    source = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
     notes = reader.notes(whole.height, frame.schema)
     origins = origins_of(reader, [(block.file, runs_of(block.lines)) for block in blocks], whole)
-    return Table(source, frame, reader.set_aside, whole, notes, origins)
+    return Table(names_of(paths), frame, reader.set_aside, whole, notes, origins)
 
 
 def _lean(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -80,12 +77,11 @@ def measurements(table: Table, asked: bool, gaps: bool = False) -> Table:
             set_aside[column.name] = reason
             continue
         column = column.cast(pl.Float64).fill_nan(None)
-        if len(bad := column.is_infinite().fill_null(not gaps).arg_true()):
-            fault = "infinite" if column[bad[0]] in (np.inf, -np.inf) else "missing"
+        if column.has_nulls() and not gaps:
+            place = table.origins.place(column.is_null().arg_true()[0])
             raise ValueError(
-                f"{table.source}: column {column.name!r} is {fault} at "
-                f"{table.origins.place(bad[0])} ({len(bad)} in all): "
-                "fill it in, remove the rows, or --ignore the column"
+                f"{table.source}: column {column.name!r} is missing at {place} "
+                f"({column.null_count()} in all): fill it in, remove the rows, or --ignore the column"
             )
         kept.append(column)
     if not kept:

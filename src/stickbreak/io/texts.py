@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from stickbreak.data.text import blaming, read_text
+from stickbreak.data.text import blaming, names_of, read_text
 from stickbreak.io.origins import Origins
 from stickbreak.io.tables import Options, find, read_tables
 
@@ -41,7 +41,7 @@ def read_documents(
     options: Options | None = None,
 ) -> Documents:
     """`kind` is files, lines, table or ldac. Left out, it follows from the first of `paths`."""
-    source = ", ".join(path.name or str(path) for path in paths[:3]) + ", ..." * (len(paths) > 3)
+    source = names_of(paths)
     if kind == "files" or any(path.is_dir() for path in paths):
         return _files(source, paths)
     options = replace(options or Options(), prose=True)
@@ -49,7 +49,7 @@ def read_documents(
         return _column(source, paths, column, options)
     files = [_lines(_text(path)) for path in paths]
     counted = any(":" in line and _LDAC.fullmatch(line) for line in files[0][:3])
-    if kind == "ldac" or (not kind and (counted or _suffix(paths[0]) == ".ldac")):
+    if kind == "ldac" or (not kind and (counted or vocabulary or _suffix(paths[0]) == ".ldac")):
         return _ldac(source, paths, files, vocabulary)
     if not kind and len(paths) > 1:
         return _files(source, paths)
@@ -59,7 +59,7 @@ def read_documents(
 
 def read_words(path: Path) -> list[str]:
     """A list with one word on each line."""
-    return [line.strip() for line in _lines(_text(path).rstrip())]
+    return [line.strip() for line in _lines(_text(path))]
 
 
 def python_reference() -> Documents:
@@ -80,7 +80,7 @@ def _text(path: Path) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    return text.removesuffix("\n").split("\n")
+    return text.rstrip().split("\n")
 
 
 def _files(source: str, paths: Sequence[Path]) -> Documents:

@@ -11,6 +11,9 @@ from stickbreak.data.schema import DATE
 
 # A date with neither day nor month takes these. Parsing never depends on today's date.
 _DEFAULT = datetime(2000, 1, 1)
+_DAYS = ["%Y-%m-%d", "%m-%d-%Y", "%d-%m-%Y", "%d-%b-%Y"]
+_CLOCKS = [gap + c for gap in " T" for c in ("%H:%M", "%H:%M:%S%.f", "%H:%M:%S%.f%#z")]
+_CLOCKS += [" %I:%M %p", " %I:%M:%S %p"]
 
 
 Place = Callable[[int], str]  # names a row in a message
@@ -54,26 +57,47 @@ def as_times(column: pl.Series, written: str | None, place: Place = "row {}".for
     text = column.cast(pl.String)
     if column.dtype.is_numeric():
         text = text.str.strip_suffix(".0")
-    try:
-        if written or text.str.contains(r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?)?$").all():
-            dates = text.str.to_datetime(written)
-            if (dates.dt.year() < 100).any():  # two digits where the format has %Y
-                raise ValueError(f"column {column.name!r} does not match {written!r}")
-            return dates
-    except pl.exceptions.PolarsError as error:
-        if written:
-            raise ValueError(f"column {column.name!r} does not match {written!r}") from error
-    readings = [_read(text, day_first, place) for day_first in (False, True)]
-    (month_first, months_kept), (day_first, days_kept) = readings
-    if months_kept and days_kept and month_first != day_first:
-        row = next(i for i, (a, b) in enumerate(zip(month_first, day_first, strict=True)) if a != b)
+    if written:
+        if (dates := _parsed(text, written)) is None:
+            raise ValueError(f"column {column.name!r} does not match {written!r}")
+        return dates
+    first, second = _usual(text) or _any(text, place)
+    if (differ := first != second).any():
+        row = differ.arg_true()[0]
         raise ValueError(
             f"{text[row]!r} in column {column.name!r} at {place(row)} reads two ways: "
             "give --date-format, such as %d/%m/%Y or %m/%d/%Y"
         )
-    if not (months_kept or days_kept):
-        raise ValueError(f"column {column.name!r} has both day-first and month-first dates")
-    return pl.Series(column.name, month_first if months_kept else day_first)
+    return first
+
+
+def _parsed(text: pl.Series, written: str) -> pl.Series | None:
+    try:
+        dates = text.str.to_datetime(written, time_unit="us", cache=False)
+    except pl.exceptions.PolarsError:
+        return None
+    if (dates.dt.year() < 100).any():  # two digits where the format has %Y
+        return None
+    return dates.dt.replace_time_zone(None)
+
+
+def _usual(text: pl.Series) -> tuple[pl.Series, pl.Series] | None:
+    """Both readings, or the only one twice, if all cells have one of the usual formats."""
+    days = [day.replace("-", mark) for day in _DAYS for mark in "-/. " if mark in text[0]]
+    clocks = _CLOCKS if ":" in text[0] else [""]
+    formats = [day + clock for day in days for clock in clocks]
+    found = (_parsed(text, form) for form in formats if _parsed(text[:1], form) is not None)
+    readings = [dates for dates in found if dates is not None]
+    return (readings[0], readings[-1]) if readings else None
+
+
+def _any(text: pl.Series, place: Place) -> tuple[pl.Series, pl.Series]:
+    """The same for any spellings. It is slow, so each is read once."""
+    rows = text.is_first_distinct().arg_true()
+    readings = [_read(text[rows], order, lambda i: place(rows[i])) for order in (False, True)]
+    if not (kept := [text.replace_strict(text[rows], dates) for dates, ok in readings if ok]):
+        raise ValueError(f"column {text.name!r} has both day-first and month-first dates")
+    return kept[0], kept[-1]
 
 
 def _read(text: pl.Series, day_first: bool, place: Place) -> tuple[list[datetime], bool]:
