@@ -8,6 +8,7 @@ import polars as pl
 
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
+from stickbreak.data.phrases import counted
 from stickbreak.data.text import name_of
 from stickbreak.estimators.speakers import find_speakers, find_speech, turns_of
 from stickbreak.io.audio import frames_of, read_frames, rttm
@@ -15,7 +16,6 @@ from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.series_examples import voices
 from stickbreak.reports.page import image, render
 from stickbreak.reports.series_figures import draw_timeline
-from stickbreak.reports.words import counted
 
 FILES = ["report.html", "summary.json", "speakers.rttm", "segments.csv", "model.npz"]
 _LONGEST_MINIMUM = 60.0

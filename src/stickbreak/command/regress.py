@@ -105,6 +105,10 @@ def _is_named_id(column: pl.Series) -> bool:
 def _model(arguments: Namespace, y: pl.Series) -> Any:
     settings = {"random_state": arguments.seed, "n_jobs": arguments.jobs}
     linear, inference = arguments.model == "linear", arguments.inference
+    if arguments.device:
+        if linear:
+            raise ValueError("--device needs --model gp")
+        settings["device"] = arguments.device
     if y.dtype.is_float():
         if inference:
             raise ValueError(f"--inference is for classes, but {y.name!r} holds numbers")

@@ -2,10 +2,7 @@
 
 import sys
 
-
-def printable(text: str) -> str:
-    """One line in which users' text cannot act as control codes."""
-    return "".join(char if char.isprintable() else " " for char in text)
+from stickbreak.data.phrases import printable
 
 
 def say(text: str = "") -> None:

@@ -57,7 +57,7 @@ def name_of(path: Path) -> str:
     return name.encode(errors="replace").decode()
 
 
-def names_of(paths: Sequence[Path]) -> str:
+def source_of(paths: Sequence[Path]) -> str:
     more = f" and {len(paths) - 3:,} more" * (len(paths) > 3)
     return ", ".join(map(name_of, paths[:3])) + more
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from stickbreak.data.text import names_of
+from stickbreak.data.phrases import counted
+from stickbreak.data.text import source_of
 from stickbreak.numerics.arrays import Array
 
 _FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
@@ -25,7 +26,7 @@ class Images:
     @property
     def notes(self) -> list[str]:
         count, height, width, _ = self.pixels.shape
-        return [f"Read {count:,} image{'s' * (count != 1)} at {width} x {height} pixels."]
+        return [f"Read {counted(count, 'image')} at {width} x {height} pixels."]
 
 
 def are_images(paths: Sequence[Path]) -> bool:
@@ -49,7 +50,7 @@ def read_images(paths: Sequence[Path], side: int, shape: Sequence[int] | None = 
     pixels = np.empty((len(files), *shape))
     for row, file in zip(pixels, files, strict=True):
         row[:] = np.asarray(_open(file).resize((shape[1], shape[0]), Image.Resampling.BOX)) / 255
-    source = names_of([path.resolve() for path in paths])
+    source = source_of([path.resolve() for path in paths])
     return Images(source, [_text(str(file) if paths[1:] else file.name) for file in files], pixels)
 
 

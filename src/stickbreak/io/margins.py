@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
+from stickbreak.data.phrases import counted, short
 from stickbreak.io.numbers import FIGURE, MISSING
 from stickbreak.numerics.arrays import Array
 
@@ -61,7 +62,7 @@ class Body:
         if not count:
             raise ValueError("it is empty")
         if empty := end - start + 1 - count:
-            self.left_out.append(f"{empty:,} empty row{'s' * int(empty > 1)}")
+            self.left_out.append(counted(empty, "empty row"))
 
     def _names(self, frame: pl.DataFrame, lines: Array) -> tuple[dict[str, str], int]:
         """The name of each column in use, and the first row of data."""
@@ -224,7 +225,7 @@ def _described(frame: pl.DataFrame, lines: Array, where: str) -> list[str]:
     first, last = lines[0], lines[frame.height - 1]
     text = ", ".join(filter(None, frame.row(0)))
     span = f"line {first}" if first == last else f"lines {first} to {last}"
-    return [f"{span} {where} ({text[:30] + '...' * (len(text) > 30)!r})"]
+    return [f"{span} {where} ({short(text, 40)!r})"]
 
 
 def _starts_with_header(frame: pl.DataFrame) -> bool:
@@ -233,7 +234,7 @@ def _starts_with_header(frame: pl.DataFrame) -> bool:
     numeric, figure = (first.str.contains(form).fill_null(False) for form in (_NUMBER, FIGURE))
     gap = first.str.to_lowercase().is_in(MISSING).fill_null(True) | first.is_null()
     numbers = first.filter(numeric).cast(pl.Int64, strict=False)
-    counted = len(numbers) > 1 and not numbers.has_nulls() and (numbers.diff()[1:] == 1).all()
+    counting = len(numbers) > 1 and not numbers.has_nulls() and (numbers.diff()[1:] == 1).all()
     years = [
         [bool(_YEAR.fullmatch(cell or "")) for cell in row]
         for row in frame[:6, numeric.arg_true()].rows()
@@ -250,11 +251,11 @@ def _starts_with_header(frame: pl.DataFrame) -> bool:
             and column.str.contains(FIGURE).any()
         ):
             continue  # a date above dates
-        if numbers.is_empty() or counted or column.str.contains(_NUMBER).any():
+        if numbers.is_empty() or counting or column.str.contains(_NUMBER).any():
             return True
     # Names that count up (0, 1, 2 or 2019, 2020) unless the rows below could do the same.
     below = frame[1:].select(pl.all().cast(pl.Int64, strict=False).null_count()).row(0)
-    return bool(counted and (any(below) or (len(numbers) > 2 and numbers[0] == 0)))
+    return bool(counting and (any(below) or (len(numbers) > 2 and numbers[0] == 0)))
 
 
 def _distinct(names: list[str | None]) -> list[str]:

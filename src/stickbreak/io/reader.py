@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
+from stickbreak.data.phrases import counted, short
 from stickbreak.data.text import as_text, blaming, copy_stream, is_stream, name_of, opened
 from stickbreak.io import numbers, workbooks
 from stickbreak.io.categories import Spellings, folded, respelled
@@ -71,12 +72,12 @@ class File:
         )
 
     def rows(self, options: Options, most: int | None) -> Iterator[Rows]:
+        if is_parquet(self.content):
+            self.typed = True
+            yield from _parquet(self.content, most)
+            return
         with opened(self.content, most) as file:
             start = file.peek(4)[:4]
-            if start == b"PAR1":
-                self.typed, frame = True, _parquet(self.content)
-                yield frame, np.arange(frame.height)
-                return
             cells: Any
             comments = 0
             if start in workbooks.SIGNATURES:
@@ -207,7 +208,7 @@ class Reader:
         notes += [f"Rows were left out of {len(trimmed) - 5} more files."] * (len(trimmed) > 5)
         changes = [(name, plan) for name, plan in self._plans[self.files[0]].items() if plan]
         merged = [
-            f"{min(plan)[:30]!r} as {plan[min(plan)][:30]!r} in {name}"
+            f"{short(min(plan), 30)!r} as {short(plan[min(plan)], 30)!r} in {name}"
             for name, plan in changes
             if isinstance(plan, dict)
         ]
@@ -220,7 +221,7 @@ def summarised(rows: int, width: int, schema: pl.Schema, form: Sequence[str] = (
     kinds = {"of numbers": numeric, "of times": dated, "of text": len(schema) - numeric - dated}
     kinds["not used"] = width - len(schema) if schema else 0
     listed = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count > 0)
-    size = f"{rows:,} row{'s' * (rows != 1)} and {width:,} column{'s' * (width != 1)}"
+    size = f"{counted(rows, 'row')} and {counted(width, 'column')}"
     return (
         f"Read {size}" + f" ({', '.join(form)})" * bool(form) + f": {listed}" * bool(listed) + "."
     )
@@ -254,11 +255,22 @@ def find(name: str, frame: pl.DataFrame) -> str:
     return found
 
 
-def _parquet(path: Path) -> pl.DataFrame:
-    table = pl.scan_parquet(path.absolute(), glob=False)
-    rows = table.select(pl.len()).collect().item()
-    if rows * len(table.collect_schema()) > MOST_PARQUET_CELLS:
+def is_parquet(path: Path) -> bool:
+    """A folder is taken for a Parquet data set."""
+    if path.is_dir():
+        return True
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _parquet(path: Path, most: int | None) -> Iterator[Rows]:
+    from stickbreak.data.parquet import parquet_loaders  # Arrow is slow to import
+
+    loaders, lengths, width = parquet_loaders(path)
+    if most is not None and sum(lengths) * width > MOST_PARQUET_CELLS:
         raise ValueError(f"it is over the limit of {MOST_PARQUET_CELLS:,} cells")
-    if not rows:
+    if not loaders:
         raise ValueError("it has no rows")
-    return table.collect()
+    for load, length, end in zip(loaders, lengths, np.cumsum(lengths), strict=True):
+        frame = pl.DataFrame(load()).cast({pl.Categorical: pl.String, pl.Enum: pl.String})
+        yield frame, np.arange(end - length, end)

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from stickbreak.data.schema import is_identifier
-from stickbreak.data.text import MOST_BYTES, names_of
+from stickbreak.data.text import MOST_BYTES, source_of
 from stickbreak.io.origins import Origins, origins_of, runs_of
 from stickbreak.io.reader import Block, Options, Reader, choose, find, match, summarised
 
-__all__ = ["Options", "Table", "find", "measurements", "read_tables", "table_of"]
+__all__ = ["Options", "Table", "find", "measurements", "read_tables", "source_of", "table_of"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ def read_tables(paths: Sequence[Path], options: Options) -> Table:
     whole = pl.concat([block.whole for block in blocks], how="diagonal_relaxed")
     notes = reader.notes(whole.height, frame.schema)
     origins = origins_of(reader, [(block.file, runs_of(block.lines)) for block in blocks], whole)
-    return Table(names_of(paths), frame, reader.set_aside, whole, notes, origins)
+    return Table(source_of(paths), frame, reader.set_aside, whole, notes, origins)
 
 
 def _lean(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -81,7 +81,8 @@ def measurements(table: Table, asked: bool, gaps: bool = False) -> Table:
             place = table.origins.place(column.is_null().arg_true()[0])
             raise ValueError(
                 f"{table.source}: column {column.name!r} is missing at {place} "
-                f"({column.null_count()} in all): fill it in, remove the rows, or --ignore the column"
+                f"({column.null_count()} in all): "
+                "fill it in, remove the rows, or --ignore the column"
             )
         kept.append(column)
     if not kept:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from stickbreak.data.text import blaming, names_of, read_text
+from stickbreak.data.text import blaming, read_text, source_of
 from stickbreak.io.origins import Origins
 from stickbreak.io.tables import Options, find, read_tables
 
@@ -41,7 +41,7 @@ def read_documents(
     options: Options | None = None,
 ) -> Documents:
     """`kind` is files, lines, table or ldac. Left out, it follows from the first of `paths`."""
-    source = names_of(paths)
+    source = source_of(paths)
     if kind == "files" or any(path.is_dir() for path in paths):
         return _files(source, paths)
     options = replace(options or Options(), prose=True)

@@ -24,6 +24,7 @@ def add_to(verb: ArgumentParser) -> None:
         choices=["ep", "laplace", "variational", "mcmc"],
         help="for classes; mcmc needs --model linear (default: ep where it applies)",
     )
+    add("--device", choices=["cpu", "cuda"], help="cuda runs the Gaussian process on a GPU")
     add(
         "--holdout",
         type=_share,
