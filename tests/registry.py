@@ -67,7 +67,7 @@ class Grouped(Entry):
 
 class Topics(Entry):
     def rows(self, labels, d=3):
-        """Documents that each use the words of one topic, with a word that all use."""
+        """Documents that each use the words of one topic."""
         own = np.arange(max(d, 4 * labels.max() + 4)) % (labels.max() + 1) == labels[:, None]
         return np.random.default_rng(1).poisson(6.0 * own).astype(float)
 
@@ -83,7 +83,9 @@ class Tree(Topics):
         return np.count_nonzero(model.levels_ == 1)
 
 
-class Presences(Topics):
+class Presences(Entry):
+    rows = Topics.rows
+
     def given(self, labels):
         return {"y": labels}
 
@@ -154,13 +156,13 @@ _ENTRIES = [
     Entry(sb.DPMeans(), {"penalty": 1, "algorithm": "published", "max_iter": 1}).having(
         "counts scale"
     ),
-    Grouped(sb.HDPMeans(), {"penalty": 1, "max_iter": 1, "tol": 0}).having("counts scale"),
+    Grouped(sb.HDPMeans(), {"penalty": 1e4, "max_iter": 1, "tol": 0}).having("counts scale"),
     Features(sb.BPMeans(n_init=1), {"penalty": 1, "max_iter": 1}).having("counts scale"),
     Features(sb.IndianBuffetFactorization(n_draws=10, n_warmup=10, n_chains=1)).having(
         "counts scale gaps"
     ),
     Topics(sb.HDPTopicModel(n_warmup=40, n_draws=10)).having("counts words"),
-    Tree(sb.NestedCRPTopicModel(2, n_warmup=30, n_draws=5)).having("counts words"),
+    Tree(sb.NestedCRPTopicModel(2)).having("counts words"),
     Presences(sb.HierarchicalBetaProcess()).having("words"),
     Regressor(sb.GPRegressor(), {"max_iter": 1}).having(_SUPERVISED),
     Regressor(sb.BayesianLinearRegression()).having(_SUPERVISED),

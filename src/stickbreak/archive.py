@@ -126,7 +126,7 @@ def digest(arrays: Mapping[str, Any]) -> Any:
     for name in sorted(arrays.keys() - {"digest"}):
         array = arrays[name]
         total.update(json.dumps([name, array.dtype.str, array.shape]).encode())
-        total.update(np.ravel(array).view(np.uint8))
+        total.update(np.ravel(array).view(np.uint8).data)
     return np.frombuffer(total.digest(), np.uint8)
 
 

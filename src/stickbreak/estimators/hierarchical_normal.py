@@ -7,14 +7,16 @@
 Each scale has a half-normal prior five times as wide as the data, which is nearly flat over them.
 """
 
+import itertools
+import math
 from collections import Counter
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
+from stickbreak.estimators.inputs import numbers
 from stickbreak.estimators.samplers import Diagnosed, lengths_of
 from stickbreak.estimators.supervised import tails
 from stickbreak.latent.dense import LOG_TAU
@@ -23,6 +25,7 @@ from stickbreak.mcmc import slices
 from stickbreak.numerics.arrays import Array
 
 MOST_NUMBERS = 200_000_000
+_TILE_NUMBERS = 32_768  # rows times draws that are scored at a time
 
 
 class HierarchicalNormal(Estimator, Diagnosed):
@@ -49,7 +52,7 @@ class HierarchicalNormal(Estimator, Diagnosed):
     stop_reason_ : {"converged", "chains_disagree"}
     """
 
-    _saved = ("draws_", "diagnostics_", "stop_reason_", "_paths", "_means", "_scales")
+    _saved = ("diagnostics_", "stop_reason_", "_paths", "_means", "_scales", "_vector")
 
     def __init__(
         self,
@@ -72,6 +75,8 @@ class HierarchicalNormal(Estimator, Diagnosed):
         With `standard_errors` each row is an estimate of known precision and, without `groups`, a
         group of its own.
         """
+        if groups is None and np.ndim(y) > 0 and np.asarray(y).dtype.kind in "US":
+            raise ValueError("y is ignored: give the groups by name, as fit(X, groups=...)")
         with self._fitting():
             n_draws, n_warmup, n_chains = lengths_of(self)
             values, errors, rows = self._read(X, groups, standard_errors, fitting=True)
@@ -80,35 +85,41 @@ class HierarchicalNormal(Estimator, Diagnosed):
             if groups is None and errors is not None:
                 rows = [(row,) for row in range(len(values))]
             self._paths, parents, leaf = _tree(rows)
-            if len(self._paths) * n_draws * n_chains * values.shape[1] > MOST_NUMBERS:
+            shape = n_chains, n_draws, len(self._paths), values.shape[1]
+            if math.prod(shape) > MOST_NUMBERS:
                 raise ValueError(f"the draws would hold over {MOST_NUMBERS:,} numbers: cut n_draws")
-            rng, means, scales = self._rng(), [], []
+            self._means, self._vector = np.empty(shape), np.ndim(X) == 1
+            self._scales = np.empty((*shape[:2], len(parents) + (errors is None), shape[3]))
+            rng = self._rng()
             for j, column in enumerate(values.T):
-                own = None if errors is None else errors[:, j]
+                own, centre = None if errors is None else errors[:, j], column.mean()
                 unit = np.hypot(column.std(), 0.0 if own is None else np.median(own)) or 1.0
-                standard = (column - column.mean()) / unit
+                standard = (column - centre) / unit
                 tree = NestedMeans(standard, None if own is None else own / unit, leaf, parents)
                 starts, root = rng.normal(-1, 1, (n_chains, tree.size)), np.eye(tree.size)
-                logs = np.concatenate(
+                logs = np.array(
                     [
                         slices.chain(tree.log_density, x, root, n_draws, n_warmup, rng)
                         for x in starts
                     ]
                 )
-                drawn = np.array([np.concatenate(tree.draw(each, rng)) for each in logs])
-                means.append(column.mean() + unit * drawn)
-                scales.append(unit * np.exp(logs))
-            self._means, self._scales = np.stack(means, axis=-1), np.stack(scales, axis=-1)
-            draws = {"mean": self._means[:, 0], "between": self._scales[:, : len(parents)]}
-            draws |= {"within": self._scales[:, -1]} if errors is None else {}
-            draws["means"] = self._means[:, -1 - leaf.max() :]
-            columns = 0 if np.ndim(X) == 1 else slice(None)
-            self.draws_ = {
-                name: found.reshape(n_chains, n_draws, *found.shape[1:])[..., columns]
-                for name, found in draws.items()
-            }
+                self._scales[..., j] = unit * np.exp(logs)
+                for at in np.ndindex(shape[:2]):
+                    self._means[*at, :, j] = centre + unit * np.concatenate(
+                        tree.draw(logs[at], rng)
+                    )
+            self._describe()
             self._diagnose({name: d for name, d in self.draws_.items() if name != "means"})
         return self
+
+    def _describe(self) -> None:
+        """`draws_`, as views of the saved arrays."""
+        depth = len(self._paths[-1])
+        leaves = sum(len(path) == depth for path in self._paths)
+        draws = {"mean": self._means[:, :, 0], "between": self._scales[:, :, :depth]}
+        draws |= {"within": self._scales[:, :, -1]} if self._scales.shape[2] > depth else {}
+        draws["means"] = self._means[:, :, -leaves:]
+        self.draws_ = {name: d[..., 0] if self._vector else d for name, d in draws.items()}
 
     @property
     def groups_(self) -> list[Any]:
@@ -135,13 +146,27 @@ class HierarchicalNormal(Estimator, Diagnosed):
         places, depth = {path: i for i, path in enumerate(self._paths)}, len(self._paths[-1])
         if groups is not None and len(rows[0]) != depth:
             raise ValueError(f"groups had {depth} columns in training, but has {len(rows[0])}")
-        scores, variances = np.empty(len(values)), self._scales**2
+        members: dict[tuple[Any, ...], list[int]] = {}
         for i, path in enumerate(rows):
-            known = max(level for level in range(len(path) + 1) if path[:level] in places)
-            total = variances[:, known:depth].sum(axis=1)
-            total += variances[:, -1] if errors is None else errors[i] ** 2
-            logs = np.log(total) + (values[i] - self._means[:, places[path[:known]]]) ** 2 / total
-            scores[i] = logsumexp(-0.5 * (logs + LOG_TAU), axis=0, b=1 / len(total)).sum()
+            while path not in places:
+                path = path[:-1]
+            members.setdefault(path, []).append(i)
+        scores = np.zeros(len(values))
+        for (path, own), j in itertools.product(members.items(), range(values.shape[1])):
+            means = self._means[:, :, places[path], j].ravel()
+            spread = (
+                (self._scales[:, :, len(path) : None if errors is None else depth, j] ** 2)
+                .sum(2)
+                .ravel()
+            )
+            for tile in np.array_split(
+                own, min(len(own), 1 + len(own) * len(means) // _TILE_NUMBERS)
+            ):
+                total = spread if errors is None else spread + errors[tile, j, None] ** 2
+                twice = np.log(total) + (values[tile, j, None] - means) ** 2 / total
+                least = twice.min(axis=1, keepdims=True)
+                scores[tile] += np.log(np.exp(0.5 * (least - twice)).mean(axis=1))
+                scores[tile] -= 0.5 * (least[:, 0] + LOG_TAU)
         return scores
 
     def _read(
@@ -150,9 +175,7 @@ class HierarchicalNormal(Estimator, Diagnosed):
         """The values, their errors, and the groups of each row."""
         if (groups is not None or errors is not None) and np.ndim(X) == 1:
             X = np.asarray(X)[:, None]
-        values = self._matrix(X, fitting).astype(float)
-        if not np.isfinite(values).all():
-            raise ValueError("X holds NaN or infinite values: leave those rows out")
+        values = numbers(self, X, fitting).astype(float)
         if errors is not None:
             errors = np.asarray(errors, float)
             if errors.shape not in ((), values.shape[:1], values.shape):
@@ -163,16 +186,20 @@ class HierarchicalNormal(Estimator, Diagnosed):
         labels = np.empty((len(values), 0)) if groups is None else np.asarray(groups, object)
         if labels.ndim not in (1, 2) or len(labels) != len(values):
             raise ValueError(f"groups has shape {labels.shape}, but there are {len(values)} rows")
-        if any(label is None or label != label for label in labels.flat):
+        named = (label for label in set(labels.flat) if not isinstance(label, str))
+        if any(str(label) in ("None", "nan", "NaT", "<NA>") for label in named):
             raise ValueError("groups has missing values")
         rows = labels[:, None] if labels.ndim == 1 else labels
         return values, errors, [tuple(row) for row in rows.tolist()]
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
-        n, levels = len(self._means), len(self._paths[-1]) + ("within" in self.draws_)
-        require(self._means, n, len(self._paths), self.n_features_in_)
-        require(self._scales, n, levels, self.n_features_in_, positive=True)
+        lengths, levels = self._means.shape[:2], self._scales.shape[2]
+        require(self._means, *lengths, len(self._paths), self.n_features_in_)
+        require(self._scales, *lengths, levels, self.n_features_in_, positive=True)
+        if self._paths[0] != () or levels - len(self._paths[-1]) not in (0, 1):
+            raise ValueError("the scales do not match the groups")
+        self._describe()
 
 
 def _tree(rows: list[tuple[Any, ...]]) -> tuple[list[tuple[Any, ...]], list[Array], Array]:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import gammaln, log_expit, logsumexp, softmax
+from scipy.special import gammaln, log_expit
 
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
@@ -30,7 +30,7 @@ _NODES = np.arange(-17.0, 24.0, _STEP)
 _ODDS = _NODES + np.sinh(_NODES) * math.exp(-13.0)
 _LOG_WIDTHS = np.log(_STEP * (1 + np.cosh(_NODES) * math.exp(-13.0)))
 _LOG_B, _LOG_REST = log_expit(_ODDS), log_expit(-_ODDS)
-_CHUNK = 4096  # features integrated at a time
+_CHUNK = 2048  # features integrated at a time
 
 
 def group_sizes(sizes: ArrayLike) -> Array:
@@ -45,6 +45,15 @@ def _log_rising(log_x: Array, counts: Array) -> Array:
     """(counts, nodes): the log of x (x + 1) ... (x + count - 1), for x however small."""
     x, counts = np.exp(log_x), counts[:, None]
     return np.where(counts > 0, log_x + gammaln(x + np.maximum(counts, 1)) - gammaln(x + 1), 0.0)
+
+
+def _summed_rising(log_x: Array, counts: Array) -> Array:
+    """(features, nodes): `_log_rising` summed over the groups of `counts` (features, groups)."""
+    values, places = np.unique(counts, return_inverse=True)
+    starts = np.arange(0, counts.size + 1, counts.shape[1])
+    times = sparse.csr_array((np.ones(counts.size), places.ravel(), starts))
+    times.sum_duplicates()
+    return np.asarray(times @ _log_rising(log_x, values))
 
 
 @dataclass(frozen=True)
@@ -66,30 +75,30 @@ class HierarchicalBeta:
         c = self.concentration
         return math.log(self.mass * c) + c * _LOG_REST + _LOG_WIDTHS
 
-    def _log_column(self, counts: Array, size: float) -> Array:
-        """(counts, nodes): the log chance of one column of a group with each of these sums."""
-        c = self.group_concentration
-        ones = _log_rising(math.log(c) + _LOG_B, counts)
-        zeros = _log_rising(math.log(c) + _LOG_REST, size - counts)
-        return ones + zeros - _log_rising(np.log([c]), np.array([size]))
-
     def _log_unseen(self, sizes: Array) -> Array:
         """For each node, the log chance that no row has the feature."""
-        return np.sum([self._log_column(np.zeros(1), size)[0] for size in sizes], axis=0)
+        return next(self._log_chances(np.zeros((len(sizes), 1)), sizes))[0]
 
-    def _log_joint(self, counts: Array, sizes: Array) -> Iterator[Array]:
-        """(features, nodes), a chunk of features at a time."""
-        tables: list[Array] = []
-        places = np.empty(counts.shape[::-1], np.int64)
-        for group, size in enumerate(sizes):
-            values, places[:, group] = np.unique(counts[group], return_inverse=True)
-            places[:, group] += sum(map(len, tables))
-            tables.append(self._log_column(values, size))
-        table, starts = np.concatenate(tables), np.arange(0, places.size + 1, len(sizes))
-        shape = len(places), len(table)
-        pick = sparse.csr_array((np.ones(places.size), places.ravel(), starts), shape)
-        for start in range(0, len(places), _CHUNK):
-            yield pick[start : start + _CHUNK] @ table + self._log_rates
+    def _log_chances(self, counts: Array, sizes: Array) -> Iterator[Array]:
+        """(features, nodes), a chunk at a time: the log chance of columns with these sums."""
+        log_c = math.log(self.group_concentration)
+        total = _log_rising(np.array([log_c]), sizes).sum()
+        for start in range(0, counts.shape[1], _CHUNK):
+            ones = counts[:, start : start + _CHUNK].T
+            found = _summed_rising(log_c + _LOG_B, ones)
+            found += _summed_rising(log_c + _LOG_REST, sizes - ones)
+            found -= total
+            yield found
+
+    def _integrals(self, counts: Array, sizes: Array) -> Array:
+        """(2, features): the log rate of each feature's counts, and its mean shared weight."""
+        parts = [np.zeros((2, 0))]
+        for joint in self._log_chances(counts, sizes):
+            joint += self._log_rates
+            joint -= (peaks := joint.max(axis=1))[:, None]
+            totals = np.exp(joint.clip(-60, out=joint), out=joint).sum(axis=1)
+            parts.append(np.array([peaks + np.log(totals), joint @ np.exp(_LOG_B) / totals]))
+        return np.hstack(parts)
 
     def sample(self, sizes: ArrayLike, random_state: Any = None) -> list[Array]:
         """A (rows, features) matrix for each group. All have the same columns, none empty."""
@@ -111,8 +120,7 @@ class HierarchicalBeta:
     def log_efpf(self, counts: Array, sizes: ArrayLike) -> float:
         """The log chance of matrices with column sums `counts` (groups, features), in one order."""
         counts = counts[:, counts.any(axis=0)]
-        joints = self._log_joint(counts, group_sizes(sizes))
-        each = sum(logsumexp(joint, axis=1).sum() for joint in joints)
+        each = self._integrals(counts, group_sizes(sizes))[0].sum()
         return float(each - gammaln(counts.shape[1] + 1) - self.expected_features(sizes))
 
     def log_prob(self, groups: list[ArrayLike]) -> float:
@@ -126,8 +134,7 @@ class HierarchicalBeta:
 
     def shared_weights(self, counts: Array, sizes: ArrayLike) -> Array:
         """The posterior mean of each feature's shared weight. Some row must have each feature."""
-        joints = self._log_joint(counts, group_sizes(sizes))
-        return np.concatenate([[], *(softmax(joint, axis=1) @ np.exp(_LOG_B) for joint in joints)])
+        return self._integrals(counts, group_sizes(sizes))[1]
 
     def unseen_weight(self, sizes: ArrayLike) -> float:
         """The posterior mean of the total shared weight of the features that no row has."""
