@@ -273,7 +273,8 @@ def test_each_row_has_its_own_answer_even_if_empty(entry):
     X = entry.rows(LABELS)
     X[7] = np.nan if "gaps" in entry.traits else 0 if "words" in entry.traits else X[7]
     model = entry.fit(X, LABELS)
-    assert len(getattr(model, "labels_", X)) == len(answer := entry.answer(model, X)) == len(X)
+    answer = entry.answer(model, X)
+    assert len(getattr(model, "labels_", X)) == len(answer) == len(X)
     assert np.isfinite(answer).all()
     if "ordered" not in entry.traits:
         order = np.random.default_rng(0).permutation(len(X))[:9]

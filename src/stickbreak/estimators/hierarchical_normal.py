@@ -19,10 +19,10 @@ from stickbreak.estimators.base import Estimator
 from stickbreak.estimators.inputs import numbers
 from stickbreak.estimators.samplers import Diagnosed, lengths_of
 from stickbreak.estimators.supervised import tails
-from stickbreak.latent.dense import LOG_TAU
 from stickbreak.latent.nested_means import NestedMeans
 from stickbreak.mcmc import slices
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.special import LOG_TAU
 
 MOST_NUMBERS = 200_000_000
 _TILE_NUMBERS = 32_768  # rows times draws that are scored at a time

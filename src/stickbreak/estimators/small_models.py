@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_array, column_or_1d
 from stickbreak.estimators.samplers import Chains, lengths_of
 from stickbreak.inference.sampling.engines import Gibbs
 from stickbreak.latent import sites
-from stickbreak.latent.dense import LOG_TAU
 from stickbreak.latent.engines import ENGINES
 from stickbreak.latent.spaces import Weights
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.special import LOG_TAU
 
 _MOST_GROUPS = 256
 

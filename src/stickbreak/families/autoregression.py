@@ -19,10 +19,11 @@ from scipy.special import digamma, gammaln
 from stickbreak.archive import require, stored
 from stickbreak.data.units import Units
 from stickbreak.families.base import Parametric, Predictive
-from stickbreak.families.quadratic import LOG_TAU, Quadratic
+from stickbreak.families.quadratic import Quadratic
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import log_gamma
+from stickbreak.numerics.special import LOG_TAU
 
 MOST_COLUMNS = 200  # of a row, earlier values included
 _WILD = 8.0  # standard deviations past which a row has no say in the prior

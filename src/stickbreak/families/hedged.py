@@ -34,6 +34,8 @@ class Hedged(Family):
     learned: Normal
     vague: Normal
 
+    portable = True
+
     @property
     def width(self) -> int:
         return self.learned.width

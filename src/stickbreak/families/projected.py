@@ -22,10 +22,10 @@ from stickbreak.families.base import Parametric, Predictive
 from stickbreak.families.blocks import Blocks
 from stickbreak.families.extended import Extended, extended
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.special import LOG_TAU
 
 _MOST_AXES = 24
 _CHUNK = 64  # rows with gaps that are solved for together
-_LOG_TAU = math.log(2 * math.pi)
 
 
 @stored("subspace")
@@ -76,7 +76,7 @@ class Subspace:
         standard, missing = self.units.standardise(rows), np.isnan(rows)
         gapped = missing.any(axis=1)
         standard[missing] = 0.0
-        constants = ~missing @ (0.5 * _LOG_TAU + np.log(self.units.spread))
+        constants = ~missing @ (0.5 * LOG_TAU + np.log(self.units.spread))
         logs, pulls = -0.5 * (standard**2).sum(axis=1) - constants, standard @ self.axes
         index = np.flatnonzero(~gapped)
         yield index, np.eye(len(self.variances))[None], pulls[index], logs[index]
@@ -97,7 +97,7 @@ class Subspace:
             ]
             positions[index] = pulls + means - (precisions @ means[..., None])[..., 0]
             rest[index] = logs + 0.5 * (
-                (pulls * positions[index]).sum(axis=1) + pulls.shape[1] * _LOG_TAU
+                (pulls * positions[index]).sum(axis=1) + pulls.shape[1] * LOG_TAU
             )
         return positions, rest
 
