@@ -96,7 +96,8 @@ def _in_place(paths: Sequence[Path], options: Options, pool: Pool) -> Large | No
     """None if text has to be cleaned."""
     from stickbreak.data.parquet import open_dataset, parquet_loaders  # Arrow is slow to import
 
-    loaders, lengths, _ = parquet_loaders(dataset := open_dataset(list(paths)))
+    dataset = open_dataset(list(paths))
+    loaders, lengths, _ = parquet_loaders(dataset, pool.client is None)
     if not loaders:
         raise ValueError(f"{paths[0]}: it has no rows")
     head = pl.DataFrame(loaders[lengths.index(max(lengths))]().slice(0, _JUDGED))

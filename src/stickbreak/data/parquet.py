@@ -1,10 +1,12 @@
 """A Parquet data set as blocks that can each be read alone."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
@@ -44,10 +46,13 @@ def open_dataset(source: Any) -> Any:
     return ds.FileSystemDataset(files, schema, files[0].format, files[0].filesystem)
 
 
-def parquet_loaders(source: Any) -> tuple[list[Callable[..., Any]], list[int], int]:
+def parquet_loaders(
+    source: Any, cut: bool = True
+) -> tuple[list[Callable[..., Any]], list[int], int]:
     """A function that reads each block, each block's rows, and the number of columns.
 
     Such a function may be given the columns to read, as a dictionary from new names to old.
+    With `cut`, a large row group makes several blocks, which should then be read in order.
     """
     dataset = open_dataset(source)
     schema, width = dataset.schema, len(dataset.schema)
@@ -68,7 +73,30 @@ def parquet_loaders(source: Any) -> tuple[list[Callable[..., Any]], list[int], i
                     lengths.append(0)
                 runs[-1].append(piece)
                 lengths[-1] += n
-    return [partial(_read, run, schema, folder) for run in runs], lengths, width
+    loaders: list[Callable[..., Any]] = [partial(_read, run, schema, folder) for run in runs]
+    if not cut:
+        return loaders, lengths, width
+    recent, blocks = _Recent(), []
+    for load, n in zip(loaders, lengths, strict=True):
+        size = -(-n // max(1, n * width // (_BLOCK_CELLS // 2)))
+        blocks += [(load, start, min(size, n - start)) for start in range(0, n, size)]
+    return [partial(recent.part, *block) for block in blocks], [n for *_, n in blocks], width
+
+
+class _Recent:
+    """Keeps the last row groups that were decoded, for the threads that want parts of them."""
+
+    def __init__(self) -> None:
+        self._lock, self._tables = Lock(), OrderedDict[Any, tuple[Lock, list[Any]]]()
+
+    def part(self, load: Callable[..., Any], start: int, n: int, names: Any = None) -> Any:
+        with self._lock:
+            lock, table = self._tables.setdefault((load, str(names)), (Lock(), []))
+            if len(self._tables) > 2:
+                self._tables.popitem(last=False)
+        with lock:
+            table[:] = table or [load(names)]
+        return table[0].slice(start, n)
 
 
 class _Folder:
@@ -101,8 +129,7 @@ def _read(groups: Sequence[Any], schema: Any, _folder: Any, names: Any = None) -
     options = ds.ParquetFragmentScanOptions(pre_buffer=False)
     try:
         return pa.concat_tables(
-            group.to_table(schema, columns, use_threads=False, fragment_scan_options=options)
-            for group in groups
+            group.to_table(schema, columns, fragment_scan_options=options) for group in groups
         )
     except (pa.ArrowInvalid, OSError) as error:
         raise ValueError(f"{groups[0].path} cannot be read: {error}") from error
