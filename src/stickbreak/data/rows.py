@@ -10,8 +10,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
+from stickbreak.data.resident import Resident
 from stickbreak.data.stored import Stored, from_loaders
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import HOST, Device
 from stickbreak.numerics.pool import Pool
 from stickbreak.numerics.simd import LANES
 
@@ -27,7 +29,10 @@ _BLOCKS = 32  # enough to balance the threads
 
 @dataclass(frozen=True, eq=False)
 class Tile:
-    """Rows as kernels want them: float64, C order, padded to whole vectors with weight zero."""
+    """Rows as kernels want them: float64, C order, padded to whole vectors with weight zero.
+
+    On a device there is no padding, and the weights stay on the host.
+    """
 
     values: Array
     weights: Array
@@ -79,6 +84,10 @@ class Rows:
     def stored(self) -> bool:
         return isinstance(self.values, Stored)
 
+    @property
+    def resident(self) -> bool:
+        return isinstance(self.values, Resident)
+
     def at_power(self, power: float) -> Self:
         return replace(self, power=power)
 
@@ -126,6 +135,14 @@ class Rows:
         loaders, width = [partial(np.asarray, part) for part in parts], self.values.shape[1]
         return replace(self, values=from_loaders(loaders, [*map(len, parts)], width, self.pool))
 
+    def onto(self, device: Device) -> Self:
+        """Dense rows on `device`."""
+        if device is HOST or self.resident:
+            return self
+        shape = len(self), self.values.shape[1] if self.columns is None else len(self.columns)
+        blocks = self.each(lambda part: part.read(slice(None))[0])
+        return replace(self, values=Resident.filled(blocks, shape, device, self.pool), columns=None)
+
     def _with(self, values: Any, index: Any, start: int = 0) -> Self:
         weights, marks = (None if a is None else a[index] for a in (self.weights, self.marks))
         return replace(self, values=values, weights=weights, marks=marks, start=start)
@@ -151,6 +168,12 @@ class Rows:
                 part = part[np.arange(len(weight) + padding) % len(weight)]
                 weight = np.concatenate((weight, np.zeros(padding)))
             yield Tile(part, weight, slice(self.start + first, self.start + stop), marks)
+
+    def device_tiles(self, numbers: int) -> Iterator[Tile]:
+        """All the `resident` rows, where they are. A row expands into so many `numbers`."""
+        for values, span in self.values.tiles(numbers, self.columns):
+            weights = self.power if self.weights is None else self.power * self.weights[span]
+            yield Tile(values, np.broadcast_to(weights, values.shape[0]), span)
 
     def blocks(self, work: int = 1) -> list[slice]:
         """Equal runs of rows, for `work` multiply-adds a row. Threads do not change them."""
@@ -189,8 +212,14 @@ class Rows:
         terms: int,
         components: int,
         join: Callable[[Iterable[Result]], Result] | None = None,
+        portable: bool = False,
     ) -> Iterator[Result]:
-        """`function` of each block's tiles. The sizes say what a row will cost."""
+        """`function` of each block's tiles. The sizes say what a row will cost.
+
+        A `portable` function also takes tiles that lie on a device, if no cell is missing.
+        """
+        if portable and self.resident and self.values.complete:
+            return (function(iter([tile])) for tile in self.device_tiles(terms + components))
 
         def visit(part: Self) -> Result:
             return function(part.tiles(slice(0, len(part)), terms, components))
@@ -198,13 +227,22 @@ class Rows:
         return self.each(visit, (terms + 8) * (components + 4), join)
 
     def sum(
-        self, function: Callable[[Iterator[Tile]], Result], terms: int, components: int
+        self,
+        function: Callable[[Iterator[Tile]], Result],
+        terms: int,
+        components: int,
+        portable: bool = False,
     ) -> Result:
         """The sum of what `map` gives: arrays, or tuples of them."""
-        return added(self.map(function, terms, components, added))
+        return added(self.map(function, terms, components, added, portable))
 
     def fill(
-        self, out: Array, answer: Callable[[Tile], Array], terms: int, components: int
+        self,
+        out: Array,
+        answer: Callable[[Tile], Array],
+        terms: int,
+        components: int,
+        portable: bool = False,
     ) -> Array:
         """Write the answer for each tile to its rows of `out`."""
         here, dtype = None if self.stored else out, out.dtype
@@ -219,13 +257,13 @@ class Rows:
                 here[span] = part
             return []
 
-        for span, part in chain.from_iterable(self.map(visit, terms, components)):
+        for span, part in chain.from_iterable(self.map(visit, terms, components, None, portable)):
             out[span] = part
         return out
 
     def blank_labels(self) -> Array:
         """Room for a label for each row. Those of stored rows are short, as there are so many."""
-        return np.empty(len(self), np.int16 if self.stored else np.int64)
+        return np.empty(len(self), np.int16 if self.stored and not self.resident else np.int64)
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """About `size` rows that stand for all, in an order of their own, equal rows joined.

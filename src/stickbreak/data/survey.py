@@ -33,7 +33,11 @@ class Extent:
             values, weights = part.read(slice(None))
             return (_sparse_extremes if sparse.issparse(values) else extremes)(values, weights)
 
-        found = np.max(list(rows.each(visit)), axis=0)
+        if rows.resident:
+            tiles = rows.device_tiles(4 * rows.values.width)
+            found = np.max([extremes(tile.values, tile.weights) for tile in tiles], axis=0)
+        else:
+            found = np.max(list(rows.each(visit)), axis=0)
         return cls(-found[0], found[1], found[2] == 0, found[3] > 0)
 
     def select(self, columns: Array) -> Self:

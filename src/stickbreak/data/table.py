@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
+from stickbreak.data.resident import Resident
 from stickbreak.data.schema import MOST_CATEGORIES, Schema, cells_of, cells_of_objects, distinct
 from stickbreak.data.stored import Stored
 from stickbreak.numerics.arrays import Array
@@ -27,6 +28,9 @@ class Table:
                 self.matrix = matrix if (matrix := self.frame.to_numpy()).dtype != object else None
             return
         self.frame = None
+        if isinstance(X, Resident):
+            self.matrix, self.shape = X, X.shape
+            return
         X = X.astype(float).filled(np.nan) if np.ma.is_masked(X) else X
         cells = None if sparse.issparse(X) or isinstance(X, np.ndarray) else np.asarray(X, object)
         cells = X if isinstance(X, np.ndarray) and X.dtype.kind in "OU" else cells

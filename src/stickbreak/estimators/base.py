@@ -18,6 +18,7 @@ from stickbreak.estimators.summary import Summarised
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import generator, threads
 from stickbreak.numerics.cluster import client_for
+from stickbreak.numerics.devices import to_host
 from stickbreak.numerics.pool import Pool
 
 
@@ -58,9 +59,9 @@ class Estimator(Summarised):
         return Pool(threads(self.n_jobs), client_for(X))
 
     def _in_memory(self, X: Any) -> Any:
-        """`X`, read whole if it is a Parquet data set or a Dask collection."""
+        """`X`, read whole if it is a Parquet data set or a Dask collection, or off its GPU."""
         stored = as_stored(X, Pool(1, client_for(X)))
-        return X if stored is None else gathered(stored)
+        return to_host(X) if stored is None else gathered(stored)
 
     @property
     def _names(self) -> Sequence[Any]:
@@ -130,7 +131,9 @@ def check_weights(sample_weight: Any, n: int) -> Array | None:
         return None
     if np.isscalar(sample_weight):
         sample_weight = np.full(n, sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    weights = check_array(
+        to_host(sample_weight), ensure_2d=False, dtype=float, input_name="sample_weight"
+    )
     if weights.shape != (n,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n} rows")
     if weights.min() < 0 or weights.max() == 0:

@@ -27,6 +27,7 @@ from stickbreak.inference.sampling.engines import Gibbs, Sampler, SliceGibbs
 from stickbreak.inference.variational import Variational, sample_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import stated_power
+from stickbreak.numerics.devices import HOST, Device, choose_device, to_host
 
 Engine = Variational | Sampler | EM
 _ENGINES = {
@@ -51,6 +52,8 @@ PARAMETERS = """family : "auto" or a family
         One seed gives one result, whatever `n_jobs` is.
     n_jobs : int, optional
         The number of threads. Left out, every core.
+    device : {"cuda", "cpu"}, optional
+        Where `fit` passes over all the rows, if they are Gaussian. Left out, where `X` lies.
 
     Attributes
     ----------
@@ -89,6 +92,7 @@ PARAMETERS = """family : "auto" or a family
 class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
     inference: Any
     power: Any
+    device: str | None = None
 
     _saved = (
         "_design",
@@ -148,7 +152,8 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
         stay put, the classes become the first clusters in sorted order, and new clusters follow.
         """
         engine, rng = self._engine(), self._rng()
-        power = stated_power(self.power)
+        power, device = stated_power(self.power), choose_device(self.device, X)
+        X = to_host(X) if device is HOST else X
         self._prior()
 
         def weigh(n: int) -> Array | None:
@@ -170,11 +175,11 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
             for name in self.__dict__.pop("_optional", {}):
                 delattr(self, name)
             self._optional: dict[str, Any] = {}
-            classes, known = _known(known_labels, len(rows))
+            classes, known = _known(to_host(known_labels), len(rows))
             if len(classes):
                 self._optional["classes_"] = classes
                 family, rows = with_labels(family, rows, known, len(classes))
-            result = self._run(engine, family, _placed(engine, family, rows), power, rng)
+            result = self._run(engine, family, _placed(engine, family, rows, device), power, rng)
             if len(classes):
                 result = replace(result, clustering=by_class(result.clustering, known))
         self._adopt(result)
@@ -257,11 +262,14 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
         return super().density_bands(X, level)
 
 
-def _placed(engine: Engine, family: Family, rows: Rows) -> Rows:
+def _placed(engine: Engine, family: Family, rows: Rows, device: Device) -> Rows:
     """In memory if the engine keeps something of every row, and else where many are best kept."""
     if isinstance(engine, Gibbs) or (isinstance(engine, SliceGibbs) and family.fills):
         return rows.held()
-    return rows.sent() if len(rows) > 2 * sample_size(family) else rows.held()
+    if len(rows) <= 2 * sample_size(family):
+        return rows.held()
+    portable = family.portable and not isinstance(engine, Sampler)
+    return rows.onto(device) if portable and device is not HOST else rows.sent()
 
 
 def _known(labels: Any, n: int) -> tuple[Array, Array]:

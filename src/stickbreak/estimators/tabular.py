@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from stickbreak.data.resident import as_resident
 from stickbreak.data.rows import Rows
 from stickbreak.data.schema import Schema
 from stickbreak.data.stored import as_stored
@@ -97,7 +98,7 @@ class Tabular(Estimator):
     ) -> tuple[Family, Rows]:
         """Decide on a family for each column. `weigh` gives the weights for a number of rows."""
         stored = as_stored(X, pool)
-        table = Table(X) if stored is None else StoredTable(stored)
+        table = Table(as_resident(X, pool)) if stored is None else StoredTable(stored)
         first = X if table.frame is None else table.frame.to_native()
         plain = table.frame is None and table.matrix is not None
         validate_data(self, table.matrix if plain else first, skip_check_array=True)
@@ -129,7 +130,7 @@ class Tabular(Estimator):
         named = hasattr(self, "feature_names_in_")
         reader = _Reader(type(self).__name__, self._design, list(self._names), named, unknown)
         if (stored := as_stored(X, pool)) is None:
-            return reader.rows(X, pool)
+            return reader.rows(as_resident(X, pool), pool)
         return Rows(stored.converted(reader.block, len(self._design.used)), pool=pool)
 
     def _place(self, column: Any) -> int:

@@ -97,7 +97,7 @@ class Posterior:
         log_weights = self.allocation.expect(self.counts)
 
         visit = partial(sweep, family, components, log_weights)
-        stats, entropy = rows.sum(visit, family.cost, len(self))
+        stats, entropy = rows.sum(visit, family.cost, len(self), family.portable)
         occupied = stats[:, 0] > _EMPTY * rows.lightest
         swept = replace(self, stats=stats[occupied], entropy=entropy)
         # What a dropped component held must go to the others, or the bound would not be one.

@@ -13,6 +13,7 @@ from stickbreak.data.rows import Rows, Tile
 from stickbreak.families.base import Family, Predictive
 from stickbreak.inference.posterior import Posterior
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.devices import beside, namespace, to_host
 from stickbreak.numerics.ranking import best
 from stickbreak.numerics.softmax import softmax
 
@@ -74,6 +75,13 @@ class Predictor:
         """Write the answer for each tile to its rows of `out`."""
         return rows.fill(out, answer, self.family.cost, len(self.stats))
 
+    def _answers(self, out: Array, rows: Rows, answer: Callable[[Tile], Array]) -> Array:
+        """`fill`, with an answer that can be worked out on a device."""
+        return rows.fill(out, answer, self.family.cost, len(self.stats), self.family.portable)
+
+    def _cluster_shares(self, tile: Tile) -> Array:
+        return beside(self.claims, tile.values) @ self.shares(tile, self._claiming)
+
     def shares(self, tile: Tile, offsets: Array) -> Array:
         """(components, rows), with `offsets` for log weights."""
         scores = self.components.log_density(tile.values)
@@ -83,9 +91,7 @@ class Predictor:
     def probabilities(self, rows: Rows) -> Array:
         """(rows, clusters), given that each row belongs to one of them."""
         out = np.empty((len(rows), len(self.claims)))
-        return self.fill(
-            out, rows, lambda tile: self.shares(tile, self._claiming).T @ self.claims.T
-        )
+        return self._answers(out, rows, lambda tile: to_host(self._cluster_shares(tile).T))
 
     def labels(self, rows: Rows) -> Array:
         """Each row's most probable cluster."""
@@ -95,9 +101,9 @@ class Predictor:
         def answer(tile: Tile) -> Array:
             if one_each:
                 return clusters[best(self.components.log_density(tile.values), self._claiming)]
-            return best(self.claims @ self.shares(tile, self._claiming), zeros)
+            return best(self._cluster_shares(tile), zeros)
 
-        return self.fill(rows.blank_labels(), rows, answer)
+        return self._answers(rows.blank_labels(), rows, answer)
 
     def cluster_stats(self, rows: Rows) -> Array:
         """The statistics of each cluster's rows."""
@@ -106,17 +112,18 @@ class Predictor:
         def visit(tiles: Iterator[Tile]) -> Array:
             stats = np.zeros_like(self.stats)
             for tile in tiles:
-                shares = self.shares(tile, self._claiming) * tile.weights
+                shares = self.shares(tile, self._claiming) * beside(tile.weights, tile.values)
                 stats += family.accumulate(shares, family.expand(tile.values), expected)
             return stats
 
-        return np.asarray(self.claims @ rows.sum(visit, family.cost, len(self.stats)))
+        return self.claims @ rows.sum(visit, family.cost, len(self.stats), family.portable)
 
     def log_density(self, rows: Rows) -> Array:
         def answer(tile: Tile) -> Array:
-            return log_sum(self.components.log_density(tile.values) + self.log_weights[:, None])
+            scores = self.components.log_density(tile.values)
+            return log_sum(scores + beside(self.log_weights[:, None], scores))
 
-        return self.fill(np.empty(len(rows)), rows, answer)
+        return self._answers(np.empty(len(rows)), rows, answer)
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """New rows and their clusters, with -1 for one not seen before."""
@@ -134,9 +141,10 @@ class Predictor:
 
 
 def log_sum(scores: Array) -> Array:
-    """The log of the sum of exponentials down each column."""
-    top = scores.max(axis=0)
-    return np.asarray(top + np.log(np.exp(np.maximum(scores - top, -60.0)).sum(axis=0)))
+    """The log of the sum of exponentials down each column, on the host."""
+    xp = namespace(scores)
+    top = xp.max(scores, axis=0)
+    return to_host(top + xp.log(xp.sum(xp.exp(xp.maximum(scores - top, -60.0)), axis=0)))
 
 
 def by_falling_size(sizes: Array, stats: Array, lightest: float) -> Array:

@@ -33,7 +33,7 @@ class Census:
     @classmethod
     def take(cls, posterior: Posterior, rows: Rows, quota: int, rng: np.random.Generator) -> Self:
         rank, seed = Ranker(posterior), int(rng.integers(2**63))
-        usual = posterior.usual_log_likelihood()
+        family, usual = posterior.family, posterior.usual_log_likelihood()
         rates = quota / posterior.counts
 
         def visit(tiles: Iterator[Tile]) -> tuple[Array, ...]:
@@ -49,7 +49,7 @@ class Census:
             odd = _highest(surprise)
             return start + drawn, chances[drawn], start + odd, surprise[odd]
 
-        found = rows.map(visit, posterior.family.cost, len(posterior), _joined)
+        found = rows.map(visit, family.cost, len(posterior), _joined, family.portable)
         drawn, chances, odd, _ = _joined(found)
         both, chances = rows.subset(np.r_[drawn, np.sort(odd)]), chances * rows.power
         ours, factor = np.arange(len(drawn)), 1 / (chances * both.read(slice(len(drawn)))[1])
