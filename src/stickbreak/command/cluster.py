@@ -111,7 +111,8 @@ def _publish(
     if isinstance(table, Large):
         return publish_large(found, table, arguments.out, FILES)
     log.info("writing the report")
-    contents = [cluster_page(found), found.summary(), table.joined(found.per_row()), model.save]
+    summary = found.summary() | {"read": table.notes}
+    contents = [cluster_page(found), summary, table.joined(found.per_row()), model.save]
     contents += [_imputed(model, table)] if arguments.impute else []
     write_all(arguments.out, _files(arguments), contents)
     return found

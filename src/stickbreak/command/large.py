@@ -17,7 +17,8 @@ from stickbreak.command.running import identity
 from stickbreak.data.stored import Stored, as_stored, from_loaders
 from stickbreak.data.text import is_stream
 from stickbreak.io.origins import Origins, identifier_in
-from stickbreak.io.reader import Options, choose, summarised
+from stickbreak.io.reader import Options, choose, is_parquet, summarised
+from stickbreak.io.tables import source_of
 from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool
 
@@ -38,24 +39,13 @@ class Large:
     joined: Callable[[pl.DataFrame], pl.DataFrame]
 
 
-def source_of(paths: Sequence[Path]) -> str:
-    return ", ".join(path.name for path in paths)
-
-
-def _is_parquet(path: Path) -> bool:
-    if path.is_dir():
-        return True
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
-
-
 def is_large(paths: Sequence[Path]) -> bool:
     """A folder, which is a Parquet data set, always counts as large."""
 
     def size(path: Path) -> float:
         if path.is_dir():
             return LARGE_BYTES
-        if not _is_parquet(path):
+        if not is_parquet(path):
             return path.stat().st_size * (_PACKING if path.suffix.lower() == ".gz" else 1)
         try:
             table = pl.scan_parquet(path, glob=False)
@@ -73,7 +63,7 @@ def open_large(arguments: Namespace, options: Options) -> Iterator[Large]:
     """
     with ExitStack() as stack:
         pool = stack.enter_context(Pool(arguments.jobs, client_for()))
-        if all(map(_is_parquet, arguments.files)) and (
+        if all(map(is_parquet, arguments.files)) and (
             table := _in_place(arguments.files, options, pool)
         ):
             yield table

@@ -10,6 +10,8 @@ from typing import Any
 
 from numba.core import event
 
+from stickbreak.data.phrases import printable
+
 log = logging.getLogger("stickbreak")
 
 
@@ -22,7 +24,7 @@ class _Progress(logging.Handler, event.Listener):
 
     def emit(self, record: logging.LogRecord) -> None:
         if time.monotonic() - self.shown > (0.1 if self.live else 2.0):
-            self.shown, message = time.monotonic(), record.getMessage()
+            self.shown, message = time.monotonic(), printable(record.getMessage())
             print(f"\r\x1b[K{message}" if self.live else f"{message}\n", end="", file=sys.stderr)
             sys.stderr.flush()
 
@@ -58,4 +60,4 @@ def progress(quiet: bool) -> Iterator[None]:
                 log.removeHandler(handler)
                 log.setLevel(level)
     for warning in caught:
-        print(f"stickbreak: warning: {warning.message}", file=sys.stderr)
+        print(f"stickbreak: warning: {printable(str(warning.message))}", file=sys.stderr)
