@@ -32,8 +32,7 @@ def draw_clusters(axes: Axes, found: Clustering) -> None:
     values, labels = values[near], labels[near]
     axes.set_xlabel(names[0])
     if len(names) == 1:
-        counts = np.bincount(labels)
-        sizes = np.array([len(members) for members in found.members])
+        counts, sizes = np.bincount(labels), found.totals.sizes
         parts = [labels == k for k in np.flatnonzero(counts)]
         axes.hist(
             [values[part, 0] for part in parts],
@@ -104,7 +103,7 @@ def _discriminants(values: Array, labels: Array, names: list[str]) -> tuple[Arra
     leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable").T
     directions = directions * np.where(loadings[leaders[:, 0], [0, 1]] < 0, -1, 1)
     ranked = [list(dict.fromkeys(names[j] for j in chosen[order])) for order in leaders]
-    titles = [f"a blend led by {' and '.join(best[:2])}" for best in ranked]
+    titles = ["a blend led by " + "\nand ".join(best[:2]) for best in ranked]
     return values[:, chosen] @ directions, titles
 
 

@@ -96,13 +96,13 @@ class GroupedClustering(Clustering):
         model = self.model
         return {
             "n_clusters": model.n_clusters_,
-            "n_rows": len(self.labels),
+            "n_rows": self.n_rows,
             "n_groups": len(self.keys),
             "groups": self.groups.columns,
             **provenance(model, self.source),
             "columns": model.columns_,
             "set_aside": self.set_aside,
-            "sizes": [len(rows) for rows in self.members],
+            "sizes": self.totals.sizes.tolist(),
             "weights": model.weights_.tolist(),
             "power": model.power_,
             "concentration": model.concentration_,
@@ -149,10 +149,10 @@ def draw_densities(axes: Axes, found: GroupedClustering) -> None:
     for place, (title, keys) in enumerate(panels):
         logs = found.model.score_samples(grid, keys).reshape(_GRID, _GRID)
         line, across = divmod(place, _ACROSS)
-        corner = (across + 0.18) / _ACROSS, (lines - line - 0.86) / lines
-        own = axes.inset_axes((*corner, 0.8 / _ACROSS, 0.73 / lines))
+        corner = 0.06 + 0.95 * across / _ACROSS, (lines - line - 0.86) / lines
+        own = axes.inset_axes((*corner, 0.87 / _ACROSS, 0.73 / lines))
         levels = logs.max() + np.arange(-8.0, 0.1)
         own.contourf(x, y, logs, levels, cmap="Blues").set_rasterized(True)
         own.set_title(label(title, 26), size=8)
-        own.tick_params(labelsize=7)
+        own.tick_params(labelsize=7, labelleft=not across)
     axes.set(xlabel=label(names[0]), ylabel=label(names[1]), xticks=[], yticks=[], frame_on=False)

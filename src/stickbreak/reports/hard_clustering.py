@@ -79,11 +79,11 @@ class HardClustering(Clustering):
         model, names = self.model, self.frame.columns
         summary = {
             "n_clusters": model.n_clusters_,
-            "n_rows": len(self.labels),
+            "n_rows": self.n_rows,
             **provenance(model, self.source),
             "columns": dict.fromkeys(names, "numbers"),
             "set_aside": self.set_aside,
-            "sizes": [len(rows) for rows in self.members],
+            "sizes": self.totals.sizes.tolist(),
             "means": [dict(zip(names, mean, strict=True)) for mean in model.cluster_centers_],
             "penalty": model.penalty_,
             "objective": model.objective_,

@@ -48,7 +48,7 @@ def draw_durations(axes: Axes, runs: Mapping[str, Array], count: int) -> None:
         shown = np.sort(own)[:: len(own) // 200 + 1]
         axes.plot(shown, np.full(len(shown), k), "o", color=colour(k), alpha=0.6, markersize=5)
     axes.set(xscale="log", xlabel="rows in a segment", ylabel="state", yticks=range(count))
-    axes.set_ylim(count - 0.5, -0.5)
+    axes.set(xlim=(0.8, 1.3 * max(runs["stop"] - runs["start"])), ylim=(count - 0.5, -0.5))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:g}"[0] in "25" else "")
 

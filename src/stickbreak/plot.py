@@ -1,0 +1,287 @@
+"""The reports' figures, on Matplotlib axes.
+
+Each function takes a fitted model, and data where the figure shows any. It draws on `ax`, or on a
+new pyplot figure, and returns the axes. Data is an array or a frame, as for the model itself.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from stickbreak.data.schema import cells_of_objects
+from stickbreak.reports import (
+    cluster_figures,
+    posterior_figures,
+    regression_figures,
+    series_figures,
+)
+from stickbreak.reports.clustering import Clustering
+from stickbreak.reports.feature_figures import draw_presence, portrait
+from stickbreak.reports.graph_figure import draw_graph
+from stickbreak.reports.groups import GroupedClustering, draw_densities
+from stickbreak.reports.hard_clustering import HardClustering
+from stickbreak.reports.penalties import draw_path
+from stickbreak.reports.regression import Regression
+from stickbreak.reports.segmentation import telling_signals
+from stickbreak.reports.topic_page import draw_topics
+
+__all__ = [
+    *("clusters", "pictures", "convergence", "count", "coclustering", "density"),
+    *("group_densities", "penalty_path", "presence", "topics", "signals", "timeline"),
+    *("durations", "transitions", "errors", "calibration", "curve", "graph"),
+]
+
+_MOST_DENSE_CELLS = 100_000_000
+_COUNTS = {"n_clusters": "clusters", "n_states": "states", "n_topics": "topics"}
+_COUNTS["n_components"] = "features"
+
+
+def clusters(model: Any, X: Any, groups: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The rows by cluster: a histogram, or the plane that parts the clusters best."""
+    return _on(ax, cluster_figures.draw_clusters, _clustering(model, X, groups))
+
+
+def pictures(model: Any, shape: tuple[int, ...] | None = None, *, ax: Axes | None = None) -> Axes:
+    """Each feature, or each cluster's mean, as a picture. Left out, `shape` is a square.
+
+    For features, lighter than grey is what one adds, and darker what it takes away.
+    """
+    name = _need(model, "clusters or features", "cluster_centers_", "means_", "components_")
+    width = model.n_features_in_
+    shape = shape or getattr(model, "image_shape_", None) or (math.isqrt(width),) * 2
+    if math.prod(shape) != width:
+        raise ValueError(f"{width} columns are not a picture of shape {shape}: give its shape")
+    values = getattr(model, name)
+    if name == "components_":
+        tiles = np.array([portrait(model, k) for k in range(len(values))])
+    else:
+        tiles = cluster_figures.as_ink(values) if len(shape) == 2 else values / values.max()
+    across = min(math.ceil(1.4 * math.sqrt(len(tiles))), cluster_figures.PICTURES_ACROSS)
+    tiles = tiles.reshape(-1, *shape)
+    return _on(ax, cluster_figures.draw_tiles, tiles, dict(enumerate(model.weights_)), across)
+
+
+def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The gain at each step of a fit or, from a sampler, each chain's path."""
+    if _need(model, "a trace or draws", "trace_", "draws_") == "draws_":
+        return _on(ax, posterior_figures.draw_chains, *_counts(model))
+    if np.ndim(model.trace_) == 2:
+        return _on(ax, posterior_figures.draw_chains, model.trace_, "log-likelihood")
+    if hasattr(model, "objective_"):
+        return _on(ax, cluster_figures.draw_convergence, -model.trace_, "fall in the objective")
+    return _on(ax, cluster_figures.draw_convergence, model.trace_)
+
+
+def count(model: Any, *, ax: Axes | None = None) -> Axes:
+    """From a sampler: the posterior of the number of clusters, states, topics or features."""
+    return _on(ax, posterior_figures.draw_count, *_counts(model))
+
+
+def coclustering(model: Any, *, ax: Axes | None = None) -> Axes:
+    """From a mixture's sampler: how often each pair of up to 300 rows shares a cluster."""
+    _need(model, "a mixture fitted by sampling", "partitions_")
+    return _on(ax, posterior_figures.draw_coclustering, model)
+
+
+def density(model: Any, X: Any, column: Any = None, *, ax: Axes | None = None) -> Axes:
+    """A mixture's density along one column of numbers, with a 90% band, over the histogram."""
+    _need(model, "a mixture", "density_bands")
+    key = _column(column, [key for key, kind in model.columns_.items() if kind == "numbers"])
+    place = list(model.columns_).index(key)
+    return _on(ax, posterior_figures.draw_density, _clustering(model, X), place)
+
+
+def group_densities(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+    """A grouped mixture's density in its most distinctive groups, over the range of `X`."""
+    _need(model, "a grouped mixture", "group_weights_")
+    found = GroupedClustering(model, _table(model, X), "", {}, False, pl.DataFrame())
+    if not found.is_plane:
+        raise ValueError("group_densities needs a model of two columns of numbers or angles")
+    return _on(ax, draw_densities, found)
+
+
+def penalty_path(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The best count at each penalty. A long flat step is a count that the data supports."""
+    _need(model, "a DPMeans, HDPMeans or BPMeans that chose its own penalty", "path_")
+    return _on(ax, draw_path, model, "clusters" if hasattr(model, "labels_") else "features")
+
+
+def presence(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+    """Which rows have which latent features."""
+    _need(model, "latent features", "inverse_transform")
+    if not model.n_components_:
+        raise ValueError("the model found no features")
+    return _on(ax, draw_presence, np.asarray(model.transform(X)) > 0, "row")
+
+
+def topics(model: Any, n_topics: int = 15, *, ax: Axes | None = None) -> Axes:
+    """The largest topics' shares, with their most probable words."""
+    _need(model, "a topic model", "top_words")
+    return _on(ax, draw_topics, model.weights_, model.top_words(4), n_topics)
+
+
+def signals(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+    """The most telling columns of one sequence, over the colours of its states."""
+    _need(model, "a sequence model", "segments_")
+    labels, columns = model.predict(X), telling_signals(model, _table(model, X)).values()
+    return _on(ax, series_figures.draw_signals, columns, labels, None, slice(0, len(labels)))
+
+
+def timeline(model: Any, *, ax: Axes | None = None) -> Axes:
+    """When each state or speaker is on, in the rows that the model was fitted to."""
+    _need(model, "a sequence model", "segments_")
+    runs = [model.segments_[name] for name in ("start", "stop", "state")]
+    ax = _on(ax, series_figures.draw_lanes, *runs, model.n_states_, "state")
+    ax.set(xlim=(0, len(model.labels_)), xlabel="row")
+    return ax
+
+
+def durations(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The lengths of each state's segments."""
+    _need(model, "a sequence model", "segments_")
+    return _on(ax, series_figures.draw_durations, model.segments_, model.n_states_)
+
+
+def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Where each state goes when it is left."""
+    _need(model, "a sequence model", "transitions_")
+    return _on(ax, series_figures.draw_transitions, model.transitions_)
+
+
+def errors(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """A regressor's predictions against the observed values. Give rows that it has not seen."""
+    found = _regression(model, X, y)
+    if found.classes:
+        raise ValueError("errors needs a regressor: for a classifier, use calibration")
+    return _on(ax, regression_figures.draw_errors, found.scores, found.target)
+
+
+def calibration(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Promised against found frequencies, of intervals or of classes, on rows not seen."""
+    return _on(ax, regression_figures.draw_calibration, _regression(model, X, y).scores)
+
+
+def curve(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    column: Any = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prediction and its band along `column`, or the strongest, with the others typical.
+
+    A regressor of one column also shows the rows, if `y` is given.
+    """
+    found = _regression(model, X, y, level)
+    if not (curves := found.curves(() if column is None else [_column(column, model.kinds_)])):
+        raise ValueError("a curve needs a column that varies in X")
+    ax = _on(ax, regression_figures.draw_curve, found, curves[0])
+    if found.classes:
+        ax.legend()
+    return ax
+
+
+def graph(model: Any, observed: Collection[Any] = (), *, ax: Axes | None = None) -> Axes:
+    """A `FactorGraph` of up to 150 variables, with the `observed` ones in orange."""
+    return _on(ax, lambda axes: draw_graph(model, axes, observed))
+
+
+def _on(ax: Axes | None, draw: Callable[..., None], *arguments: Any) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    draw(ax, *arguments)
+    return ax
+
+
+def _need(model: Any, kind: str, *names: str) -> str:
+    """The first of `names` that the model has."""
+    check_is_fitted(model)
+    for name in names:
+        if getattr(model, name, None) is not None:
+            return name
+    raise ValueError(f"this figure needs {kind}, which this {type(model).__name__} does not give")
+
+
+def _column(given: Any, offered: Collection[Any]) -> Any:
+    if not offered or (given is not None and given not in offered):
+        raise ValueError(f"column must be one of {list(offered)[:20]}, got {given!r}")
+    return next(iter(offered)) if given is None else given
+
+
+def _counts(model: Any) -> tuple[Any, str]:
+    _need(model, "a sampler's draws", "draws_")
+    for name, noun in _COUNTS.items():
+        if name in model.draws_:
+            return np.atleast_2d(model.draws_[name]), noun
+    raise ValueError(f"a {type(model).__name__} draws no count")
+
+
+def _frame(X: Any) -> pl.DataFrame:
+    native = nw.from_native(X, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(native, nw.DataFrame | nw.Series):
+        return pl.DataFrame(native.to_polars())
+    if sparse.issparse(X):
+        if math.prod(X.shape) > _MOST_DENSE_CELLS:
+            raise ValueError(f"a figure takes up to {_MOST_DENSE_CELLS:,} cells: give fewer rows")
+        X = X.toarray()
+    cells = X if isinstance(X, np.ndarray) else np.asarray(X, object)
+    columns: Any = cells.reshape(len(cells), -1).T
+    if cells.dtype.kind not in "biuf":
+        columns = [c.tolist() if c.dtype == object else c for c in map(cells_of_objects, columns)]
+    return pl.DataFrame([pl.Series(f"column {j}", c, strict=False) for j, c in enumerate(columns)])
+
+
+def _table(model: Any, X: Any) -> pl.DataFrame:
+    """`X` with the model's own columns, under its names if it has any."""
+    frame, names = _frame(X), list(getattr(model, "feature_names_in_", ()))
+    if names and hasattr(X, "columns"):
+        absent = [name for name in names if name not in frame]
+        if missing := [name for name in absent if name not in getattr(model, "set_aside_", ())]:
+            raise ValueError(f"the model was fitted on columns that are missing: {missing}")
+        return frame[[name for name in names if name in frame]]
+    if frame.width != model.n_features_in_:
+        raise ValueError(f"X has {frame.width} columns, but the model {model.n_features_in_}")
+    return frame.rename(dict(zip(frame.columns, names, strict=False)))
+
+
+def _clustering(model: Any, X: Any, groups: Any = None) -> Clustering:
+    _need(model, "clusters", "n_clusters_")
+    facts: tuple[Any, pl.DataFrame, str, dict[str, str], bool] = (
+        model,
+        _table(model, X),
+        "",
+        {},
+        False,
+    )
+    if hasattr(model, "group_weights_"):
+        named = pl.DataFrame() if groups is None else _frame(groups)
+        if not hasattr(groups, "columns"):
+            named = named.rename(dict(zip(named.columns, model.group_columns_, strict=False)))
+        return GroupedClustering(*facts, named)
+    if groups is not None and not hasattr(model, "groups_"):
+        raise ValueError(f"a {type(model).__name__} takes no groups")
+    if hasattr(model, "cluster_centers_"):
+        labels = model.predict(X) if groups is None else model.predict(X, groups=groups)
+        return HardClustering(*facts, labels, pl.DataFrame())
+    return Clustering(*facts)
+
+
+def _regression(model: Any, X: Any, y: Any, level: float = 0.9) -> Regression:
+    _need(model, "a regressor or a classifier", "kinds_")
+    frame, target = _table(model, X), None if y is None else pl.Series(np.ravel(y).tolist())
+    if target is not None and len(target) != frame.height:
+        raise ValueError(f"X has {frame.height} rows, but y has {len(target)}")
+    if target is not None and target.dtype.is_float():
+        target = target.fill_nan(None)
+    return Regression(model, frame, target, "", {}, level)
