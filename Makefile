@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test check package-test
+.PHONY: demo test check docs pictures package-test
 
 demo: $(VENV)/.installed
 	$(BIN)/stickbreak cluster --example wine --out stickbreak-out
@@ -15,6 +15,12 @@ check: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
+
+pictures: $(VENV)/.installed-dev
+	$(BIN)/python docs/examples.py
 
 package-test: $(VENV)/.installed-dev
 	PYTHON=$(abspath $(BIN))/python bash .ci/package-test
