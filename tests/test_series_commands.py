@@ -56,7 +56,7 @@ def test_files_are_sequences_and_a_clock_is_no_signal(capsys):
     found = labels_of("one.csv", "two.parquet")
     assert found["sequence"].to_list() == ["one.csv"] * 250 + ["two.parquet"] * 150
     assert hamming(LABELS, found["state"]) < 0.01
-    assert "t (it only rises)" in capsys.readouterr().out
+    assert "(it only rises): t" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

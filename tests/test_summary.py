@@ -37,7 +37,7 @@ def test_the_summary_gives_shares_means_and_what_was_set_aside():
     assert lines[1] == "3 clusters in 3 columns."
     assert lines[2].split() == ["cluster", "share", "x", "kind"]
     assert lines[4].split() == ["1", "30.0%", f"{model.means_[1, 0]:.4g}", "v"]
-    assert lines[6] == "Set aside: same (constant)."
+    assert lines[6] == "Set aside (constant): same."
     assert lines[7].startswith("Fit: converged")
 
 

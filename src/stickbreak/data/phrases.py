@@ -1,6 +1,8 @@
 """Numbers, counts and users' own text, as they are shown to people."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 # Control codes, line breaks, changes of direction, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile(
@@ -21,6 +23,16 @@ def short(value: object, most: int = 60) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def by_fact(opening: str, facts: Mapping[Any, str], most: int = 10) -> list[str]:
+    """A sentence for each fact, which names up to `most` of the columns that it holds for."""
+    sentences = []
+    for fact in dict.fromkeys(facts.values()):
+        names = [name for name in facts if facts[name] == fact]
+        more = f" and {len(names) - most:,} more" if len(names) > most else ""
+        sentences.append(f"{opening.format(fact)}: {', '.join(map(short, names[:most]))}{more}.")
+    return sentences
 
 
 def number(value: float) -> str:

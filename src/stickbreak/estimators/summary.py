@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from stickbreak.data.phrases import counted, number, printable, short
+from stickbreak.data.phrases import by_fact, counted, number, printable, short
 
 _ROWS, _COLUMNS, _WORDS, _LETTERS = 10, 5, 7, 18
 _SETTINGS = (
@@ -95,15 +95,12 @@ def summarise(model: Any, title: str) -> Summary | None:
         [short(name, _LETTERS) for name in table.header],
         [[number(c) if isinstance(c, float) else short(c, 80) for c in row] for row in rows],
         [isinstance(c, str) and not c.endswith("%") for c in (rows[0] if rows else ())],
-        rest + _notes(model),
+        rest + list(map(printable, _notes(model))),
     )
 
 
 def _notes(model: Any) -> list[str]:
-    notes = []
-    if aside := getattr(model, "set_aside_", None):
-        listed = [f"{short(name, 30)} ({short(why)})" for name, why in islice(aside.items(), 5)]
-        notes.append(f"Set aside: {', '.join(listed)}{', ...' * (len(aside) > 5)}.")
+    notes = by_fact("Set aside ({})", getattr(model, "set_aside_", {}), 5)[:4]
     for noun in "clusters", "states":
         if chances := getattr(model, f"n_{noun}_posterior_", None):
             likeliest = sorted(chances, key=lambda count: -chances[count])[:4]

@@ -1,5 +1,6 @@
 """The report of `stickbreak cluster`."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ _MOST_CLUSTERS = 200
 _MOST_COLUMNS = 30
 
 
-def cluster_page(found: Clustering) -> str:
+def cluster_page(found: Clustering, reading: Sequence[str] = ()) -> str:
     model, profiles = found.model, found.profiles[:_MOST_CLUSTERS]
     telling = np.max([[abs(trait.contrast) for trait in p.columns] for p in profiles], axis=0)
     shown = np.sort(np.argsort(-telling, kind="stable")[:_MOST_COLUMNS])
@@ -39,6 +40,7 @@ def cluster_page(found: Clustering) -> str:
     return render(
         "cluster.html",
         found=found,
+        reading=reading,
         model=model,
         profiles=profiles,
         shown=[(j, found.columns[j]) for j in shown.tolist()],

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stickbreak.data.phrases import counted, short
+from stickbreak.data.phrases import by_fact, counted, short
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.penalties import path_summary, units_notes
 from stickbreak.reports.provenance import provenance
@@ -69,11 +69,9 @@ class Featuring:
         return f"Labelled {rows} of {self.source} with a model of {features}."
 
     def notes(self) -> list[str]:
-        notes = [f"Set aside ({why}): {name}." for name, why in list(self.set_aside.items())[:10]]
-        if len(self.set_aside) > 10:
-            notes.append(f"Set aside {len(self.set_aside) - 10} more columns.")
+        notes = by_fact("Set aside ({})", self.set_aside)
         if gaps := int(np.isnan(self.values).sum()):
-            notes.append(f"Missing cells: {gaps:,}. No row was dropped.")
+            notes.append(f"{counted(gaps, 'missing cell')}; no row was dropped.")
         return notes + (units_notes(self.values, self.columns) if self.fitted_here else [])
 
     def fit(self) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -25,7 +26,7 @@ def _picture(pixels: Array, shape: tuple[int, ...]) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def features_page(found: Featuring) -> str:
+def features_page(found: Featuring, reading: Sequence[str] = ()) -> str:
     model, figures = found.model, {}
     components, is_base = model.components_, model.weights_ == 1
     if len(components):
@@ -44,6 +45,7 @@ def features_page(found: Featuring) -> str:
     return render(
         "features.html",
         found=found,
+        reading=reading,
         model=model,
         features=found.features[:_MOST_FEATURES],
         figures=figures,

@@ -1,5 +1,6 @@
 """The report of `stickbreak cluster --groups`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, repeat
@@ -111,7 +112,7 @@ class GroupedClustering(Clustering):
         }
 
 
-def groups_page(found: GroupedClustering) -> str:
+def groups_page(found: GroupedClustering, reading: Sequence[str] = ()) -> str:
     images = {"clusters": image(partial(draw_clusters, found=found), 5.2)}
     if found.is_plane:
         lines = -(-min(_PANELS, 1 + len(found.keys)) // _ACROSS)
@@ -119,6 +120,7 @@ def groups_page(found: GroupedClustering) -> str:
     return render(
         "groups.html",
         found=found,
+        reading=reading,
         model=found.model,
         images=images,
         profiles=found.profiles[:_MOST_PROFILES],

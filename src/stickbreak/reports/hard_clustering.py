@@ -1,5 +1,6 @@
 """The report of `stickbreak cluster --model dp-means`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -95,12 +96,13 @@ class HardClustering(Clustering):
         return summary
 
 
-def hard_cluster_page(found: HardClustering) -> str:
+def hard_cluster_page(found: HardClustering, reading: Sequence[str] = ()) -> str:
     model = found.model
     path = model.path_ is not None and image(partial(draw_path, model=model, noun="clusters"), 3.0)
     return render(
         "hard_cluster.html",
         found=found,
+        reading=reading,
         model=model,
         profiles=found.profiles[:_MOST_CLUSTERS],
         groups=list(found.group_counts.items())[:_MOST_GROUPS],

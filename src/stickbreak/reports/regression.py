@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stickbreak.data.phrases import counted, short
+from stickbreak.data.phrases import by_fact, counted, short
 from stickbreak.data.schema import cells_of_objects, codes
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.provenance import provenance
@@ -73,7 +73,7 @@ class Regression:
             notes.append(f"Solver: {model.solver_}{'' if exact else ', an approximation'}.")
         if model.stop_reason_ != "converged":
             notes.append(f"The fit did not converge ({model.stop_reason_}).")
-        notes += [f"Set aside {short(name)!r}: {why}." for name, why in self.set_aside.items()]
+        notes += by_fact("Set aside ({})", self.set_aside)
         for name in model.kinds_:
             column = self.X[name].fill_nan(None) if self.X[name].dtype.is_float() else self.X[name]
             if gaps := column.null_count():

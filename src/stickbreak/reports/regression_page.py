@@ -1,5 +1,6 @@
 """The page of a regression."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from stickbreak.reports.page import image, render
@@ -7,7 +8,7 @@ from stickbreak.reports.regression import Regression
 from stickbreak.reports.regression_figures import draw_calibration, draw_curve, draw_errors
 
 
-def regression_page(found: Regression) -> str:
+def regression_page(found: Regression, reading: Sequence[str] = ()) -> str:
     scores, curves = found.scores, found.curves()
     errors = None
     if scores and not found.classes:
@@ -15,6 +16,7 @@ def regression_page(found: Regression) -> str:
     return render(
         "regress.html",
         found=found,
+        reading=reading,
         errors=errors,
         calibration=scores and image(partial(draw_calibration, scores=scores), 3.2),
         curves=[image(partial(draw_curve, found=found, curve=curve), 2.6) for curve in curves],

@@ -1,5 +1,6 @@
 """What `stickbreak segment` found, as text, tables and a page."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from stickbreak.data.phrases import counted, short
+from stickbreak.data.phrases import by_fact, counted, short
 from stickbreak.estimators.sequence_base import SequenceModel, segments_of
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports import series_figures as figures
@@ -62,10 +63,7 @@ class Segmentation:
         return f"{states} in {data.source} ({rows}, {counted(len(data.names), 'sequence')})."
 
     def notes(self) -> list[str]:
-        model, notes = self.model, []
-        if self.set_aside:
-            listed = [f"{short(name)} ({why})" for name, why in self.set_aside.items()]
-            notes.append(f"Not modelled: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
+        model, notes = self.model, by_fact("Set aside ({})", self.set_aside)
         if coded := [short(name) for name, kind in model.columns_.items() if kind == "categories"]:
             notes.append(
                 f"Modelled as categories: {', '.join(coded[:10])}. If one names the sequence, give "
@@ -131,7 +129,7 @@ class Segmentation:
             "power": model.power_,
         }
 
-    def page(self) -> str:
+    def page(self, reading: Sequence[str] = ()) -> str:
         data, ends = self.data, self.data.lengths.cumsum()
         drawings = []
         for name, end, length in zip(
@@ -154,6 +152,7 @@ class Segmentation:
         return render(
             "segment.html",
             found=self,
+            reading=reading,
             states=self.states()[:shown],
             drawings=drawings,
             usage=list(zip(data.names, self.usage[:, :shown].tolist(), strict=True))[:100],
