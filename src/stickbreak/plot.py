@@ -8,25 +8,21 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from stickbreak.data.schema import cells_of_objects
 from stickbreak.reports import (
     cluster_figures,
+    given,
     posterior_figures,
     regression_figures,
     series_figures,
 )
-from stickbreak.reports.clustering import Clustering
 from stickbreak.reports.feature_figures import draw_presence, portrait
 from stickbreak.reports.graph_figure import draw_graph
 from stickbreak.reports.groups import GroupedClustering, draw_densities
-from stickbreak.reports.hard_clustering import HardClustering
 from stickbreak.reports.penalties import draw_path
 from stickbreak.reports.regression import Regression
 from stickbreak.reports.segmentation import telling_signals
@@ -38,14 +34,13 @@ __all__ = [
     *("durations", "transitions", "errors", "calibration", "curve", "graph"),
 ]
 
-_MOST_DENSE_CELLS = 100_000_000
-_COUNTS = {"n_clusters": "clusters", "n_states": "states", "n_topics": "topics"}
-_COUNTS["n_components"] = "features"
+_COUNTS = {"n_clusters": "clusters", "n_topics": "topics", "n_components": "features"}
 
 
 def clusters(model: Any, X: Any, groups: Any = None, *, ax: Axes | None = None) -> Axes:
     """The rows by cluster: a histogram, or the plane that parts the clusters best."""
-    return _on(ax, cluster_figures.draw_clusters, _clustering(model, X, groups))
+    _need(model, "clusters", "n_clusters_")
+    return _on(ax, cluster_figures.draw_clusters, given.clustering(model, X, groups))
 
 
 def pictures(model: Any, shape: tuple[int, ...] | None = None, *, ax: Axes | None = None) -> Axes:
@@ -70,6 +65,7 @@ def pictures(model: Any, shape: tuple[int, ...] | None = None, *, ax: Axes | Non
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     """The gain at each step of a fit or, from a sampler, each chain's path."""
+    _need(model, "clusters, states, topics or features", "weights_")
     if _need(model, "a trace or draws", "trace_", "draws_") == "draws_":
         return _on(ax, posterior_figures.draw_chains, *_counts(model))
     if np.ndim(model.trace_) == 2:
@@ -95,13 +91,13 @@ def density(model: Any, X: Any, column: Any = None, *, ax: Axes | None = None) -
     _need(model, "a mixture", "density_bands")
     key = _column(column, [key for key, kind in model.columns_.items() if kind == "numbers"])
     place = list(model.columns_).index(key)
-    return _on(ax, posterior_figures.draw_density, _clustering(model, X), place)
+    return _on(ax, posterior_figures.draw_density, given.clustering(model, X), place)
 
 
 def group_densities(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """A grouped mixture's density in its most distinctive groups, over the range of `X`."""
     _need(model, "a grouped mixture", "group_weights_")
-    found = GroupedClustering(model, _table(model, X), "", {}, False, pl.DataFrame())
+    found = GroupedClustering(model, given.table(model, X), "", {}, False, pl.DataFrame())
     if not found.is_plane:
         raise ValueError("group_densities needs a model of two columns of numbers or angles")
     return _on(ax, draw_densities, found)
@@ -130,7 +126,7 @@ def topics(model: Any, n_topics: int = 15, *, ax: Axes | None = None) -> Axes:
 def signals(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """The most telling columns of one sequence, over the colours of its states."""
     _need(model, "a sequence model", "segments_")
-    labels, columns = model.predict(X), telling_signals(model, _table(model, X)).values()
+    labels, columns = model.predict(X), telling_signals(model, given.table(model, X)).values()
     return _on(ax, series_figures.draw_signals, columns, labels, None, slice(0, len(labels)))
 
 
@@ -213,75 +209,24 @@ def _need(model: Any, kind: str, *names: str) -> str:
     raise ValueError(f"this figure needs {kind}, which this {type(model).__name__} does not give")
 
 
-def _column(given: Any, offered: Collection[Any]) -> Any:
-    if not offered or (given is not None and given not in offered):
-        raise ValueError(f"column must be one of {list(offered)[:20]}, got {given!r}")
-    return next(iter(offered)) if given is None else given
+def _column(asked: Any, offered: Collection[Any]) -> Any:
+    if not offered:
+        raise ValueError("the model has no column of the kind that this figure shows")
+    if asked is not None and asked not in offered:
+        raise ValueError(f"column must be one of {list(offered)[:20]}, got {asked!r}")
+    return next(iter(offered)) if asked is None else asked
 
 
 def _counts(model: Any) -> tuple[Any, str]:
     _need(model, "a sampler's draws", "draws_")
     for name, noun in _COUNTS.items():
         if name in model.draws_:
-            return np.atleast_2d(model.draws_[name]), noun
+            return np.atleast_2d(model.draws_[name]), "states" if hasattr(
+                model, "n_states_"
+            ) else noun
     raise ValueError(f"a {type(model).__name__} draws no count")
-
-
-def _frame(X: Any) -> pl.DataFrame:
-    native = nw.from_native(X, eager_only=True, allow_series=True, pass_through=True)
-    if isinstance(native, nw.DataFrame | nw.Series):
-        return pl.DataFrame(native.to_polars())
-    if sparse.issparse(X):
-        if math.prod(X.shape) > _MOST_DENSE_CELLS:
-            raise ValueError(f"a figure takes up to {_MOST_DENSE_CELLS:,} cells: give fewer rows")
-        X = X.toarray()
-    cells = X if isinstance(X, np.ndarray) else np.asarray(X, object)
-    columns: Any = cells.reshape(len(cells), -1).T
-    if cells.dtype.kind not in "biuf":
-        columns = [c.tolist() if c.dtype == object else c for c in map(cells_of_objects, columns)]
-    return pl.DataFrame([pl.Series(f"column {j}", c, strict=False) for j, c in enumerate(columns)])
-
-
-def _table(model: Any, X: Any) -> pl.DataFrame:
-    """`X` with the model's own columns, under its names if it has any."""
-    frame, names = _frame(X), list(getattr(model, "feature_names_in_", ()))
-    if names and hasattr(X, "columns"):
-        absent = [name for name in names if name not in frame]
-        if missing := [name for name in absent if name not in getattr(model, "set_aside_", ())]:
-            raise ValueError(f"the model was fitted on columns that are missing: {missing}")
-        return frame[[name for name in names if name in frame]]
-    if frame.width != model.n_features_in_:
-        raise ValueError(f"X has {frame.width} columns, but the model {model.n_features_in_}")
-    return frame.rename(dict(zip(frame.columns, names, strict=False)))
-
-
-def _clustering(model: Any, X: Any, groups: Any = None) -> Clustering:
-    _need(model, "clusters", "n_clusters_")
-    facts: tuple[Any, pl.DataFrame, str, dict[str, str], bool] = (
-        model,
-        _table(model, X),
-        "",
-        {},
-        False,
-    )
-    if hasattr(model, "group_weights_"):
-        named = pl.DataFrame() if groups is None else _frame(groups)
-        if not hasattr(groups, "columns"):
-            named = named.rename(dict(zip(named.columns, model.group_columns_, strict=False)))
-        return GroupedClustering(*facts, named)
-    if groups is not None and not hasattr(model, "groups_"):
-        raise ValueError(f"a {type(model).__name__} takes no groups")
-    if hasattr(model, "cluster_centers_"):
-        labels = model.predict(X) if groups is None else model.predict(X, groups=groups)
-        return HardClustering(*facts, labels, pl.DataFrame())
-    return Clustering(*facts)
 
 
 def _regression(model: Any, X: Any, y: Any, level: float = 0.9) -> Regression:
     _need(model, "a regressor or a classifier", "kinds_")
-    frame, target = _table(model, X), None if y is None else pl.Series(np.ravel(y).tolist())
-    if target is not None and len(target) != frame.height:
-        raise ValueError(f"X has {frame.height} rows, but y has {len(target)}")
-    if target is not None and target.dtype.is_float():
-        target = target.fill_nan(None)
-    return Regression(model, frame, target, "", {}, level)
+    return given.regression(model, X, y, level)
