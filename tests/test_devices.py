@@ -1,5 +1,6 @@
 """The device's form of each primitive, and Gaussian processes, against the host's."""
 
+import pickle
 import sys
 
 import numpy as np
@@ -111,6 +112,8 @@ def test_regression_matches_the_host_and_opens_there(put, tmp_path):
     expected = np.array(here.predict(X + 0.1, True))
     close(np.array(there.predict(put(X + 0.1), True)), expected, 1e-5)
     close(there._solver.joint(X[:5] + 0.1)[1], here._solver.joint(X[:5] + 0.1)[1], 1e-6)
+    close(there.predict(X + 0.1), expected[0], 1e-5)
+    assert not on_device(pickle.loads(pickle.dumps(there))._solver.X)
     there.save(tmp_path / "model.npz")
     close(np.array(sb.load(tmp_path / "model.npz").predict(X + 0.1, True)), expected, 1e-5)
 

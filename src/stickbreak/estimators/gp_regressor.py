@@ -1,6 +1,7 @@
 """Gaussian process regression: y = mean + f(x) + noise, with f drawn from a kernel."""
 
 import warnings
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,9 @@ from sklearn.base import RegressorMixin
 from stickbreak.archive import require
 from stickbreak.estimators.supervised import Supervised, numeric_target, tails
 from stickbreak.kernels import Kernel, Matern, Noise, Start
+from stickbreak.latent.dense import Dense
 from stickbreak.latent.outliers import gross_outliers
-from stickbreak.latent.regression import SOLVERS, choose_solver, learn
+from stickbreak.latent.regression import SOLVERS, Solver, choose_solver, learn
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.cholesky import normal_draws
@@ -126,6 +128,8 @@ class GPRegressor(RegressorMixin, Supervised):
         """
         X = self._inputs(X)
         with self._pool() as pool:
+            if not return_std and isinstance(self._solver, Dense):
+                return self._solver.means(X, pool) + self.mean_
             means, variances = self._solver.predict(X, pool)
         means = means + self.mean_
         return (means, np.sqrt(variances.clip(0) + noise * self.noise_)) if return_std else means
@@ -163,8 +167,15 @@ class GPRegressor(RegressorMixin, Supervised):
         require(self._X, len(self._y), len(self.features_))
         require(self._y, len(self._X))
         self.kernel_ = self.kernel_.settled(self._X.shape[1])
-        solver = choose_solver(self.solver_, self.kernel_, len(self._X), self._X.shape[1])
-        self._solver = SOLVERS[solver](self.kernel_, self._X, self._y)
+        self.solver_ = choose_solver(self.solver_, self.kernel_, len(self._X), self._X.shape[1])
+
+    @cached_property
+    def _solver(self) -> Solver:
+        """A model that was loaded or unpickled makes its own on first use, on the host."""
+        return SOLVERS[self.solver_](self.kernel_, self._X, self._y)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_solver"}
 
 
 def checked_kernel(kernel: Any, default: Kernel) -> Kernel:

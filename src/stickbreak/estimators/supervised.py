@@ -164,10 +164,11 @@ class Classifier(ClassifierMixin, Supervised):
         return bounds / (bounds + chances @ (1 - np.eye(means.shape[1])))
 
     def _averaged(self, means: Array, variances: Array) -> Array:
-        if means.shape[1] == 1:
-            means, variances = means * [-1, 1], variances.repeat(2, axis=1)
-        logs = LINKS[self.link](np.ones(1)).tilted(means.ravel(), variances.ravel())[0]
-        return np.exp(logs.clip(-700)).reshape(means.shape)
+        two = means.shape[1] == 1  # then the less likely class, which needs the precision
+        asked = -np.abs(means) if two else means
+        logs = LINKS[self.link](np.ones(1)).tilted(asked.ravel(), variances.ravel())[0]
+        chances = np.exp(logs.clip(-700)).reshape(means.shape)
+        return np.where(means * [-1, 1] > 0, 1 - chances, chances) if two else chances
 
     def _labels(self, y: Array) -> Array:
         """The class of each row as its place in `classes_`."""

@@ -115,9 +115,20 @@ class Dense:
 
     def predict(self, X: Array, pool: Pool) -> Array:
         """Means and variances, shaped (2, row)."""
+        return self._in_chunks(self.marginals, X, pool)
+
+    def means(self, X: Array, pool: Pool) -> Array:
+        """Only this solver saves much by leaving the variances out."""
+        pulls = beside(cholesky.solve(self._lower, self._whitened, True), self.X)
+
+        def some(rows: Array) -> Array:
+            return to_host(self.kernel.cross(beside(rows, self.X), self.X) @ pulls)
+
+        return self._in_chunks(some, X, pool)
+
+    def _in_chunks(self, answer: Callable[[Array], Array], X: Array, pool: Pool) -> Array:
         size, pool = (4096, Pool()) if on_device(self.X) else (512, pool)
-        chunks = np.array_split(X, 1 + len(X) // size)
-        return np.concatenate(list(pool.map(self.marginals, chunks)), axis=1)
+        return np.hstack(list(pool.map(answer, np.array_split(X, 1 + len(X) // size))))
 
     def marginals(self, X: Array) -> Array:
         means, reach = self._reach(X)

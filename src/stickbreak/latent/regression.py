@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from stickbreak.checkpoints import remembered
 from stickbreak.kernels.base import Kernel
 from stickbreak.kernels.hints import Hints, spreads
-from stickbreak.kernels.learning import Climb, Limits, Search, starting_points
+from stickbreak.kernels.learning import Climb, Evidence, Limits, Search, starting_points
 from stickbreak.latent import dense, state_space
 from stickbreak.latent.vecchia import Vecchia
 from stickbreak.numerics.arrays import Array
@@ -66,12 +68,12 @@ def learn(
     def information(start: Kernel, X: Array, y: Array, times: float = 1.0) -> Array | None:
         if search.free.sum() > _MOST_INFORMED:
             return None
-        return times * dense.information(start, X, y, search.free)
+        return times * remembered(lambda: dense.information(start, X, y, search.free))
 
     def exact(start: Kernel, X: Array, y: Array, limits: Limits) -> Climb:
         if solver == "state-space":
             return search.climb(state_space.StateSpace(start, X, y).evidence, start, limits)
-        evidence = partial(dense.evidence, X=X, y=y)
+        evidence = _kept(dense.evidence, X=X, y=y)
         return search.climb(evidence, start, limits, information(start, X, y))
 
     few = _trial_rows(hints, order, 16 * _TRIAL_ROWS if solver == "state-space" else _TRIAL_ROWS)
@@ -86,10 +88,15 @@ def learn(
         model = Vecchia(found.kernel, X[order], y[order])
         blocks = model.blocks(_LEARNING_BLOCKS)
         used = sum(len(rows) - given for rows, given in blocks)
-        evidence = partial(model.evidence, blocks=blocks, pool=pool)
+        evidence = _kept(model.evidence, blocks=blocks, pool=pool)
         curvature = information(found.kernel, X[few], y[few], used / len(few))
         found = search.climb(evidence, found.kernel, (most, limits[1]), curvature)
     return found
+
+
+def _kept(evidence: Callable[..., tuple[float, Array]], **data: Any) -> Evidence:
+    """With each slow answer in the checkpoint, so that a resumed climb retraces its steps free."""
+    return lambda kernel: remembered(partial(evidence, kernel, **data))
 
 
 def _trial_rows(hints: Hints, order: Array, count: int) -> Array:
