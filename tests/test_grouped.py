@@ -21,6 +21,7 @@ from stickbreak.inference.grouped.chains import GroupedChain
 from stickbreak.inference.grouped.classes import NestedChain
 from stickbreak.inference.grouped.climb import Climb, explore
 from stickbreak.inference.grouped.nesting import Nesting
+from stickbreak.inference.grouped.passes import Groups
 from stickbreak.inference.posterior import Posterior
 from stickbreak.processes.partitions import ChineseRestaurant
 
@@ -84,7 +85,7 @@ def test_the_bound_rises_at_every_step_and_stays_below_the_evidence(name):
     (family, rows), groups, rng = family_of(name), np.arange(6) % 2, np.random.default_rng(0)
     blank, climb = (
         Posterior(family, Sticks(1.5), np.zeros((0, family.width))),
-        Climb(Rows(rows), groups, rng),
+        Climb(Rows(rows), Groups(groups), rng),
     )
     engine = sb.Variational(max_iter=1, moves=False, init_clusters=3)
     state = explore(engine, blank, Nesting.of(groups[:, None])[0], np.array([2.0]), climb, 1.0)
@@ -92,7 +93,7 @@ def test_the_bound_rises_at_every_step_and_stays_below_the_evidence(name):
     state, trace = state.mixed(shares.T @ state.stats, shares), []
     for _ in range(10):
         trace += [
-            (state := state.swept(climb.rows, groups)).bound,
+            (state := state.swept(climb.rows, climb.groups)).bound,
             (state := state.learned()).bound,
         ]
     assert rises(np.array(trace))

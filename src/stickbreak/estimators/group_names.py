@@ -3,34 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 
 from stickbreak.archive import stored
-from stickbreak.data.schema import cells_of, cells_of_objects, codes
+from stickbreak.data.schema import codes
+from stickbreak.estimators.group_cells import GroupCells
 from stickbreak.inference.grouped.nesting import Nesting
 from stickbreak.numerics.arrays import Array
-
-MOST_LEVELS = 8
-
-
-def _columns(groups: Any, n: int | None) -> tuple[list[Array], list[Any]]:
-    """The cells of each column, and the columns' names if they have any."""
-    native = nw.from_native(groups, eager_only=True, allow_series=True, pass_through=True)
-    if isinstance(native, nw.DataFrame):
-        columns, names = [cells_of(series) for series in native.iter_columns()], native.columns
-    elif isinstance(native, nw.Series):
-        columns, names = [cells_of(native)], []
-    else:
-        cells = np.asarray(groups, object)
-        if cells.ndim not in (1, 2):
-            raise ValueError("groups must give each row's group, as a column or as several")
-        columns, names = [cells_of_objects(c) for c in np.atleast_2d(cells.T)], []
-    if not 0 < len(columns) <= MOST_LEVELS:
-        raise ValueError(f"groups must have from 1 to {MOST_LEVELS} columns, got {len(columns)}")
-    if n is not None and len(columns[0]) != n:
-        raise ValueError(f"groups has {len(columns[0])} rows, but X has {n}")
-    return columns, list(names)
 
 
 def _values(cells: Array) -> Array:
@@ -56,12 +35,15 @@ class GroupNames:
     """For each level, the place of each group's value among `values`."""
 
     @classmethod
-    def of(cls, groups: Any, n: int) -> tuple[Self, Array]:
+    def of(cls, groups: GroupCells | None, n: int) -> tuple[Self, Array]:
         """Also returns each row's group in the last level. With no `groups`, there is one."""
-        columns, names = _columns(np.zeros(n) if groups is None else groups, n)
+        groups = groups or GroupCells([], [np.zeros(1)], np.zeros(n, np.uint8))
+        groups.check(n)
+        columns, names = groups.columns, groups.names
         for level, cells in enumerate(columns):
             gaps = np.equal(cells, np.array(None)) if cells.dtype == object else np.isnan(cells)
             if gaps.any():
+                gaps = gaps[groups.lines]
                 raise ValueError(
                     f"groups column {names[level] if names else level!r} is missing at row "
                     f"{gaps.argmax()} ({gaps.sum()} in all): give those rows a group of their own"
@@ -74,7 +56,7 @@ class GroupNames:
         for level in reversed(range(len(nesting))):
             own.insert(0, coded[np.unique(nodes, return_index=True)[1], level])
             nodes = nesting.parents[level][nodes]
-        return cls(names, values, nesting, own), leaves
+        return cls(names, values, nesting, own), groups.spread(leaves)
 
     def check(self) -> None:
         if [len(own) for own in self.own] != [len(parents) for parents in self.nesting.parents]:
@@ -92,11 +74,12 @@ class GroupNames:
             keys += above
         return keys if len(self.own) > 1 else [key[0] for key in keys]
 
-    def nodes(self, groups: Any, n: int) -> Array:
+    def nodes(self, groups: GroupCells | None, n: int) -> Array:
         """Each row's deepest known node. A frame's columns are matched by name."""
         if groups is None:
-            return np.zeros(n, np.int64)
-        columns, names = _columns(groups, n)
+            return np.zeros(n, np.uint8)
+        groups.check(n)
+        columns, names, n = groups.columns, groups.names, len(groups.columns[0])
         if names and self.columns:
             if set(names) != set(wanted := self.columns[: len(names)]):
                 raise ValueError(f"groups has columns {names}, but the model's are {self.columns}")
@@ -112,4 +95,4 @@ class GroupNames:
             within = np.minimum(np.searchsorted(keys, asked), len(keys) - 1)
             known = known & (keys[within] == asked)
             nodes, first = np.where(known, first + within, nodes), first + len(keys)
-        return nodes
+        return groups.spread(nodes)

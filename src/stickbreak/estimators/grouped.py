@@ -6,7 +6,7 @@ from stickbreak.estimators.grouped_base import ATTRIBUTES, GroupedMixture
 from stickbreak.families.base import Family
 from stickbreak.inference.grouped.chains import GroupedChain
 from stickbreak.inference.grouped.climb import Climb, Fit, finish
-from stickbreak.inference.grouped.draws import run_chains
+from stickbreak.inference.grouped.draws import sampled
 from stickbreak.inference.sampling.engines import Sampler
 from stickbreak.inference.variational import Variational
 
@@ -61,4 +61,4 @@ class HierarchicalDirichletProcessMixture(GroupedMixture):
         if isinstance(engine, Variational):
             return finish(engine, self._explore(engine, family, climb, power), climb)
         starts = self._starts(engine, family, climb, power)
-        return run_chains(engine, [GroupedChain(**start) for start in starts], climb.rng)
+        return sampled(engine, [GroupedChain(**start) for start in starts], climb.rng)[0]

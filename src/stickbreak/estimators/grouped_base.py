@@ -1,38 +1,46 @@
 """What mixtures of grouped rows share: fitting, and answers that depend on a row's group."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.allocations.sticks import Sticks
 from stickbreak.archive import require
 from stickbreak.data.rows import Rows
+from stickbreak.estimators.fitted import (
+    chosen_engine,
+    column_roles,
+    shares_and_periods,
+    warn_if_unfinished,
+)
+from stickbreak.estimators.group_cells import GroupCells, apart
 from stickbreak.estimators.group_names import GroupNames
 from stickbreak.estimators.tabular import Tabular
 from stickbreak.families.base import Family
-from stickbreak.inference.diagnostics import diagnose, disagreements
+from stickbreak.inference.diagnostics import diagnose
 from stickbreak.inference.grouped.bound import Grouped
-from stickbreak.inference.grouped.climb import Climb, Fit, explore
+from stickbreak.inference.grouped.climb import FIRST_CONCENTRATION, Climb, Fit, explore, unfinished
 from stickbreak.inference.grouped.draws import first_labels
 from stickbreak.inference.grouped.nesting import Nesting
-from stickbreak.inference.grouped.passes import GroupedPredictor
+from stickbreak.inference.grouped.passes import GroupedPredictor, Groups
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.sampling.engines import Gibbs, Sampler
-from stickbreak.inference.variational import Variational
+from stickbreak.inference.variational import Variational, sample_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, stated_power, whole
+from stickbreak.numerics.pool import Pool
 
 _SAMPLER = Gibbs(n_draws=1000, n_warmup=200, n_chains=2)
 _ENGINES = {"variational": Variational(), "gibbs": _SAMPLER, "slice": _SAMPLER}
 
-ATTRIBUTES = """n_clusters_, labels_, weights_, means_, columns_, set_aside_, periods_
+ATTRIBUTES = """n_clusters_, labels_, weights_, means_, category_shares_, periods_
         As in `DirichletProcessMixture`, over all the groups together.
+    columns_, set_aside_ : dict
+        What each modelled column is taken to hold, and why each other column was left out.
     categories_ : dict
         The values of each column of categories.
     group_columns_ : list
@@ -62,16 +70,6 @@ class GroupedMixture(ClusterMixin, Tabular):
 
     def _nesting(self) -> Nesting:
         return self._group_names.nesting
-
-    def _engine(self) -> Variational | Sampler:
-        engine = self.inference
-        engine = _ENGINES.get(engine.lower(), engine) if isinstance(engine, str) else engine
-        if not isinstance(engine, Variational | Sampler):
-            raise ValueError(
-                f'inference must be "variational", "gibbs" or one of those engines, got {engine!r}'
-            )
-        engine.check()
-        return engine
 
     def _root(self) -> Sticks:
         if self.concentration is None:
@@ -104,21 +102,22 @@ class GroupedMixture(ClusterMixin, Tabular):
         if rows.power < 1 and family.fills:
             raise ValueError("samplers take no power below 1 where numbers are missing")
         start: Grouped | Family = family
-        first = np.full(len(self._nesting()), 10.0) if levels is None else levels
+        first = np.full(len(self._nesting()), FIRST_CONCENTRATION) if levels is None else levels
         if family.conjugate and (family.learns or engine.init_clusters is None):
             state = self._explore(Variational(), family, climb, rows.power)
             family, first = state.family, state.concentrations
             start = state if engine.init_clusters is None else family
+        groups = climb.groups.of.astype(np.int64)
         return [
             {
                 "family": family.plain(),
                 "allocation": self._root(),
                 "rows": rows,
-                "labels": first_labels(start, rows, climb.groups, engine.init_clusters or 5, rng),
+                "labels": first_labels(start, rows, groups, engine.init_clusters or 5, rng),
                 "rng": rng,
                 "split_merge": 0.0,
                 "nesting": self._nesting(),
-                "groups": climb.groups,
+                "groups": groups,
                 "concentrations": first.copy(),
                 "learns": levels is None,
             }
@@ -128,27 +127,35 @@ class GroupedMixture(ClusterMixin, Tabular):
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
         """Find the clusters that the groups of `X` share. `y` is ignored.
 
-        `groups` gives each row's group: a column, or several that nest, outermost first. Left out,
-        all the rows are one group.
+        `X` may also be the path of a Parquet file or folder, or a Dask array or frame. `groups`
+        gives each row's group: a column, or several that nest, outermost first. Columns of `X` can
+        be given by name, and are then not clustered. Left out, all the rows are one group.
+
+        After Ctrl-C the estimator holds the best model so far, without labels.
         """
-        engine, rng = self._engine(), self._rng()
+        engine, rng = chosen_engine(self.inference, _ENGINES, Variational | Sampler), self._rng()
         power = stated_power(self.power)
         if groups is None and np.ndim(y) > 0 and np.asarray(y).dtype.kind in "US":
             raise ValueError("y is ignored: give the groups by name, as fit(X, groups=...)")
-        with self._fitting() as pool:
+        with self._fitting(X, lambda offers: self._salvage(offers, len(leaves))) as pool:
+            X, cells = apart(X, groups, pool)
             family, rows = self._plan(X, lambda n: None, pool, rng)
-            self._group_names, leaves = GroupNames.of(groups, len(rows))
-            self._fit = self._run(engine, family, Climb(rows, leaves, rng), power)
+            self._group_names, leaves = GroupNames.of(cells, len(rows))
+            del X, cells
+            stays = isinstance(engine, Variational) and len(rows) > 2 * sample_size(family)
+            rows = rows.sent() if stays else rows.held()
+            climb = Climb(rows, Groups.beside(rows, leaves), rng)
+            self._fit = self._run(engine, family, climb, power)
         self._describe()
-        if self.stop_reason_ == "max_iter":
-            advice = f"the fit was still improving after {self.n_iter_} passes: raise max_iter"
-        elif self.stop_reason_ == "chains_disagree":
-            names = ", ".join(disagreements(self.diagnostics_))
-            advice = f"the chains disagree on {names}: raise n_warmup and n_draws"
-        else:
-            return self
-        warnings.warn(f"{advice} in the inference engine", ConvergenceWarning, stacklevel=2)
+        warn_if_unfinished(self)
         return self
+
+    def _salvage(self, offers: dict[type, Any], n: int) -> bool:
+        if (best := offers.get(Grouped) or offers.get(Posterior)) is None:
+            return False
+        self._fit = unfinished(best, self._nesting(), n)
+        self._describe()
+        return True
 
     def _describe(self) -> None:
         """Set the attributes that follow from the saved ones."""
@@ -160,16 +167,10 @@ class GroupedMixture(ClusterMixin, Tabular):
         self.n_iter_, self.stop_reason_ = fit.n_iter, fit.stop_reason
         clusters = shared.family.predictive(stats)
         self.means_ = design.restore(clusters.means())
-        kinds = sorted(zip(design.used.tolist(), design.kinds.tolist(), strict=True))
-        self.columns_ = {names[j]: kind for j, kind in kinds}
-        self.set_aside_ = {names[j]: why for j, why in design.unused.items()}
+        self.columns_, self.set_aside_ = column_roles(design, names)
+        self.category_shares_, self.periods_ = shares_and_periods(design, names, clusters)
         self.groups_, self.group_columns_ = self._group_names.keys(), self._group_names.columns
         self.categories_ = {names[j]: list(own) for j, own in design.schema.categories.items()}
-        blank = np.full((1, len(design.used)), np.nan)
-        self.periods_ = {
-            names[design.used[i]]: getattr(clusters.column(blank, i), "period", None)
-            for i in np.flatnonzero(design.kinds == "angles").tolist()
-        }
         weights = fit.predictor.weights[1:] @ shared.claims.T
         self.group_weights_ = weights / weights.sum(axis=1, keepdims=True)
         for name in "draws_", "diagnostics_":
@@ -188,9 +189,10 @@ class GroupedMixture(ClusterMixin, Tabular):
         self._describe()
 
     def _answer(self, question: Callable[[Any, Rows, Array], Array], X: Any, groups: Any) -> Array:
-        with self._pool() as pool:
+        with self._pool(X) as pool:
+            X, cells = apart(X, groups, pool)
             rows = self._rows(X, pool)
-            return question(self._fit.predictor, rows, self._group_names.nodes(groups, len(rows)))
+            return question(self._fit.predictor, rows, self._group_names.nodes(cells, len(rows)))
 
     def predict(self, X: Any, groups: Any = None) -> Array:
         """Each row's most probable cluster. An unseen or missing group is taken as its parent."""
@@ -211,7 +213,7 @@ class GroupedMixture(ClusterMixin, Tabular):
     def sample(self, n_samples: int = 1, group: Any = None) -> tuple[Array, Array]:
         """Rows of one group, given as in `groups_`, and their clusters (-1 for a new one)."""
         check_is_fitted(self)
-        node = self._group_names.nodes(None if group is None else [group], 1)[0]
-        mixture = self._fit.predictor.at(node)
+        cells = None if group is None else GroupCells.of([group], Pool())
+        mixture = self._fit.predictor.at(self._group_names.nodes(cells, 1)[0])
         values, labels = mixture.sample(whole("n_samples", n_samples), self._rng())
         return self._decoded(values), labels

@@ -6,12 +6,14 @@ import numpy as np
 
 from stickbreak.estimators.grouped_base import ATTRIBUTES, GroupedMixture
 from stickbreak.families.base import Family
-from stickbreak.inference.grouped.classes import NestedChain
+from stickbreak.inference.grouped.bound import Grouped
+from stickbreak.inference.grouped.classes import Classes, NestedChain
 from stickbreak.inference.grouped.climb import Climb, Fit
-from stickbreak.inference.grouped.draws import run_chains
+from stickbreak.inference.grouped.draws import sampled
 from stickbreak.inference.sampling.consensus import consensus
 from stickbreak.inference.sampling.engines import Sampler
 from stickbreak.inference.variational import Variational
+from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
 
 MOST_GROUPS = 2000
@@ -85,10 +87,19 @@ class NestedDirichletProcessMixture(GroupedMixture):
             NestedChain(**start, class_concentration=first, learns_classes=given is None)
             for start in self._starts(engine, family, climb, power)
         ]
-        fit = run_chains(engine, chains, climb.rng)
+        fit, chains = sampled(engine, chains, climb.rng)
         draws = np.concatenate([chain.partitions[engine.n_warmup :] for chain in chains])
-        _, firsts, labels, sizes = np.unique(consensus(draws, climb.rng), True, True, True)
-        self.group_labels_ = np.argsort(np.lexsort((firsts, -sizes)))[labels]
-        draws = draws[:: -(-len(draws) // 500)]
-        self.group_coclustering_ = sum(draw == draw[:, None] for draw in draws) / len(draws)
+        self._classify(consensus(draws, climb.rng), draws[:: -(-len(draws) // 500)])
         return fit
+
+    def _classify(self, classes: Array, draws: Array) -> None:
+        _, firsts, labels, sizes = np.unique(classes, True, True, True)
+        self.group_labels_ = np.argsort(np.lexsort((firsts, -sizes)))[labels]
+        self.group_coclustering_ = sum(draw == draw[:, None] for draw in draws) / len(draws)
+
+    def _salvage(self, offers: dict[type, Any], n: int) -> bool:
+        """The classes of the last draw. Before that, groups are all alike and then all apart."""
+        classes = np.arange(self._nesting().size(0)) * (Grouped in offers)
+        classes = offers[Classes].labels if Classes in offers else classes
+        self._classify(classes, classes[None])
+        return super()._salvage(offers, n)

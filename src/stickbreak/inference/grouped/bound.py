@@ -22,7 +22,7 @@ from stickbreak.allocations.base import Allocation
 from stickbreak.data.rows import Rows
 from stickbreak.families.base import Family
 from stickbreak.inference.grouped.nesting import Nesting
-from stickbreak.inference.grouped.passes import sweep
+from stickbreak.inference.grouped.passes import Groups, sweep
 from stickbreak.inference.grouped.seating import GROUP_RATE, LEAST_PULL
 from stickbreak.inference.posterior import Posterior
 from stickbreak.numerics.arrays import Array
@@ -128,7 +128,7 @@ class Grouped:
         height = _level_height(self.shares[level], self.customers[level + 1], concentration)
         return np.asarray(height + _log_hyperprior(concentration))
 
-    def swept(self, rows: Rows, groups: Array, least: float = 1e-9) -> Self:
+    def swept(self, rows: Rows, groups: Groups, least: float = 1e-9) -> Self:
         """After one pass. Components with under `least` of a row are dropped."""
         pulls = self.concentrations[-1] * self.shares[-1] + LEAST_PULL
         log_weights, components = (

@@ -9,12 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
+from stickbreak.checkpoints import so_far
 from stickbreak.inference.grouped.chains import GroupedChain
 from stickbreak.inference.grouped.nesting import Nesting, sum_by
 from stickbreak.inference.grouped.seating import LEAST_PULL, redraw_concentration
 from stickbreak.inference.sampling.chain import without_gaps
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.labels import choose
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Each group's class in one draw."""
+
+    labels: Array
 
 
 @dataclass(eq=False)
@@ -35,6 +43,7 @@ class NestedChain(GroupedChain):
     def _classify(self, classes: Array) -> None:
         self.classes, self.groups = classes, classes[self.members]
         self.nesting = Nesting([np.zeros(classes.max() + 1, np.int64)])
+        so_far(Classes(classes.copy()))
 
     def _sampled(self) -> dict[str, float]:
         found = {"n_group_clusters": self.nesting.size(0)}

@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stickbreak.archive import stored
+from stickbreak.checkpoints import loop, so_far
 from stickbreak.data.rows import Rows
 from stickbreak.inference import moves
 from stickbreak.inference.grouped.bound import Grouped
 from stickbreak.inference.grouped.nesting import Nesting, mean_weights
-from stickbreak.inference.grouped.passes import MOST_CELLS, GroupedPredictor, sweep
+from stickbreak.inference.grouped.passes import MOST_CELLS, GroupedPredictor, Groups, sweep
 from stickbreak.inference.membership import Membership
 from stickbreak.inference.posterior import Posterior
-from stickbreak.inference.prediction import Predictor, by_falling_size, pulls_of
+from stickbreak.inference.prediction import Clustering, Predictor, by_falling_size, pulls_of
 from stickbreak.inference.variational import Variational, sample_size
 from stickbreak.numerics.arrays import Array
 
 log = logging.getLogger(__name__)
 
+FIRST_CONCENTRATION = 10.0
 _MOVE_WORK = 1.5e9  # rows times components, over all the sweeps that try moves
 _MOST_TRIAL_SWEEPS = 600
 _EMPTY = 0.02  # the search drops a component with less than this share of a row
@@ -47,7 +49,7 @@ class Climb:
     """The rows with their innermost groups, and the work that has gone into moves."""
 
     rows: Rows
-    groups: Array
+    groups: Groups
     rng: np.random.Generator
     work: float = 0.0
 
@@ -62,18 +64,28 @@ class Climb:
 
     def settled(self, state: Grouped, steps: int, goal: float = -np.inf) -> Grouped:
         """Stepped until it gains little, or is too far below `goal` to reach it."""
-        state = self.step(state)
-        for _ in range(steps):
-            previous, state = state, self.step(state)
-            gain = state.bound - previous.bound
-            if gain < 0.1 + 0.02 * len(state) or state.bound + 10 * gain < goal:
-                break
+        with loop() as turns:
+            state, self.work, done = turns.resume((state, self.work, 0))
+            while done <= steps:
+                if goal == -np.inf:
+                    so_far(state)
+                    log.info("weighing the groups: %d components", len(state))
+                previous, state, done = state, self.step(state), done + 1
+                gain = state.bound - previous.bound
+                if done > 1 and (gain < 0.1 + 0.02 * len(state) or state.bound + 10 * gain < goal):
+                    done = steps + 1
+                turns.keep((state, self.work, done))
         return state
 
     def searched(self, state: Grouped) -> Grouped:
         """Groups can tell apart components that overlap too much to be seen in the pooled rows."""
-        while self.work < _MOVE_WORK and (better := self._improved(state)):
-            log.info("searching with groups: %d components", len(state := better))
+        with loop(self.rng) as turns:
+            state, self.work = turns.resume((state, self.work))
+            so_far(state)
+            while self.work < _MOVE_WORK and (better := self._improved(state)):
+                so_far(state := better)
+                log.info("searching with groups: %d components", len(state))
+                turns.keep((state, self.work))
         return state
 
     def _improved(self, state: Grouped) -> Grouped | None:
@@ -91,15 +103,19 @@ class Climb:
         return None
 
     def converged(self, state: Grouped, engine: Variational) -> tuple[Grouped, list[float], str]:
-        trace, enough = [state.bound], engine.tol * max(self.rows.count * self.rows.power, 100)
-        for sweeps in range(1, engine.max_iter + 1):
-            log.info("pass %d over all rows: %d components", sweeps, len(state))
-            after = state.swept(self.rows, self.groups).learned()
-            state = max(after, state, key=lambda each: each.bound)
-            trace.append(state.bound)
-            if engine.tol > 0 and trace[-1] - trace[-2] < enough:
-                return state, trace, "converged"
-        return state, trace, "max_iter"
+        enough = engine.tol * max(self.rows.count * self.rows.power, 100)
+        with loop() as passes:
+            state, trace, converged = passes.resume((state, [state.bound], False))
+            while len(trace) <= engine.max_iter and not converged:
+                so_far(state)
+                log.info("pass %d with groups: %d components", len(trace), len(state))
+                after = state.swept(self.rows, self.groups).learned()
+                state = max(after, state, key=lambda each: each.bound)
+                trace.append(state.bound)
+                converged = engine.tol > 0 and trace[-1] - trace[-2] < enough
+                passes.keep((state, trace, converged))
+        so_far(state)
+        return state, trace, "converged" if converged else "max_iter"
 
 
 def _moved(state: Grouped, batch: list[moves.Move]) -> Grouped:
@@ -134,7 +150,7 @@ def explore(
         pooled.family,
         pooled.allocation,
         nesting,
-        np.full(len(nesting), 10.0) if concentrations is None else concentrations,
+        np.full(len(nesting), FIRST_CONCENTRATION) if concentrations is None else concentrations,
         concentrations is None,
         stats,
         counts,
@@ -156,24 +172,41 @@ def _with_whole_rows(state: Grouped, climb: Climb) -> Grouped:
     return state
 
 
+def _weights(state: Grouped) -> Array:
+    root = pulls_of(state.root, state.customers[0][0])
+    return mean_weights(state.nesting, root / root.sum(), state.concentrations, state.customers[1:])
+
+
+def unfinished(best: Grouped | Posterior, nesting: Nesting, n: int) -> Fit:
+    """From a state on the way, without a look at its `n` rows. Pooled, all groups are alike."""
+    pooled = best.pooled if isinstance(best, Grouped) else best
+    found = Clustering.unlabelled(pooled)
+    if isinstance(best, Grouped):
+        weights, root, levels = _weights(best), best.root, best.concentrations
+    else:
+        weights = np.tile(found.predictor.weights, (1 + sum(map(len, nesting.parents)), 1))
+        root, levels = best.allocation, np.full(len(nesting), FIRST_CONCENTRATION)
+    predictor, power = GroupedPredictor(found.predictor, weights), float(pooled.counts.sum() / n)
+    learned = root.law.concentration, levels, power
+    return Fit(predictor, found.stats, found.labels, *learned, np.zeros(0), 0, "interrupted")
+
+
 def finish(engine: Variational, state: Grouped, climb: Climb) -> Fit:
     """Converge, and number the clusters. A component that is best for no row is not one."""
     state, trace, reason = climb.converged(state, engine)
     if climb.rows.power < 1:
         state = _with_whole_rows(state, climb)
-    root = pulls_of(state.root, state.customers[0][0])
-    weights = mean_weights(
-        state.nesting, root / root.sum(), state.concentrations, state.customers[1:]
-    )
+    log.info("labelling the rows")
+    weights, inner = _weights(state), len(state.counts)
     predictor = GroupedPredictor(Predictor.of(state.pooled, np.arange(len(state))), weights)
-    labels = predictor.labels(climb.rows, climb.groups + len(weights) - len(state.counts))
-    sizes = np.bincount(labels, climb.rows.weights, len(state))
+    labels = replace(predictor, weights=weights[-inner:]).labels(climb.rows, climb.groups.of)
+    sizes = sum(np.bincount(labels[b], minlength=len(state)) for b in climb.rows.blocks())
     order = by_falling_size(sizes, state.stats, climb.rows.lightest)
     used = order[: np.count_nonzero(sizes)]
     return Fit(
         predictor.with_clusters(used),
         state.stats[used],
-        np.minimum(np.argsort(order)[labels], len(used) - 1),
+        np.minimum(np.argsort(order), len(used) - 1).astype(labels.dtype)[labels],
         state.root.law.concentration,
         state.concentrations,
         climb.rows.power,

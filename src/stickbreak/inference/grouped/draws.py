@@ -1,13 +1,13 @@
 """Running grouped chains, and summing up their draws."""
 
-import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from stickbreak.data.rows import Rows
 from stickbreak.families.base import Family
+from stickbreak.inference.chains import run_chains
 from stickbreak.inference.diagnostics import diagnose, disagreements
 from stickbreak.inference.grouped.bound import Grouped
 from stickbreak.inference.grouped.chains import GroupedChain
@@ -17,8 +17,9 @@ from stickbreak.inference.sampling.engines import Sampler
 from stickbreak.inference.sampling.record import Record, summarise
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.kmeans import cut
+from stickbreak.numerics.pool import Pool
 
-log = logging.getLogger(__name__)
+Kind = TypeVar("Kind", bound=GroupedChain)
 
 
 class _GroupedRecord(Record):
@@ -55,14 +56,22 @@ def first_labels(
     return np.unique(labels, return_inverse=True)[1]
 
 
-def run_chains(engine: Sampler, chains: Sequence[GroupedChain], rng: np.random.Generator) -> Fit:
+def sampled(
+    engine: Sampler, chains: Sequence[Kind], rng: np.random.Generator
+) -> tuple[Fit, list[Kind]]:
+    """Also returns the chains as they ended. Threads go to the rows, and workers to the chains."""
     rows, total = chains[0].rows, engine.n_warmup + engine.n_draws
     allowed = max(1, int(1e6 * engine.memory / (2 * len(rows) * len(chains))))
     records = [_GroupedRecord(c, engine.n_warmup, engine.n_draws, allowed) for c in chains]
-    for sweep in range(1, total + 1):
-        for record in records:
-            record.run_to(sweep)
-        log.info("sweep %d of %d", sweep, total)
+    records = run_chains(records, total, 1, Pool(1, rows.pool.client), rows, rows.pool)
+    ended: list[Any] = [record.chain for record in records]
+    return _summary(engine, records, rows, rng), ended
+
+
+def _summary(
+    engine: Sampler, records: Sequence[_GroupedRecord], rows: Rows, rng: np.random.Generator
+) -> Fit:
+    chains = [record.chain for record in records]
     draws = {name: np.array([r.draws[name] for r in records]) for name in records[0].draws}
     for name in chains[0].history[0]:
         draws[name] = np.array([[h[name] for h in c.history[engine.n_warmup :]] for c in chains])
@@ -78,7 +87,7 @@ def run_chains(engine: Sampler, chains: Sequence[GroupedChain], rng: np.random.G
         np.array([np.mean(draws.get(f"group_concentration_{i}", fixed)) for i, fixed in levels]),
         rows.power,
         draws["log_likelihood"],
-        total,
+        engine.n_warmup + engine.n_draws,
         "chains_disagree" if disagreements(diagnose(draws)) else "converged",
         draws,
     )

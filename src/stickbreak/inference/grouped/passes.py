@@ -1,13 +1,15 @@
 """Passes over rows whose groups each weigh the components in their own way."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from stickbreak.archive import require, stored
 from stickbreak.data.rows import Rows, Tile
+from stickbreak.data.stored import Stored
 from stickbreak.families.base import Family
 from stickbreak.inference.prediction import Predictor, log_sum
 from stickbreak.numerics.arrays import Array
@@ -32,27 +34,62 @@ def _count(counts: Array, shares: Array, groups: Array) -> None:
             counts[groups[i], k] += shares[k, i]
 
 
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Each row's innermost group. Those of stored rows also lie beside them, to stay there."""
+
+    of: Array
+    blocks: Stored | None = None
+    """Each as rows in memory, marked with their group's place among those `present` there."""
+    present: Sequence[Array] = ()
+
+    @classmethod
+    def beside(cls, rows: Rows, groups: Array) -> Self:
+        if not rows.stored:
+            return cls(groups)
+        present, bare = [], {}
+        for b, span in enumerate(rows.values.spans):
+            present.append(np.flatnonzero(np.bincount(groups[span])))
+            marks = np.searchsorted(present[b], groups[span]).astype(groups.dtype)
+            bare[b] = Rows(None, columns=rows.columns, marks=marks)
+        return cls(groups, rows.values.then(_filled, bare), present)
+
+
+def _filled(values: Array, bare: Rows) -> Rows:
+    return replace(bare, values=values)
+
+
 def sweep(
-    family: Family, components: Array, log_weights: Array, rows: Rows, groups: Array
+    family: Family, components: Array, log_weights: Array, rows: Rows, groups: Groups
 ) -> tuple[Array, Array, float]:
     """Share the rows out. Returns the statistics, each group's counts, and the entropy."""
-    log_weights, zeros = np.ascontiguousarray(log_weights), np.zeros(len(components))
+    share = partial(_shared_out, family, components, rows.power)
+    if groups.blocks is None:
+        return share(replace(rows, marks=groups.of), log_weights)
+    stats, counts, entropy = np.zeros_like(components), np.zeros_like(log_weights), 0.0
+    found = groups.blocks.map(share, {b: log_weights[own] for b, own in enumerate(groups.present)})
+    for own, more in zip(groups.present, found, strict=True):
+        stats, counts[own], entropy = stats + more[0], counts[own] + more[1], entropy + more[2]
+    return stats, counts, entropy
+
+
+def _shared_out(
+    family: Family, components: Array, power: float, rows: Rows, log_weights: Array
+) -> tuple[Array, Array, float]:
+    log_weights, zeros = np.require(log_weights, float, ("C", "W")), np.zeros(len(components))
 
     def visit(tiles: Iterator[Tile]) -> tuple[Array, Array, float]:
         stats, counts, entropy = np.zeros_like(components), np.zeros_like(log_weights), 0.0
         for tile in tiles:
-            terms = family.expand(tile.values)
+            terms, groups = family.expand(tile.values), tile.marks.astype(np.int64)
             shares = family.log_likelihood(components, terms)
-            add_weights(shares, log_weights, groups[tile.span])
+            add_weights(shares, log_weights, groups)
             entropy += softmax(shares, zeros, tile.weights)
-            _count(counts, shares, groups[tile.span])
+            _count(counts, shares, groups)
             stats += family.accumulate(shares, terms, components)
         return stats, counts, entropy
 
-    stats, counts, entropy = next(blocks := rows.map(visit, family.cost, len(components)))
-    for more in blocks:
-        stats, counts, entropy = stats + more[0], counts + more[1], entropy + more[2]
-    return stats, counts, entropy
+    return rows.at_power(power).sum(visit, family.cost, len(components))
 
 
 @stored("grouped predictor")
@@ -76,14 +113,14 @@ class GroupedPredictor:
     def _fill(
         self, out: Array, rows: Rows, nodes: Array, answer: Callable[[Array], Array]
     ) -> Array:
-        log_weights = np.ascontiguousarray(np.log(self.weights + 1e-300))
+        log_weights, shared = np.ascontiguousarray(np.log(self.weights + 1e-300)), self.shared
 
         def on_tile(tile: Tile) -> Array:
-            scores = self.shared.components.log_density(tile.values)
-            add_weights(scores, log_weights, nodes[tile.span])
+            scores = shared.components.log_density(tile.values)
+            add_weights(scores, log_weights, tile.marks.astype(np.int64))
             return answer(scores)
 
-        return self.shared.fill(out, rows, on_tile)
+        return shared.fill(out, replace(rows, marks=nodes), on_tile)
 
     def _chances(self, scores: Array) -> Array:
         claims = self.shared.claims
@@ -98,5 +135,5 @@ class GroupedPredictor:
         return self._fill(out, rows, nodes, self._chances)
 
     def labels(self, rows: Rows, nodes: Array) -> Array:
-        out = np.empty(len(rows), np.int64)
+        out = rows.blank_labels()
         return self._fill(out, rows, nodes, lambda scores: self._chances(scores).argmax(axis=1))
