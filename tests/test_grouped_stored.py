@@ -147,7 +147,7 @@ def test_a_resumed_fit_reaches_the_unbroken_result(message, count, tmp_path):
 )
 def test_ctrl_c_leaves_the_best_model_so_far(model, message, tmp_path):
     model = clone(model)
-    with at_message(message, 1, ctrl_c), pytest.raises(Interrupted):
+    with at_message(message, 1 + (message == "sweep"), ctrl_c), pytest.raises(Interrupted):
         model.fit(SMALL[[*COLUMNS, "site"]], groups="site")
     model.save(tmp_path / "model.npz")
     model = sb.load(tmp_path / "model.npz")

@@ -87,7 +87,7 @@ class NestedDirichletProcessMixture(GroupedMixture):
             NestedChain(**start, class_concentration=first, learns_classes=given is None)
             for start in self._starts(engine, family, climb, power)
         ]
-        fit, chains = sampled(engine, chains, climb.rng)
+        fit, chains = sampled(engine, chains, climb.rng, NestedChain.offer)
         draws = np.concatenate([chain.partitions[engine.n_warmup :] for chain in chains])
         self._classify(consensus(draws, climb.rng), draws[:: -(-len(draws) // 500)])
         return fit

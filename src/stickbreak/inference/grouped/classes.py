@@ -43,7 +43,6 @@ class NestedChain(GroupedChain):
     def _classify(self, classes: Array) -> None:
         self.classes, self.groups = classes, classes[self.members]
         self.nesting = Nesting([np.zeros(classes.max() + 1, np.int64)])
-        so_far(Classes(classes.copy()))
 
     def _sampled(self) -> dict[str, float]:
         found = {"n_group_clusters": self.nesting.size(0)}
@@ -78,6 +77,9 @@ class NestedChain(GroupedChain):
             self.class_concentration = redraw_concentration(
                 self.class_concentration, np.array([len(own)]), self.nesting.size(0), 1.0, self.rng
             )
+
+    def offer(self) -> None:
+        so_far(Classes(self.classes.copy()))
 
     def weights(self) -> Array:
         """First those of a new group, which may join a class or start one; then each group's."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from stickbreak.archive import stored
 from stickbreak.checkpoints import loop, so_far
-from stickbreak.data.rows import Rows
+from stickbreak.data.rows import Rows, added
 from stickbreak.inference import moves
 from stickbreak.inference.grouped.bound import Grouped
 from stickbreak.inference.grouped.nesting import Nesting, mean_weights
@@ -200,7 +200,7 @@ def finish(engine: Variational, state: Grouped, climb: Climb) -> Fit:
     weights, inner = _weights(state), len(state.counts)
     predictor = GroupedPredictor(Predictor.of(state.pooled, np.arange(len(state))), weights)
     labels = replace(predictor, weights=weights[-inner:]).labels(climb.rows, climb.groups.of)
-    sizes = sum(np.bincount(labels[b], minlength=len(state)) for b in climb.rows.blocks())
+    sizes = added(np.bincount(labels[b], minlength=len(state)) for b in climb.rows.blocks())
     order = by_falling_size(sizes, state.stats, climb.rows.lightest)
     used = order[: np.count_nonzero(sizes)]
     return Fit(

@@ -1,13 +1,12 @@
 """Running grouped chains, and summing up their draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from stickbreak.data.rows import Rows
 from stickbreak.families.base import Family
-from stickbreak.inference.chains import run_chains
 from stickbreak.inference.diagnostics import diagnose, disagreements
 from stickbreak.inference.grouped.bound import Grouped
 from stickbreak.inference.grouped.chains import GroupedChain
@@ -15,6 +14,7 @@ from stickbreak.inference.grouped.climb import Fit
 from stickbreak.inference.grouped.passes import GroupedPredictor, add_weights
 from stickbreak.inference.sampling.engines import Sampler
 from stickbreak.inference.sampling.record import Record, summarise
+from stickbreak.mcmc.chains import run_chains
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.kmeans import cut
 from stickbreak.numerics.pool import Pool
@@ -25,7 +25,7 @@ Kind = TypeVar("Kind", bound=GroupedChain)
 class _GroupedRecord(Record):
     """Keeps the groups' weights with each state."""
 
-    chain: GroupedChain
+    chain: Any
 
     def __init__(self, chain: GroupedChain, n_warmup: int, n_draws: int, allowed: int) -> None:
         super().__init__(chain, n_warmup, n_draws, allowed)
@@ -57,15 +57,20 @@ def first_labels(
 
 
 def sampled(
-    engine: Sampler, chains: Sequence[Kind], rng: np.random.Generator
+    engine: Sampler,
+    chains: Sequence[Kind],
+    rng: np.random.Generator,
+    watch: Callable[[Kind], None] = lambda chain: None,
 ) -> tuple[Fit, list[Kind]]:
-    """Also returns the chains as they ended. Threads go to the rows, and workers to the chains."""
+    """Also returns the chains as they ended. `watch` is shown the first of them on the way."""
     rows, total = chains[0].rows, engine.n_warmup + engine.n_draws
     allowed = max(1, int(1e6 * engine.memory / (2 * len(rows) * len(chains))))
     records = [_GroupedRecord(c, engine.n_warmup, engine.n_draws, allowed) for c in chains]
-    records = run_chains(records, total, 1, Pool(1, rows.pool.client), rows, rows.pool)
-    ended: list[Any] = [record.chain for record in records]
-    return _summary(engine, records, rows, rng), ended
+    across = Pool(1, rows.pool.client)
+    records = run_chains(
+        records, total, 1, across, rows, rows.pool, watch=lambda now: watch(now[0].chain)
+    )
+    return _summary(engine, records, rows, rng), [record.chain for record in records]
 
 
 def _summary(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -40,32 +39,31 @@ class Groups:
 
     of: Array
     blocks: Stored | None = None
-    """Each as rows in memory, marked with their group's place among those `present` there."""
+    """Each has its values, and each row's place among the groups `present` there."""
     present: Sequence[Array] = ()
 
     @classmethod
     def beside(cls, rows: Rows, groups: Array) -> Self:
         if not rows.stored:
             return cls(groups)
-        present, bare = [], {}
+        present, places = [], {}
         for b, span in enumerate(rows.values.spans):
             present.append(np.flatnonzero(np.bincount(groups[span])))
-            marks = np.searchsorted(present[b], groups[span]).astype(groups.dtype)
-            bare[b] = Rows(None, columns=rows.columns, marks=marks)
-        return cls(groups, rows.values.then(_filled, bare), present)
-
-
-def _filled(values: Array, bare: Rows) -> Rows:
-    return replace(bare, values=values)
+            places[b] = np.searchsorted(present[b], groups[span]).astype(groups.dtype)
+        return cls(groups, rows.values.then(lambda *both: both, places), present)
 
 
 def sweep(
     family: Family, components: Array, log_weights: Array, rows: Rows, groups: Groups
 ) -> tuple[Array, Array, float]:
     """Share the rows out. Returns the statistics, each group's counts, and the entropy."""
-    share = partial(_shared_out, family, components, rows.power)
     if groups.blocks is None:
-        return share(replace(rows, marks=groups.of), log_weights)
+        return _shared_out(family, components, log_weights, replace(rows, marks=groups.of))
+    bare = Rows(None, columns=rows.columns, power=rows.power)
+
+    def share(block: tuple[Array, Array], own: Array) -> tuple[Array, Array, float]:
+        return _shared_out(family, components, own, replace(bare, values=block[0], marks=block[1]))
+
     stats, counts, entropy = np.zeros_like(components), np.zeros_like(log_weights), 0.0
     found = groups.blocks.map(share, {b: log_weights[own] for b, own in enumerate(groups.present)})
     for own, more in zip(groups.present, found, strict=True):
@@ -74,7 +72,7 @@ def sweep(
 
 
 def _shared_out(
-    family: Family, components: Array, power: float, rows: Rows, log_weights: Array
+    family: Family, components: Array, log_weights: Array, rows: Rows
 ) -> tuple[Array, Array, float]:
     log_weights, zeros = np.require(log_weights, float, ("C", "W")), np.zeros(len(components))
 
@@ -89,7 +87,7 @@ def _shared_out(
             stats += family.accumulate(shares, terms, components)
         return stats, counts, entropy
 
-    return rows.at_power(power).sum(visit, family.cost, len(components))
+    return rows.sum(visit, family.cost, len(components))
 
 
 @stored("grouped predictor")
