@@ -19,7 +19,7 @@ from stickbreak.numerics.pool import Pool
 Result = TypeVar("Result")
 
 MOST_GATHERED = 500_000_000  # cells brought into memory at once
-_LOADED_NUMBERS = 16_000_000  # in all the blocks that threads hold at a time, unless two have more
+_LOADED_NUMBERS = 8_000_000  # in all the blocks that threads hold at a time, unless two have more
 
 
 @dataclass(frozen=True, eq=False)
