@@ -67,7 +67,9 @@ def test_each_row_is_drawn_in_its_clusters_colour(ax, name, kind):
 
 
 def test_columns_are_matched_by_name_and_may_hold_text(ax):
-    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": np.array(["u", 1, "w"], object)[LABELS]})
+    frame = pd.DataFrame(
+        {"a": X[:, 0], "b": X[:, 1], "kind": np.array(["u", 1, "w"], object)[LABELS]}
+    )
     model = sb.DirichletProcessMixture(random_state=0).fit(frame)
     expected = plot.clusters(model, frame, ax=ax).collections[0].get_offsets()
     for table in frame.iloc[:, ::-1].assign(more=1), frame.to_numpy():

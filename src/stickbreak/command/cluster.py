@@ -112,7 +112,12 @@ def _publish(
         return publish_large(found, table, arguments.out, FILES)
     log.info("writing the report")
     summary = found.summary() | {"read": table.notes}
-    contents = [cluster_page(found), summary, table.joined(found.per_row()), model.save]
+    contents = [
+        cluster_page(found, table.notes),
+        summary,
+        table.joined(found.per_row()),
+        model.save,
+    ]
     contents += [_imputed(model, table)] if arguments.impute else []
     write_all(arguments.out, _files(arguments), contents)
     return found

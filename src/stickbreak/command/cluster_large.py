@@ -80,6 +80,10 @@ def publish_large(found: Clustering, table: Large, folder: Path, files: list[str
         log.info("writing the report")
         numbers, labels = sample.facts[:2].astype(int)
         found = replace(found, frame=sample.frame, rows=numbers, given=labels, of_all=sample.totals)
-        contents = [cluster_page(found), found.summary() | {"read": table.notes}, model.save]
+        contents = [
+            cluster_page(found, table.notes),
+            found.summary() | {"read": table.notes},
+            model.save,
+        ]
         write_all(folder, [page, summary, saved], contents)
     return found

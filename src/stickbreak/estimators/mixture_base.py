@@ -1,23 +1,26 @@
 """How all mixtures are fitted, and the attributes that follow."""
 
-import warnings
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from stickbreak.allocations.base import Allocation
 from stickbreak.archive import require
 from stickbreak.data.rows import Rows
 from stickbreak.data.schema import Schema, cells_of_objects, codes
 from stickbreak.estimators.base import as_evidence, check_weights
+from stickbreak.estimators.fitted import (
+    chosen_engine,
+    column_roles,
+    shares_and_periods,
+    warn_if_unfinished,
+)
 from stickbreak.estimators.mixture_questions import MixtureQuestions
 from stickbreak.estimators.partitions import PartitionDraws
-from stickbreak.families.base import Family, Tabulated
-from stickbreak.inference.diagnostics import disagreements
+from stickbreak.families.base import Family
 from stickbreak.inference.em import EM
 from stickbreak.inference.known import by_class, with_labels
 from stickbreak.inference.posterior import Posterior
@@ -30,13 +33,7 @@ from stickbreak.numerics.checks import stated_power
 from stickbreak.numerics.devices import HOST, Device, choose_device, to_host
 
 Engine = Variational | Sampler | EM
-_ENGINES = {
-    "variational": Variational,
-    "gibbs": Gibbs,
-    "slice": SliceGibbs,
-    "slicegibbs": SliceGibbs,
-    "em": EM,
-}
+_ENGINES = {"variational": Variational(), "gibbs": Gibbs(), "slice": SliceGibbs(), "em": EM()}
 
 PARAMETERS = """family : "auto" or a family
         What one cluster looks like. With "auto", numbers share one `Gaussian`, categories and
@@ -112,18 +109,7 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
         """The prior on labels that the parameters state."""
 
     def _engine(self) -> Engine:
-        engine = self.inference
-        if isinstance(engine, str):
-            engine = _ENGINES.get(
-                engine.lower().replace("_", "").replace("-", ""), lambda: engine
-            )()
-        if not isinstance(engine, Engine):
-            raise ValueError(
-                'inference must be "variational", "gibbs", "slice", "em" or an engine, '
-                f"got {engine!r}"
-            )
-        engine.check()
-        return engine
+        return chosen_engine(self.inference, _ENGINES, Engine)
 
     def _run(
         self,
@@ -183,7 +169,7 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
             if len(classes):
                 result = replace(result, clustering=by_class(result.clustering, known))
         self._adopt(result)
-        self._warn()
+        warn_if_unfinished(self)
         return self
 
     def _adopt(self, result: Result) -> None:
@@ -200,20 +186,6 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
             }
         self._describe()
 
-    def _warn(self) -> None:
-        if self.stop_reason_ == "max_iter":
-            advice = (
-                f"the fit was still improving after {self.n_iter_} passes: raise max_iter or tol"
-            )
-        elif self.stop_reason_ == "chains_disagree":
-            names = ", ".join(disagreements(self.diagnostics_))
-            advice = (
-                f"the chains disagree on {names} (see diagnostics_): raise n_warmup and n_draws"
-            )
-        else:
-            return
-        warnings.warn(f"{advice} in the inference engine", ConvergenceWarning, stacklevel=3)
-
     def _describe(self) -> None:
         """Set the attributes that follow from the saved ones."""
         design, predictor, names, stats = self._design, self._predictor, self._names, self._stats
@@ -226,22 +198,8 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
         self.covariances_ = (
             None if covariances is None else design.redundancy.restore_covariances(covariances)
         )
-        self.columns_ = {
-            names[design.used[i]]: str(design.kinds[i]) for i in np.argsort(design.used)
-        }
-        self.set_aside_ = {names[j]: why for j, why in design.unused.items()}
-        self.category_shares_, self.periods_ = {}, {}
-        for i in np.flatnonzero(np.isin(design.kinds, ["categories", "angles"])):
-            column, j = (
-                clusters.column(np.full((1, len(design.used)), np.nan), int(i)),
-                design.used[i],
-            )
-            assert isinstance(column, Tabulated)
-            if column.period:
-                self.periods_[names[j]] = column.period
-            else:
-                shares = zip(design.schema.categories[j], column.chances.T, strict=False)
-                self.category_shares_[names[j]] = dict(shares)
+        self.columns_, self.set_aside_ = column_roles(design, names)
+        self.category_shares_, self.periods_ = shares_and_periods(design, names, clusters)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)

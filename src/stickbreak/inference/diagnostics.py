@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from stickbreak.numerics.arrays import Array
 
@@ -16,6 +15,8 @@ def diagnose(draws: Mapping[str, Array]) -> dict[str, dict[str, float]]:
 
 
 def _diagnose(values: Array) -> dict[str, float]:
+    from arviz_stats.base import array_stats  # slow to import, and only samplers need it
+
     if np.ptp(values) <= 1e-9 * np.abs(values).max():
         return {"r_hat": 1.0, "ess": float(values.size)}
     if values.shape[1] < 8:

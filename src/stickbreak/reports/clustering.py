@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from stickbreak.data.phrases import counted
+from stickbreak.data.phrases import by_fact, counted
 from stickbreak.data.schema import cells_of, codes
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.profiles import Column, Profile, compare
@@ -186,12 +186,8 @@ class Clustering:
 
     def notes(self, most: int) -> list[str]:
         """What was made of the columns, naming up to `most` in a list."""
-        notes = []
         kinds = {column.name: column.kind for column in self.columns if column.kind != "numbers"}
-        for opening, facts in ("Read as {}", kinds), ("Set aside ({})", self.set_aside):
-            for fact in dict.fromkeys(facts.values()):
-                names = [name for name in facts if facts[name] == fact]
-                notes.append(f"{opening.format(fact)}: {_listed(names, most)}.")
+        notes = by_fact("Read as {}", kinds, most) + by_fact("Set aside ({})", self.set_aside, most)
         if gaps := self.totals.gaps:
             notes.append(f"{counted(gaps, 'missing cell')}; no row was dropped.")
         return notes
@@ -249,7 +245,3 @@ class Clustering:
 def thinned(rows: Array, most: int) -> Array:
     """At most `most` of `rows`, the same ones every time."""
     return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)
-
-
-def _listed(names: list[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
