@@ -5,7 +5,8 @@ import pytest
 def cluster():
     """Two worker processes of one thread each, on loopback."""
     distributed = pytest.importorskip("distributed")
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    settings = {"host": "127.0.0.1", "scheduler_kwargs": quiet, "silence_logs": 50}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as workers:
         yield workers
 
