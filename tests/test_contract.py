@@ -32,7 +32,6 @@ CHECKED = ENTRIES | {
 # Faults that are known and not yet fixed, by the start of the test's name and the estimator.
 OPEN = {
     ("test_far_groups", "FiniteMixture"): "BIC charges too much for covariances in many columns",
-    ("test_there_is_no_ceiling", "FiniteMixture"): "the search stops in a dip of BIC",
     ("test_extreme_outliers", "FiniteMixture"): "a component of one row has infinite BIC",
     ("test_extreme_outliers", "BPMeans"): "a row of 1e30 swamps the others",
     ("test_extreme_outliers", "IndianBuffetFactorization"): "a row of 1e30 swamps the others",

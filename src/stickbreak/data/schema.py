@@ -73,7 +73,7 @@ def is_identifier(name: object, cells: Array) -> bool:
     return bool((cells == np.floor(cells)).all() and len(np.unique(cells)) == len(cells))
 
 
-def _unusable(values: list[Any], n: int) -> str | None:
+def unusable(values: list[Any], n: int) -> str | None:
     """Why distinct `values` among `n` cells are not categories."""
     if len(values) < 2:
         return "constant" if values else "empty"
@@ -110,7 +110,7 @@ class Schema:
                 values = distinct(cells) if categorical.get(j) is None else list(categorical[j])
                 if j in declared and j not in categorical:
                     raise ValueError(f"column {names[j]!r} holds {values[:1]}, not numbers")
-                if j not in declared and (why := _unusable(values, len(cells))):
+                if j not in declared and (why := unusable(values, len(cells))):
                     skipped[j] = why
                 elif not 0 < len(values) <= MOST_CATEGORIES:
                     raise ValueError(

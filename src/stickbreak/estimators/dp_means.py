@@ -12,15 +12,19 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from stickbreak.archive import require
+from stickbreak.data.resident import Resident
 from stickbreak.estimators.base import Estimator, check_weights
 from stickbreak.estimators.inputs import numbers
 from stickbreak.inference.hard.descent import Descent, Partition, by_size, check_count
+from stickbreak.inference.hard.device_points import points_on
 from stickbreak.inference.hard.path import PenaltyPath, choose
 from stickbreak.inference.hard.points import Points, as_points
 from stickbreak.inference.hard.published import farthest_first, published
 from stickbreak.inference.hard.search import warm_start
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.devices import HOST, Device, choose_device, on_device
+from stickbreak.numerics.pool import Pool
 
 _SUMMARY_ROWS, _SUMMARY_NUMBERS = 2048, 2_000_000
 
@@ -58,6 +62,8 @@ class DPMeans(ClusterMixin, Estimator):
         One seed gives one result, whatever `n_jobs` is.
     n_jobs : int, optional
         The number of threads. Left out, every core.
+    device : {"cuda", "cpu"}, optional
+        Where `fit` passes over dense rows, with "split-merge". Left out, where `X` lies.
 
     Attributes
     ----------
@@ -109,6 +115,7 @@ class DPMeans(ClusterMixin, Estimator):
         tol: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.penalty = penalty
         self.rough_count = rough_count
@@ -118,6 +125,7 @@ class DPMeans(ClusterMixin, Estimator):
         self.tol = tol
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -169,12 +177,18 @@ class DPMeans(ClusterMixin, Estimator):
         labels = np.argsort(order)[state.labels]
         return Partition(self.cluster_centers_, labels, state.distances, state.error)
 
+    def _points(self, X: Any, weights: Any, device: Device, pool: Pool, fitting: bool) -> Points:
+        X = Resident.of(X, pool) if device is not HOST and on_device(X) else X
+        values = numbers(self, X, fitting)
+        return points_on(device, values, check_weights(weights, values.shape[0]), pool)
+
     def _fit(self, X: Any, sample_weight: Any, streaming: bool) -> Self:
         self._check()
         resumed = streaming and self.__sklearn_is_fitted__()
+        device = choose_device(self.device, X)
+        device = HOST if streaming or self.algorithm == "published" else device
         with self._fitting() as pool:
-            values = numbers(self, X, fitting=not resumed)
-            batch = as_points(values, check_weights(sample_weight, values.shape[0]), pool)
+            batch = self._points(X, sample_weight, device, pool, fitting=not resumed)
             points = batch if batch.weights.all() else batch.subset(batch.weights > 0)
             hidden = 0.0
             if resumed:
@@ -221,9 +235,9 @@ class DPMeans(ClusterMixin, Estimator):
         return hasattr(self, "n_clusters_")
 
     def _nearest(self, X: Any) -> tuple[Array, Array]:
-        values = numbers(self, X, fitting=False)
+        device = choose_device("cpu" if self.device == "cpu" else None, X)
         with self._pool() as pool:
-            return as_points(values, None, pool).nearest(self.cluster_centers_)
+            return self._points(X, None, device, pool, fitting=False).nearest(self.cluster_centers_)
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre. A frame's columns are matched by name."""

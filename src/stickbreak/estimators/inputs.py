@@ -8,13 +8,22 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from stickbreak.data.survey import LARGEST
+from stickbreak.data.resident import Resident
+from stickbreak.data.rows import Rows
+from stickbreak.data.survey import LARGEST, Extent
 from stickbreak.estimators.base import Estimator
 from stickbreak.numerics.arrays import Array
 
 
 def numbers(model: Estimator, X: Any, fitting: bool, gaps: bool = False) -> Any:
     """`X` as a matrix of usable numbers. Sparse input, if the model takes it, comes back as CSR."""
+    if isinstance(X, Resident):
+        if not fitting:
+            check_is_fitted(model)
+        validate_data(model, X, reset=fitting, skip_check_array=True)
+        extent = Extent.of(Rows(X))
+        if X.complete and extent.low.min() >= -LARGEST and extent.high.max() <= LARGEST:
+            return X  # or else the host finds the cell to name
     if sparse.issparse(X) and model.__sklearn_tags__().input_tags.sparse:
         if not fitting:
             check_is_fitted(model)

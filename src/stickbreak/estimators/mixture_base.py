@@ -34,6 +34,7 @@ from stickbreak.numerics.devices import HOST, Device, choose_device, to_host
 
 Engine = Variational | Sampler | EM
 _ENGINES = {"variational": Variational(), "gibbs": Gibbs(), "slice": SliceGibbs(), "em": EM()}
+_OPTIONAL = {"classes_", "bic_", "draws_", "diagnostics_", "_partitions", "_scale", "_stream"}
 
 PARAMETERS = """family : "auto" or a family
         What one cluster looks like. With "auto", numbers share one `Gaussian`, categories and
@@ -161,6 +162,8 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
             for name in self.__dict__.pop("_optional", {}):
                 delattr(self, name)
             self._optional: dict[str, Any] = {}
+            if rows.weights is not None:  # `partial_fit` must put later weights on the same scale
+                self._optional["_scale"] = rows.count / len(rows) / float(np.mean(sample_weight))
             classes, known = _known(to_host(known_labels), len(rows))
             if len(classes):
                 self._optional["classes_"] = classes
@@ -207,7 +210,7 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
         if len(design.used) != family.n_columns or design.width != self.n_features_in_:
             raise ValueError("the family does not match the columns")
         require(self._stats, len(self._predictor.claims), family.width)
-        if not set(self._optional) <= {"classes_", "bic_", "draws_", "diagnostics_", "_partitions"}:
+        if not set(self._optional) <= _OPTIONAL:
             raise ValueError("it has attributes that a mixture does not")
         self._describe()
 

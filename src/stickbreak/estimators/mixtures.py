@@ -16,11 +16,13 @@ from stickbreak.allocations.base import Allocation
 from stickbreak.allocations.finite import Finite
 from stickbreak.allocations.sticks import Sticks
 from stickbreak.data.rows import Rows
-from stickbreak.estimators.mixture_base import PARAMETERS, Engine, Mixture
+from stickbreak.estimators.mixture_base import PARAMETERS, Engine
+from stickbreak.estimators.mixture_stream import StreamingMixture
 from stickbreak.families.base import Family
 from stickbreak.inference.em import EM, bic
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.result import Result
+from stickbreak.inference.variational import Variational
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.processes.partitions import FiniteDirichlet, MixtureOfFinite
 
@@ -39,7 +41,7 @@ def _sticks(concentration: float | None, discount: float | None) -> Sticks:
     return sticks
 
 
-class DirichletProcessMixture(Mixture):
+class DirichletProcessMixture(StreamingMixture):
     __doc__ = f"""Clusters the rows of a table, and works out how many clusters there are.
 
     Parameters
@@ -58,16 +60,17 @@ class DirichletProcessMixture(Mixture):
         concentration: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.family, self.inference, self.power = family, inference, power
         self.concentration = concentration
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self.random_state, self.n_jobs, self.device = random_state, n_jobs, device
 
     def _prior(self) -> Allocation:
         return _sticks(self.concentration, 0.0)
 
 
-class PitmanYorMixture(Mixture):
+class PitmanYorMixture(StreamingMixture):
     __doc__ = f"""A mixture whose cluster sizes follow a power law: a few large, and many small.
 
     Parameters
@@ -90,10 +93,11 @@ class PitmanYorMixture(Mixture):
         concentration: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.family, self.inference, self.power = family, inference, power
         self.discount, self.concentration = discount, concentration
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self.random_state, self.n_jobs, self.device = random_state, n_jobs, device
 
     def _prior(self) -> Allocation:
         return _sticks(self.concentration, self.discount)
@@ -103,7 +107,7 @@ class PitmanYorMixture(Mixture):
         self.discount_ = self._allocation.law.size_discount
 
 
-class MixtureOfFiniteMixtures(Mixture):
+class MixtureOfFiniteMixtures(StreamingMixture):
     __doc__ = f"""A finite mixture with a prior on its number of components.
 
     If the data is a finite mixture of the family, the posterior of that number settles on it, where
@@ -128,10 +132,11 @@ class MixtureOfFiniteMixtures(Mixture):
         concentration: float = 1.0,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.family, self.inference, self.power = family, inference, power
         self.components_prior, self.concentration = components_prior, concentration
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self.random_state, self.n_jobs, self.device = random_state, n_jobs, device
 
     def _prior(self) -> Allocation:
         chances = (
@@ -140,15 +145,15 @@ class MixtureOfFiniteMixtures(Mixture):
         return Finite(MixtureOfFinite(chances, self.concentration))
 
 
-class FiniteMixture(Mixture):
+class FiniteMixture(StreamingMixture):
     __doc__ = f"""The classical mixture, with its number of components given or chosen by BIC.
 
     Parameters
     ----------
     n_components : int or sequence of ints, optional
         With several, EM fits each, `bic_` maps them to their BIC, and the lowest is kept. Left out,
-        counts are tried from 1 until three in a row bring no gain. Engines other than EM may leave
-        components empty, and `n_clusters_` counts the occupied ones.
+        counts are tried from 1 to that of a Dirichlet process, and on until three bring no gain.
+        Engines other than EM may leave components empty, which `n_clusters_` does not count.
     concentration : float
         The Dirichlet parameter of each component's weight.
     {PARAMETERS}
@@ -164,10 +169,11 @@ class FiniteMixture(Mixture):
         concentration: float = 1.0,
         random_state: Any = None,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.family, self.inference, self.power = family, inference, power
         self.n_components, self.concentration = n_components, concentration
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self.random_state, self.n_jobs, self.device = random_state, n_jobs, device
 
     def _counts(self) -> Iterable[int]:
         if self.n_components is None:
@@ -178,6 +184,10 @@ class FiniteMixture(Mixture):
     def _prior(self, count: int | None = None) -> Allocation:
         count = count or next(iter(self._counts()))
         return Finite(FiniteDirichlet(count, count * positive("concentration", self.concentration)))
+
+    def _search_prior(self) -> Allocation | None:
+        counts = self._counts()
+        return self._prior() if isinstance(counts, list) and len(counts) == 1 else None
 
     def _run(
         self,
@@ -196,12 +206,16 @@ class FiniteMixture(Mixture):
             return run(engine, counts[0], power)
         if not family.conjugate:
             raise ValueError("a family that is not conjugate needs one n_components")
-        scores = self._optional["bic_"] = {}
+        scores: dict[int, float] = {}
+        self._optional["bic_"], seen = scores, 0
+        if self.n_components is None:  # BIC has dips on its way down to many small clusters
+            blank = Posterior(family, _sticks(None, 0.0), np.zeros((0, family.width)))
+            seen = len(Variational().run(blank, rows, 1.0, rng).clustering.stats)
         for count in counts:
             result = run(engine, count, power) if isinstance(engine, EM) else run(EM(), count, None)
             scores[count] = bic(result, rows, count)
             if (chosen := min(scores, key=scores.__getitem__)) == count:
                 best = result
-            if self.n_components is None and count >= chosen + _PATIENCE:
+            if self.n_components is None and count >= max(chosen + _PATIENCE, seen):
                 break
         return best if isinstance(engine, EM) else run(engine, chosen, power)

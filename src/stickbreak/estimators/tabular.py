@@ -18,7 +18,7 @@ from stickbreak.data.survey import Extent
 from stickbreak.data.table import StoredTable, Table
 from stickbreak.estimators.base import Estimator
 from stickbreak.families.base import Family
-from stickbreak.families.design import Design
+from stickbreak.families.design import Design, Groups
 from stickbreak.families.stated import counts, other_gaussians, von_mises  # noqa: F401 (files hold them)
 from stickbreak.families.stated.base import Stated
 from stickbreak.families.stated.discrete import Categorical
@@ -93,16 +93,14 @@ class Tabular(Estimator):
         tags.input_tags.sparse = getattr(self.family, "takes_sparse", False)
         return tags
 
-    def _plan(
-        self, X: Any, weigh: Any, pool: Pool, rng: np.random.Generator
-    ) -> tuple[Family, Rows]:
-        """Decide on a family for each column. `weigh` gives the weights for a number of rows."""
-        stored = as_stored(X, pool)
-        table = Table(as_resident(X, pool)) if stored is None else StoredTable(stored)
+    def _take_names(self, X: Any, table: Table) -> None:
         first = X if table.frame is None else table.frame.to_native()
         plain = table.frame is None and table.matrix is not None
         validate_data(self, table.matrix if plain else first, skip_check_array=True)
         self.n_features_in_ = table.shape[1]
+
+    def _declared(self) -> tuple[Groups, Stated, dict[int, Any]]:
+        """The families given for columns, that for other numbers, and the categorical columns."""
         names = list(self._names)
         product = self.family if isinstance(self.family, Product) else Product()
         if isinstance(self.family, Stated):
@@ -113,15 +111,24 @@ class Tabular(Estimator):
             raise ValueError(
                 f'family must be "auto" or a family such as Gaussian(), got {self.family!r}'
             )
-
         coded = {j: f.categories for f, own in declared if isinstance(f, Categorical) for j in own}
+        return declared, product.numbers, coded
+
+    def _plan(
+        self, X: Any, weigh: Any, pool: Pool, rng: np.random.Generator
+    ) -> tuple[Family, Rows]:
+        """Decide on a family for each column. `weigh` gives the weights for a number of rows."""
+        stored = as_stored(X, pool)
+        table = Table(as_resident(X, pool)) if stored is None else StoredTable(stored)
+        self._take_names(X, table)
+        names, (declared, numeric, coded) = list(self._names), self._declared()
         if coded and sparse.issparse(table.matrix):
             raise ValueError("Categorical does not take sparse input: make it dense")
         columns = table.telling(coded, hasattr(self, "feature_names_in_"))
         schema = Schema.infer(columns, names, {j for _, own in declared for j in own}, coded)
         rows = Rows(table.encoded(schema, names, columns), weigh(table.shape[0]), pool=pool)
-        del table, columns, first
-        self._design, family = Design.plan(declared, product.numbers, schema, rows, names, rng)
+        del table, columns
+        self._design, family = Design.plan(declared, numeric, schema, rows, names, rng)
         return family, self._design.thinned(rows.select(self._design.used))
 
     def _rows(self, X: Any, pool: Pool, unknown: int | None = None) -> Rows:

@@ -46,7 +46,7 @@ class Census:
             uniforms = generator_at(seed, start).random(len(weights))
             drawn = np.flatnonzero(uniforms < chances * weights)
             surprise = np.where(weights > 0, usual[labels[0]] - fit, -np.inf)
-            odd = _highest(surprise)
+            odd = highest(surprise)
             return start + drawn, chances[drawn], start + odd, surprise[odd]
 
         found = rows.map(visit, family.cost, len(posterior), _joined, family.portable)
@@ -67,11 +67,11 @@ class Census:
 
 def _joined(found: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
     drawn, chances, odd, surprise = (np.concatenate(part) for part in zip(*found, strict=True))
-    worst = _highest(surprise)
+    worst = highest(surprise)
     return drawn, chances, odd[worst], surprise[worst]
 
 
-def _highest(surprise: Array) -> Array:
+def highest(surprise: Array) -> Array:
     index = np.argpartition(-surprise, min(_ODD_ROWS, len(surprise)) - 1)[:_ODD_ROWS]
     return index[surprise[index] > -np.inf]
 

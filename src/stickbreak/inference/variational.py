@@ -89,19 +89,41 @@ class Variational:
     ) -> Optimum:
         size = max(sample_size(blank.family), 10 * (self.init_clusters or 0))
         size = len(rows) if size < len(rows) < 1.3 * size else size
-        sample = _sample(rows, size, power, rng)
-        count = self.init_clusters or max(1, min(_FIRST_CLUSTERS, len(sample) // 4))
-        count = int(min(count, blank.allocation.most))
         if not self.moves:
-            posterior = start(blank, sample, count, rng)
+            sample = _sample(rows, size, power, rng)
+            posterior = start(blank, sample, self._first_count(blank, sample), rng)
             rows = sample if len(rows) <= size else rows.at_power(power or 1.0)
             return self._converge(posterior.scaled(rows.power / sample.power), rows, [])
+
+        chosen = power is None
+        search, posterior, power, size = self.structure(blank, rows, size, power, rng)
+        sample = search.rows
+        if len(rows) <= size:
+            result = self._converge(posterior, sample, search.trace)
+        else:
+            rows = rows.at_power(power)
+            quota = 1000 if chosen else max(2000, 100_000 // len(posterior))
+            posterior = posterior.scaled(power / sample.power)
+            detail = power > sample.power
+            extend = partial(_extend, posterior, rows, quota, detail, rng)
+            posterior, sample = remembered(extend, rng, rows.pool)
+            result = self._converge(posterior, rows, [])
+        if not chosen:
+            return result
+        posterior, peaks = as_clusters(result.posterior, sample)
+        return replace(result, posterior=posterior, peaks=peaks)
+
+    def structure(
+        self, blank: Posterior, rows: Rows, size: int, power: float | None, rng: np.random.Generator
+    ) -> tuple[Search, Posterior, float, int]:
+        """The search on a sample of `size` rows and its optimum, then the power and size used."""
 
         def step(compute: Callable[[], State]) -> State:
             return remembered(compute, rng, rows.pool)
 
-        search, chosen = Search(sample, rng), power is None
-        if chosen and (low := step(lambda: from_below(search, blank, count))):
+        search = Search(_sample(rows, size, power, rng), rng)
+        count = self._first_count(blank, search.rows)
+        if power is None and (low := step(lambda: from_below(search, blank, count))):
             (search, posterior), power = low, low[0].rows.power
         else:
             posterior = step(lambda: search.explore(blank, count))
@@ -113,22 +135,12 @@ class Variational:
         if power is None:
             rung, power = step(lambda: choose_power(Rung.at(search, posterior)))
             search, posterior = rung.search, rung.posterior
-        sample = search.rows
         posterior, trace = step(lambda: (search.thoroughly(posterior), search.trace))
+        return replace(search, trace=trace), posterior, power, size
 
-        if len(rows) <= size:
-            result = self._converge(posterior, sample, trace)
-        else:
-            rows = rows.at_power(power)
-            quota = 1000 if chosen else max(2000, 100_000 // len(posterior))
-            posterior = posterior.scaled(power / sample.power)
-            detail = power > sample.power
-            posterior, sample = step(lambda: _extend(posterior, rows, quota, detail, rng))
-            result = self._converge(posterior, rows, [])
-        if not chosen:
-            return result
-        posterior, peaks = as_clusters(result.posterior, sample)
-        return replace(result, posterior=posterior, peaks=peaks)
+    def _first_count(self, blank: Posterior, sample: Rows) -> int:
+        count = self.init_clusters or max(1, min(_FIRST_CLUSTERS, len(sample) // 4))
+        return int(min(count, blank.allocation.most))
 
     def _converge(self, posterior: Posterior, rows: Rows, trace: list[float]) -> Optimum:
         return converge(posterior, rows, self.max_iter, self.tol, trace)
@@ -162,7 +174,7 @@ def sample_size(family: Family) -> int:
 
 def _sample(rows: Rows, size: int, power: float | None, rng: np.random.Generator) -> Rows:
     """A uniform sample, at a power that lets no drawn row count for more than itself."""
-    highest = size / len(rows) if len(rows) > size else 1.0
+    highest = rows.power * min(1.0, size / len(rows))
     return rows.sample(size, rng).at_power(min(power or 1.0, highest))
 
 
