@@ -55,13 +55,13 @@ def enumerated(step, scores):
 def test_messages_agree_with_all_paths(lengths, k, least):
     step, scores = random_pass(lengths, k, least, np.random.default_rng(k + least))
     paths, counts, whole, logs = enumerated(step, scores)
-    chances = np.empty((sum(lengths), k))
-    _, found, log_normaliser = step.expected(chances)
+    _, found, log_normaliser = step.expected()
     assert log_normaliser == pytest.approx(logsumexp(logs))
     assert step.step_logs().sum() == pytest.approx(logsumexp(logs))
+    assert step.window_logs(len(paths[0])) == pytest.approx(logsumexp(logs))
     np.testing.assert_allclose(found, np.tensordot(softmax(logs), counts, 1), atol=1e-8)
     marginals = np.tensordot(softmax(logs), np.eye(k)[paths], 1)
-    np.testing.assert_allclose(chances, marginals, atol=1e-8)
+    np.testing.assert_allclose(step.chances(), marginals, atol=1e-8)
     np.testing.assert_array_equal(step.best_path(), paths[whole][logs[whole].argmax()])
 
 

@@ -1,14 +1,18 @@
 """Rows in time order, cut into sequences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from stickbreak.data.rows import Rows, Tile
 from stickbreak.numerics.arrays import Array
+
+Result = TypeVar("Result")
+Answers = Callable[["Series"], Iterable[tuple[slice, Array]]]
+"""From a run, stretches of it and something for each of their rows."""
 
 _RUN_ROWS = 8192  # sequences are handed to a thread about this many rows at a time
 
@@ -37,6 +41,11 @@ class Series:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __sizeof__(self) -> int:
+        """So that Dask knows what it would cost to move."""
+        arrays = self.rows.values, self.rows.weights, self.starts
+        return sum(getattr(array, "nbytes", 0) for array in arrays)
+
     @property
     def power(self) -> float:
         return self.rows.power
@@ -53,15 +62,46 @@ class Series:
         firsts = ends[np.unique(ends[:-1] // _RUN_ROWS, return_index=True)[1]]
         return [slice(*pair) for pair in pairwise([*firsts.tolist(), len(self)])]
 
+    def _part(self, run: slice) -> "Series":
+        if run.stop - run.start == len(self):
+            return self
+        rows, starts = self.rows, self.starts[run.start : run.stop + 1]
+        values, weights = rows.values[run], None if rows.weights is None else rows.weights[run]
+        first = rows.start + run.start
+        return Series(replace(rows, values=values, weights=weights, start=first), starts)
+
+    def each(
+        self,
+        function: Callable[["Series"], Result],
+        join: Callable[[Iterable[Result]], Result] | None = None,
+    ) -> Iterator[Result]:
+        """`function` of each run, in order: the one map over all sequences, as in `Rows.each`."""
+        return self.rows.pool.map(lambda run: function(self._part(run)), self.runs())
+
+    def fill(self, out: Array, answers: Answers) -> Array:
+        """Write the `answers` for each run to its rows of `out`."""
+
+        def visit(run: Series) -> None:
+            for span, part in answers(run):
+                out[run.rows.start - self.rows.start :][span] = part
+
+        list(self.each(visit))
+        return out
+
     def tiles(self, span: slice, terms: int, components: int) -> Iterator[tuple[Tile, slice]]:
         """The tiles of a stretch, each with its place in the stretch."""
+        first = self.rows.start + span.start
         for tile in self.rows.tiles(span, terms, components):
-            yield tile, slice(tile.span.start - span.start, tile.span.stop - span.start)
+            yield tile, slice(tile.span.start - first, tile.span.stop - first)
 
-    def subset(self, index: Array) -> Self:
+    def read(self, index: Array) -> tuple[Array, Array]:
+        """The values and weights of some rows, in rising order."""
+        return self.rows.read(index)
+
+    def subset(self, index: Array) -> "Series":
         """A copy of some rows, in order. A new sequence begins wherever rows are left out."""
         starts = np.append(self.starts[index] | (np.diff(index, prepend=-2) > 1), True)
-        return type(self)(self.rows.subset(index), starts)
+        return Series(Rows(*self.read(index), power=self.power, pool=self.rows.pool), starts)
 
     def lagged(self, order: int, fallback: Array) -> Self:
         """With the `order` earlier values of the first columns, oldest first, before each row.

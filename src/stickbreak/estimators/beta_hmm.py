@@ -78,7 +78,11 @@ class BetaProcessHMM(SequenceModel):
 
     def _describe(self) -> None:
         super()._describe()
-        k, paths = self.n_states_, np.split(self.labels_, self.lengths_.cumsum()[:-1])
+        k = self.n_states_
+        if not len(self.labels_):  # interrupted
+            self.features_, self.sequence_transitions_ = np.zeros((0, k), bool), np.zeros((0, k, k))
+            return
+        paths = np.split(self.labels_, self.lengths_.cumsum()[:-1])
         counts = np.array([path_counts(p, np.arange(len(p) + 1) == 0, k) for p in paths])
         self.features_ = has = counts.sum(axis=1) > 0
         pulls = self._optional["draws_"]["concentration"].mean() + self.stickiness_ * np.eye(k)

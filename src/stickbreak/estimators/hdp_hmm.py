@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from stickbreak.allocations.sticky import Sticky
+from stickbreak.checkpoints import offers
 from stickbreak.data.series import Series
 from stickbreak.estimators.sequence_base import PARAMETERS, SequenceModel
 from stickbreak.families.base import Family
 from stickbreak.inference.markov import blocked
-from stickbreak.inference.markov.posterior import Posterior
+from stickbreak.inference.markov.posterior import Posterior, stays_of
 from stickbreak.inference.markov.prediction import MOST_LEAST
 from stickbreak.inference.markov.search import MOST_STATES
 from stickbreak.inference.markov.variational import Fit, optimum
@@ -67,16 +68,23 @@ class HDPHMM(SequenceModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _run(
-        self, family: Family, series: Series, power: float | None, rng: np.random.Generator
-    ) -> Fit:
+    @property
+    def _in_blocks(self) -> bool:
+        return not isinstance(self._engine(), Gibbs)
+
+    def _engine(self) -> Variational | Gibbs:
         engine = self.inference
         engine = _ENGINES.get(engine.lower(), engine) if isinstance(engine, str) else engine
         if not isinstance(engine, Variational | Gibbs):
             raise ValueError(
                 f'inference must be "variational", "gibbs" or one of those engines, got {engine!r}'
             )
-        engine.check()
+        return engine
+
+    def _run(
+        self, family: Family, series: Series, power: float | None, rng: np.random.Generator
+    ) -> Fit:
+        (engine := self._engine()).check()
         if (engine.init_clusters or 0) > MOST_STATES:
             raise ValueError(
                 f"init_clusters can be up to {MOST_STATES}, got {engine.init_clusters}"
@@ -97,7 +105,8 @@ class HDPHMM(SequenceModel):
         fit = optimum(engine, blank, series, power, rng)
         if self.emission == "auto" and power is None and engine.moves and _flickers(fit, series):
             mixtures = Posterior.blank(family, sticky, least, True)
-            rival = optimum(engine, mixtures, series, fit.posterior.power, rng)
+            with offers():  # a rival is not the best so far
+                rival = optimum(engine, mixtures, series, fit.posterior.power, rng)
             fit = max(fit, rival, key=lambda found: found.posterior.bound)
         full = engine.moves and len(fit.posterior.stats) >= MOST_STATES
         return replace(fit, stop_reason="state_limit") if full else fit
@@ -105,6 +114,5 @@ class HDPHMM(SequenceModel):
 
 def _flickers(fit: Fit, series: Series) -> bool:
     """Whether many rows lie in stays of up to three: the mark of a state cut up for its shape."""
-    path = fit.posterior.over(series).best_path()
-    stays = np.diff(np.flatnonzero(np.r_[True, path[1:] != path[:-1], True]))
-    return bool(stays[stays <= 3].sum() > 0.02 * len(path))
+    stays = stays_of(fit.posterior.over(series).best_path())[1]
+    return bool(stays[stays <= 3].sum() > 0.02 * len(series))

@@ -1,7 +1,9 @@
 """What the hidden Markov models share: their input, and the questions a fitted one answers."""
 
+import logging
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,16 +12,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.archive import require
+from stickbreak.checkpoints import so_far
 from stickbreak.data.series import Series
+from stickbreak.data.stored_series import series_of
 from stickbreak.estimators.tabular import Tabular
 from stickbreak.families.base import Family
 from stickbreak.inference.diagnostics import disagreements
+from stickbreak.inference.markov.passes import Pass
+from stickbreak.inference.markov.posterior import Posterior
 from stickbreak.inference.markov.prediction import PathPredictor
 from stickbreak.inference.markov.preparation import as_series, prepared
 from stickbreak.inference.markov.variational import Fit
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_level, stated_power, whole
-from stickbreak.numerics.pool import Pool
+
+log = logging.getLogger(__name__)
 
 _MOST_FORECAST_NUMBERS = 100_000_000
 _SAMPLED = {"draws_", "diagnostics_", "n_states_posterior_", "change_probabilities_"}
@@ -56,7 +63,7 @@ PARAMETERS = """order : int
         The values used. Stickiness counts as so many extra stays in each state.
     trace_, n_iter_, stop_reason_
         The bound after each pass, or the log-likelihood by (chain, draw); how many there were; and
-        "converged", "max_iter", "chains_disagree" or "state_limit".
+        "converged", "max_iter", "chains_disagree", "state_limit" or "interrupted".
     draws_, diagnostics_, n_states_posterior_, change_probabilities_
         From a sampler: label-free quantities by (chain, draw), their "r_hat" and "ess", the chance
         of each number of states, and the chance that a new state begins at each row."""
@@ -88,6 +95,11 @@ class SequenceModel(ClusterMixin, Tabular):
         "stop_reason_",
     )
 
+    @property
+    def _in_blocks(self) -> bool:
+        """Whether the engine can leave the sequences in files or on a cluster. Samplers cannot."""
+        return False
+
     @abstractmethod
     def _run(
         self, family: Family, series: Series, power: float | None, rng: np.random.Generator
@@ -100,25 +112,42 @@ class SequenceModel(ClusterMixin, Tabular):
     def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
         """Find the states of `X`, whose rows are in time order. `y` is ignored.
 
-        `lengths` gives the rows in each sequence, if `X` holds several, one after another.
+        `lengths` gives the rows in each sequence, if `X` holds several, one after another. `X` is
+        an array, a frame, the path of a Parquet file or folder, or a Dask array or frame. After
+        Ctrl-C the estimator holds the best model so far, without labels.
         """
         order, rng = whole("order", self.order, least=0), self._rng()
         power = stated_power(self.power)
-        with self._fitting() as pool:
+        with self._fitting(X, self._salvage) as pool:
             family, rows = self._plan(X, lambda n: None, pool, rng)
             _refuse_lengths_as(y, len(rows))
-            family, series, self._fallback = prepared(family, Series.of(rows, lengths), order, rng)
-            fit = self._run(family, series, power, rng)
-            self._predictor, self.labels_ = self._label(fit, series)
+            blocks = self._in_blocks
+            series = (
+                series_of(rows, lengths, send=True) if blocks else Series.of(rows.held(), lengths)
+            )
+            del rows  # or a cluster would keep them beside the sequences
+            family, series, self._fallback = prepared(family, series, order, rng)
+            so_far((fit := self._run(family, series, power, rng)).posterior)
+            log.info("labelling the rows")
+            self._adopt(fit, *self._label(fit, series), np.diff(np.flatnonzero(series.starts)))
+        self._warn()
+        return self
+
+    def _salvage(self, offers: dict[type, Any]) -> bool:
+        predictor, none = PathPredictor.of(best := offers[Posterior]), np.zeros(0, np.int64)
+        predictor = predictor.only(np.argsort(-predictor.sizes, kind="stable"))
+        self._adopt(Fit(best, np.zeros(0), 0, "interrupted"), predictor, none, none)
+        return True
+
+    def _adopt(self, fit: Fit, predictor: PathPredictor, labels: Array, lengths: Array) -> None:
         for name in _SAMPLED:
             self.__dict__.pop(name, None)
-        self._optional, self.lengths_ = fit.found, np.diff(np.flatnonzero(series.starts))
+        self._predictor, self._optional = predictor, fit.found
+        self.labels_, self.lengths_ = labels, lengths
         self.trace_, self.n_iter_, self.stop_reason_ = fit.trace, fit.n_iter, fit.stop_reason
         sampled = fit.found.get("draws_", {}).get("stickiness", fit.posterior.sticky.stickiness)
         self.stickiness_ = float(np.mean(sampled))
         self._describe()
-        self._warn()
-        return self
 
     def _warn(self) -> None:
         names = ", ".join(disagreements(self._optional.get("diagnostics_", {})))
@@ -135,11 +164,13 @@ class SequenceModel(ClusterMixin, Tabular):
         design, predictor, names = self._design, self._predictor, self._names
         self.__dict__.update(self._optional)
         self.n_states_, self.power_ = len(predictor), predictor.power
-        self.weights_ = np.bincount(self.labels_, minlength=len(predictor)) / len(self.labels_)
         self.transitions_, self.initial_ = predictor.transitions[:-1], predictor.transitions[-1]
         with np.errstate(divide="ignore"):
             self.durations_ = predictor.least - 1 + 1 / (1 - self.transitions_.diagonal())
-        self.segments_ = segments_of(self.labels_, self.lengths_)
+        self.segments_ = found = segments_of(self.labels_, self.lengths_)
+        sizes = np.bincount(found["state"], found["stop"] - found["start"], len(predictor))
+        sizes = sizes if len(self.labels_) else predictor.sizes
+        self.weights_ = sizes / sizes.sum()
         self.change_points_ = np.setdiff1d(self.segments_["start"][1:], self.lengths_.cumsum())
         blend = (predictor.owners == np.arange(len(predictor))[:, None]) * predictor.weights
         _, d, lags = predictor.slopes.shape
@@ -171,26 +202,24 @@ class SequenceModel(ClusterMixin, Tabular):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_states_")
 
-    def _series(self, X: Any, lengths: Any, pool: Pool) -> Series:
-        return as_series(Series.of(self._rows(X, pool), lengths), self._order, self._fallback)
+    def _ask(
+        self, X: Any, lengths: Any, question: Callable[[Pass], Array], tempered: bool = True
+    ) -> Array:
+        with self._pool(X) as pool:
+            series = as_series(series_of(self._rows(X, pool), lengths), self._order, self._fallback)
+            return question(self._predictor.over(series, tempered))
 
     def predict(self, X: Any, lengths: Any = None) -> Array:
         """The most probable path through each sequence. A frame's columns are matched by name."""
-        with self._pool() as pool:
-            series = self._series(X, lengths, pool)
-            return self._predictor.over(series).best_path()
+        return self._ask(X, lengths, Pass.best_path)
 
     def predict_proba(self, X: Any, lengths: Any = None) -> Array:
         """(rows, states): the chance of each state, given the row's whole sequence."""
-        with self._pool() as pool:
-            series = self._series(X, lengths, pool)
-            return self._predictor.chances(series)
+        return self._ask(X, lengths, Pass.chances)
 
     def score_samples(self, X: Any, lengths: Any = None) -> Array:
         """The log predictive density of each row given those before it, with no power on it."""
-        with self._pool() as pool:
-            series = self._series(X, lengths, pool)
-            return self._predictor.over(series, tempered=False).step_logs()
+        return self._ask(X, lengths, Pass.step_logs, tempered=False)
 
     def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -216,8 +245,8 @@ class SequenceModel(ClusterMixin, Tabular):
         width = predictor.family.n_columns + len(predictor.stats)
         if whole("steps", steps) * whole("n_paths", n_paths) * width > _MOST_FORECAST_NUMBERS:
             raise ValueError(f"{n_paths} paths of {steps} steps are too many: lower either")
-        with self._pool() as pool:
-            rows = self._rows(X, pool)
+        with self._pool(X) as pool:
+            rows = self._rows(X, pool).held()
             beliefs = predictor.over(
                 as_series(Series.of(rows), order, self._fallback)
             ).last_beliefs()
@@ -248,6 +277,6 @@ def segments_of(labels: Array, lengths: Array) -> dict[str, Array]:
     """The runs of one label within sequences. `stop` is the row after the last."""
     ends = np.cumsum(lengths)
     stops = np.union1d(np.flatnonzero(labels[1:] != labels[:-1]) + 1, ends)
-    starts = np.append(0, stops[:-1])
+    starts = np.append(0, stops)[:-1]
     sequences = np.searchsorted(ends, starts, side="right")
     return {"sequence": sequences, "start": starts, "stop": stops, "state": labels[starts]}

@@ -1,11 +1,13 @@
 """Blocked Gibbs sampling for the sticky HDP-HMM, in the weak limit of finitely many states."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from stickbreak.allocations.sticky import Sticky
+from stickbreak.checkpoints import offers, remembered, so_far
 from stickbreak.data.series import Series
 from stickbreak.families.base import Family
 from stickbreak.inference.markov.passes import Emissions, Pass
@@ -76,12 +78,15 @@ def starts(
         series = series.at_power(power or 1.0)
         family = start(blank, series, engine.init_clusters, rng).family.plain()
         blank = replace(blank, family=family)
-        return [start(blank, series, engine.init_clusters, rng) for _ in range(engine.n_chains)]
+        firsts = [start(blank, series, engine.init_clusters, rng) for _ in range(engine.n_chains)]
+        so_far(firsts[0])
+        return firsts
     first = optimum(QUICK, blank, series, power, rng).posterior
-    others = [
-        optimum(QUICK, blank, series, first.power, rng).posterior
-        for _ in range(engine.n_chains - 1)
-    ]
+    again = partial(optimum, QUICK, blank, series, first.power)
+    seeds = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=engine.n_chains - 1)]
+    across = Pool(1, series.rows.pool.client)  # threads go to the passes within each
+    with offers():
+        others = remembered(lambda: [fit.posterior for fit in across.spread(again, seeds)])
     return [replace(each, family=first.family.plain()) for each in (first, *others)]
 
 
@@ -89,16 +94,16 @@ def run(
     engine: Gibbs, blank: Posterior, series: Series, power: float | None, rng: np.random.Generator
 ) -> Fit:
     firsts = starts(engine, blank, series, power, rng)
-    family, series = firsts[0].family, series.at_power(firsts[0].power)
+    series = series.at_power(firsts[0].power)
     limit = max(20, engine.init_clusters or max(map(len, firsts)) * 3 // 2 + 4)
     # Threads go to the chains or, if there is only one, to its sequences.
     across, within = Pool(), series
     if engine.n_chains > 1:
         across, within = series.rows.pool, replace(series, rows=replace(series.rows, pool=Pool()))
     walkers = [
-        Blocked.at(replace(first, family=family), within, limit, seed)
+        Blocked.at(replace(first, family=firsts[0].family), within, limit, seed)
         for first, seed in zip(firsts, rng.spawn(engine.n_chains), strict=True)
     ]
-    fit = sample(engine, walkers, firsts[0], series, across, rng)
+    fit = sample(engine, walkers, firsts[0], series, across, rng, within)
     full = (fit.found["draws_"]["n_clusters"] == limit).mean() > 0.05
     return replace(fit, stop_reason="state_limit") if full else fit

@@ -118,9 +118,9 @@ class Library:
         return self.recordings[0].family
 
     @cached_property
-    def owners(self) -> Counter[int]:
+    def owners(self) -> dict[int, int]:
         """How many sequences have each behaviour."""
-        return Counter(k for member in self.members for k in member.features)
+        return dict(Counter(k for member in self.members for k in member.features))
 
     @cached_property
     def totals(self) -> dict[int, Array]:

@@ -1,6 +1,7 @@
 """The sampler of the beta process HMM."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -28,7 +29,7 @@ _BIRTHS = 6  # sequences offered a birth or a death in each sweep
 
 def resampled(state: Library, rng: np.random.Generator) -> Library:
     """Draw the parameters. Given those, flip each shared feature and then draw each path."""
-    library, owners, n = np.array(list(state.owners)), state.owners.copy(), len(state.members)
+    library, owners, n = np.array(list(state.owners)), Counter(state.owners), len(state.members)
     components, members = state.family.draw(state.stats_of(state.owners), rng), []
     for recording, member in zip(state.recordings, state.members, strict=True):
         scores, places = (
@@ -158,4 +159,5 @@ def run(
         for first, seed in zip(firsts, rng.spawn(engine.n_chains), strict=True)
     ]
     # A sweep is many small calls, which threads would only slow.
-    return sample(engine, walkers, firsts[0], series, Pool(), rng)
+    across, recordings = Pool(1, series.rows.pool.client), [w.state.recordings for w in walkers]
+    return sample(engine, walkers, firsts[0], series, across, rng, *recordings)

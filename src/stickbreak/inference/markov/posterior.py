@@ -31,6 +31,12 @@ def path_counts(labels: Array, starts: Array, n_states: int) -> Array:
     return flat.reshape(n_states + 1, n_states).astype(float)
 
 
+def stays_of(labels: Array) -> tuple[Array, Array]:
+    """The first row and the length of each run of one label."""
+    firsts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
+    return firsts, np.diff(firsts, append=len(labels))
+
+
 def path_stats(family: Family, series: Series, labels: Array, count: int) -> Array:
     """The statistics of each label's rows. A missing number counts as its column's centre."""
     stats = np.zeros((count, family.width))
@@ -141,6 +147,6 @@ class Posterior:
             stats = path_stats(self.family, series, parts, len(found) * MOST_WITHIN)
             found = replace(found, stats=stats, owners=np.arange(len(stats)) // MOST_WITHIN)
         for _ in range(60 if self.mixture else 8 * self.family.fills):
-            stats = found.over(series).stats_of(labels, slice(0, len(series)), rng)
+            stats = found.over(series).stats_of(labels, rng)
             found = replace(found, stats=stats)
         return found

@@ -12,7 +12,7 @@ from stickbreak.families.autoregression import Continuation
 from stickbreak.families.base import Family, Predictive
 from stickbreak.families.joint import Side
 from stickbreak.inference.markov.passes import Emissions, Pass
-from stickbreak.inference.markov.posterior import Posterior
+from stickbreak.inference.markov.posterior import Posterior, stays_of
 from stickbreak.messages.chain import Chain
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.labels import choose
@@ -78,24 +78,25 @@ class PathPredictor:
         chain = Chain(np.log(self.transitions), self.least)
         return Pass(series.at_power(self.power if tempered else 1.0), emissions, chain)
 
-    def chances(self, series: Series) -> Array:
-        chances = np.empty((len(series), len(self)))
-        self.over(series).expected(chances)
-        return chances
+    @property
+    def sizes(self) -> Array:
+        """The rows that each state was fitted to, times the power."""
+        return np.bincount(self.owners, self.stats[:, 0])
+
+    def only(self, states: Array) -> Self:
+        """With these states, numbered in this order."""
+        kept = np.concatenate([np.flatnonzero(self.owners == state) for state in states])
+        owners = np.arange(len(states)).repeat(np.bincount(self.owners)[states])
+        transitions = self.transitions[np.append(states, -1)][:, states]
+        transitions /= transitions.sum(axis=1, keepdims=True)
+        return replace(self, stats=self.stats[kept], owners=owners, transitions=transitions)
 
     def by_falling_size(self, labels: Array) -> tuple[Self, Array]:
         """Renumbered, without the states that `labels` lack. Ties go by first appearance."""
-        sizes, firsts = np.bincount(labels, minlength=len(self)), np.zeros(len(self), int)
-        changes = np.flatnonzero(np.diff(labels, prepend=-1))[::-1]
-        firsts[labels[changes]] = changes
-        order = np.lexsort((firsts, -sizes))
-        numbers, used = np.argsort(order), order[: np.count_nonzero(sizes)]
-        owners = numbers[self.owners]
-        kept = np.argsort(owners, kind="stable")[: np.count_nonzero(owners < len(used))]
-        transitions = self.transitions[np.append(used, -1)][:, used]
-        transitions /= transitions.sum(axis=1, keepdims=True)
-        new = replace(self, stats=self.stats[kept], owners=owners[kept], transitions=transitions)
-        return new, numbers[labels]
+        firsts, lengths = stays_of(labels)
+        used, appearances, stays = np.unique(labels[firsts], return_index=True, return_inverse=True)
+        order = np.lexsort((appearances, -np.bincount(stays, lengths)))
+        return self.only(used[order]), np.argsort(order).astype(labels.dtype)[stays].repeat(lengths)
 
     def labelled(self, series: Series) -> tuple[Self, Array]:
         """The same, by the best path."""

@@ -43,13 +43,19 @@ def prepared(
             "Gaussian with full covariance: leave out the family, or use order=0"
         )
     series = as_series(series, order, inner.units.centre)
-    seen = np.flatnonzero(series.rows.read(slice(None))[1])
-    if not len(seen):
+    unseen = np.concatenate(list(series.each(_unseen)))
+    if not (n := len(series) - len(unseen)):
         raise ValueError(f"order={order} needs a sequence with more than {order} rows in a row")
-    sample = series.rows.values[rng.choice(seen, min(len(seen), 20_000), replace=False), :width]
+    ranks = np.sort(rng.choice(n, min(n, 20_000), replace=False))  # among the rows that are seen
+    skipped = np.searchsorted(unseen - np.arange(len(unseen)), ranks, "right")
+    sample = series.read(ranks + skipped)[0][:, :width]
     part: Family = Autoregression.around(inner.units, order, sample)
     part = Gapped(part) if isinstance(first, Gapped) else part
     return Joint((part, *others)) if others else part, series, inner.units.centre
+
+
+def _unseen(run: Series) -> Array:
+    return run.rows.start + np.flatnonzero(run.rows.weights == 0)
 
 
 def _with_own_covariances(family: Family) -> Family:

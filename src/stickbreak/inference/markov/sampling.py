@@ -1,9 +1,8 @@
 """Running chains over paths, and summing up their draws."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from stickbreak.inference.markov.posterior import Posterior
 from stickbreak.inference.markov.variational import Fit
 from stickbreak.inference.sampling.consensus import consensus
 from stickbreak.inference.sampling.engines import Gibbs
+from stickbreak.mcmc.chains import run_chains
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
 
@@ -33,7 +33,7 @@ class Walker(Protocol):
 class _Record:
     def __init__(self, walker: Walker, engine: Gibbs, series: Series) -> None:
         self.walker, self.engine, self.done = walker, engine, 0
-        self.draws: dict[str, list[float]] = defaultdict(list)
+        self.draws: dict[str, list[float]] = {}
         self.paths: list[Array] = []
         self.changes = np.zeros(len(series))
         allowed = int(1e6 * engine.memory / (2 * len(series) * engine.n_chains))
@@ -46,7 +46,7 @@ class _Record:
             if sweep < warmup:
                 continue
             for name, value in values.items():
-                self.draws[name].append(value)
+                self.draws.setdefault(name, []).append(value)
             labels = self.walker.labels
             self.changes[1:] += labels[1:] != labels[:-1]
             if (sweep - warmup) % self.every == 0:
@@ -61,14 +61,12 @@ def sample(
     series: Series,
     pool: Pool,
     rng: np.random.Generator,
+    *shared: Any,
 ) -> Fit:
-    """Run `walkers` on the threads of `pool`. The fit is held to the consensus of their paths."""
+    """Run `walkers` as `run_chains` does. The fit is held to the consensus of their paths."""
     records = [_Record(walker, engine, series) for walker in walkers]
     total, turn = engine.n_warmup + engine.n_draws, int(np.clip(_TURN_ROWS // len(series), 1, 20))
-    for goal in [*range(turn, total, turn), total]:
-        for _ in pool.map(lambda record, goal=goal: record.run_to(goal), records):  # type: ignore[misc]
-            pass
-        log.info("sweep %d of %d", goal, total)
+    records = run_chains(records, total, turn, pool, *shared)
 
     log.info("summarising the draws")
     draws = {name: np.array([r.draws[name] for r in records]) for name in records[0].draws}

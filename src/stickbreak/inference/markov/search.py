@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stickbreak.checkpoints import loop, offers, remembered, so_far
 from stickbreak.data.series import Series
 from stickbreak.inference.markov import moves
 from stickbreak.inference.markov.moves import Move
@@ -37,16 +38,19 @@ def start(
 class Search:
     series: Series
     rng: np.random.Generator
-    trace: list[float] = field(default_factory=list)
-    """The bound after each accepted change."""
 
     def climb(self, posterior: Posterior, patience: int = 1) -> Posterior:
         """Make moves until none helps. Each kind gets `patience` tries that promise no gain."""
-        posterior = posterior.settled(self.series)
-        self.trace = [posterior.bound]
-        while better := self._step(posterior, patience):
-            self.trace.append((posterior := better).bound)
-            log.info("searching: %d states", len(posterior))
+        so_far(posterior := remembered(lambda: self._climb(posterior, patience), self.rng))
+        return posterior
+
+    def _climb(self, posterior: Posterior, patience: int) -> Posterior:
+        with loop(self.rng) as steps:
+            posterior = steps.resume(posterior.settled(self.series))
+            while better := self._step(posterior, patience):
+                so_far(posterior := better)
+                log.info("searching: %d states", len(posterior))
+                steps.keep(posterior)
         return posterior
 
     def shaken(self, best: Posterior, shakes: int) -> Posterior:
@@ -54,19 +58,21 @@ class Search:
         for turn in range(shakes):
             loose = replace(best, family=best.family.loosened())
             count = min(2 * len(best) + 6, MOST_STATES)
-            rival = self.climb(start(loose, self.series, count, self.rng, by_time=turn % 3 < 2), 0)
-            best = max(best, rival, key=lambda posterior: posterior.bound)
+            first = start(loose, self.series, count, self.rng, by_time=turn % 3 < 2)
+            with offers():  # a rival is not the best so far
+                rival = self.climb(first, 0)
+            so_far(best := max(best, rival, key=lambda posterior: posterior.bound))
         return best
 
     def _step(self, posterior: Posterior, patience: int) -> Posterior | None:
-        for chosen in self._offers(posterior, patience):
+        for chosen in self._tries(posterior, patience):
             trial = moves.apply(posterior, chosen).settled(self.series, 10, posterior.bound)
             changed = (len(trial), len(trial.stats)) != (len(posterior), len(posterior.stats))
             if trial.bound > posterior.bound + _MARGIN * (1 if changed else 10):
                 return trial
         return None
 
-    def _offers(self, posterior: Posterior, patience: int) -> Iterator[list[Move]]:
+    def _tries(self, posterior: Posterior, patience: int) -> Iterator[list[Move]]:
         """Sets of moves to try, from the cheap and promising to the dear and doubtful."""
         merges = moves.merges(posterior)
         yield from _gainful(merges)
@@ -81,8 +87,8 @@ class Search:
                 growth.append(parts)
         if posterior.mixture:
             yield from ([move] for move in moves.unions(posterior)[: 2 + 2 * patience])
-        for offers in (merges, *growth):
-            rest = offers[1:] if offers and offers[0].gain > 0 else offers
+        for kind in (merges, *growth):
+            rest = kind[1:] if kind and kind[0].gain > 0 else kind
             yield from ([move] for move in rest[:patience] if move.gain > -_NEAR_MISS)
         # The components that merge at least loss are those that the others can stand in for.
         sizes = posterior.stats[:, 0]
@@ -90,9 +96,9 @@ class Search:
         yield from ([move] for move in moves.deletes(posterior, list(weakest)[: 1 + patience]))
 
 
-def _gainful(offers: list[Move]) -> Iterator[list[Move]]:
-    """All the moves that promise a gain, then ever fewer of them. `offers` are the best first."""
-    gainful = [move for move in offers if move.gain > 0]
+def _gainful(ranked: list[Move]) -> Iterator[list[Move]]:
+    """All the moves that promise a gain, then ever fewer of them. `ranked` has the best first."""
+    gainful = [move for move in ranked if move.gain > 0]
     while gainful:
         yield gainful
         gainful = gainful[: (len(gainful) + 2) // 4]

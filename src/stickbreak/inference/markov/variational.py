@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stickbreak.checkpoints import loop, remembered, so_far
 from stickbreak.data.series import Series
 from stickbreak.inference.markov.posterior import Posterior
 from stickbreak.inference.markov.power import supported_power
@@ -43,12 +44,24 @@ def optimum(
     rng: np.random.Generator,
 ) -> Fit:
     """Fit under the priors of `blank`. A `power` of None is chosen from the data."""
+    found = remembered(lambda: _structure(engine, blank, series, power, rng), rng)
+    fit = remembered(lambda: _converge(engine, found, series))
+    so_far(fit.posterior)
+    return fit
+
+
+def _structure(
+    engine: Variational,
+    blank: Posterior,
+    series: Series,
+    power: float | None,
+    rng: np.random.Generator,
+) -> Posterior:
     size = int(np.clip(1_200_000 // (blank.family.cost + 4 * blank.least), 6000, 16_000))
     index = _stretches(len(series), size, rng)
     sample = series.subset(index).at_power(power or 1.0)
     if not engine.moves:
-        posterior = start(blank, sample, engine.init_clusters or _FIRST_STATES, rng)
-        return _converge(engine, posterior, series)
+        return start(blank, sample, engine.init_clusters or _FIRST_STATES, rng)
 
     if power is None:
         borne = _power(_first(blank, sample, None, rng), sample, rng)
@@ -67,7 +80,7 @@ def optimum(
     posterior = search.climb(search.shaken(posterior, int(np.clip(1e8 // work, 1, 6))), 3)
     if len(sample) < len(series):
         posterior = _with_rare(posterior, series.at_power(sample.power), index, rng)
-    return _converge(engine, posterior, series)
+    return posterior
 
 
 def _first(
@@ -78,7 +91,8 @@ def _first(
     rivals = (
         start(blank, sample, count, rng, by_time).settled(sample, 8) for by_time in (False, True)
     )
-    return max(rivals, key=lambda posterior: posterior.bound)
+    so_far(best := max(rivals, key=lambda posterior: posterior.bound))
+    return best
 
 
 def _power(posterior: Posterior, sample: Series, rng: np.random.Generator) -> float:
@@ -100,9 +114,8 @@ def _with_rare(
     """Search again with the windows that fit clearly worse than any already searched."""
     for _ in range(6):
         log.info("looking for rare states")
-        logs = posterior.over(series).step_logs()
-        fits = np.add.reduceat(logs, np.arange(0, len(logs), _WINDOW))
-        fits[-1] *= _WINDOW / (len(logs) % _WINDOW or _WINDOW)
+        fits = posterior.over(series).window_logs(_WINDOW)
+        fits[-1] *= _WINDOW / (len(series) % _WINDOW or _WINDOW)
         searched = fits[np.bincount(index // _WINDOW, minlength=len(fits)) == _WINDOW]
         worst, usual = np.quantile(searched, [0.01, 0.5])
         odd = np.setdiff1d(np.flatnonzero(fits < worst - (usual - worst)), index // _WINDOW)
@@ -120,10 +133,14 @@ def _with_rare(
 def _converge(engine: Variational, posterior: Posterior, series: Series) -> Fit:
     series, trace, reason = series.at_power(posterior.power), list[float](), "max_iter"
     enough = engine.tol * max(len(series), 1000)
-    while len(trace) < engine.max_iter and reason != "converged":
-        posterior = posterior.swept(series).learned()
-        trace.append(posterior.bound)
-        log.info("pass %d over all rows: %d states", len(trace), len(posterior))
-        if engine.tol > 0 and len(trace) > 1 and trace[-1] - trace[-2] < enough:
-            reason = "converged"
+    with loop() as passes:
+        posterior, trace, reason = passes.resume((posterior, trace, reason))
+        while len(trace) < engine.max_iter and reason != "converged":
+            so_far(posterior)
+            posterior = posterior.swept(series).learned()
+            trace.append(posterior.bound)
+            log.info("pass %d over all rows: %d states", len(trace), len(posterior))
+            if engine.tol > 0 and len(trace) > 1 and trace[-1] - trace[-2] < enough:
+                reason = "converged"
+            passes.keep((posterior, trace, reason))
     return Fit(posterior, np.array(trace), len(trace), reason)
