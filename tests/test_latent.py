@@ -87,7 +87,9 @@ def test_three_classes_by_gibbs():
         gaps = value * (points[:, [label]] - np.delete(points, label, axis=1))
         logs += np.log(special.ndtr(gaps[..., None] + nodes).prod(axis=1) @ weights)
     rng = np.random.default_rng(0)
-    draws = sampling.probit_chain(x[:, None], labels, np.zeros((3, 1)), 100_000, rng)[100:, :, 0]
+    target = sampling.probit_posterior(x[:, None], labels)
+    (chain := sampling.ProbitChain(target, np.zeros((3, 1)), 100_000, rng)).run_to(100_000)
+    draws = chain.path[100:, :, 0]
     np.testing.assert_allclose([draws.mean(0), draws.std(0)], moments(points, logs), atol=0.02)
     noisy = np.array([0.5, -1, 1.2]) + rng.normal(size=(200_000, 3))
     shares = np.bincount(noisy.argmax(axis=1)) / len(noisy)

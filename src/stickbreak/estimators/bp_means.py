@@ -3,6 +3,7 @@
 It minimises the squared error plus `penalty` times the number of features.
 """
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from stickbreak.estimators.dp_means import stop_reason
 from stickbreak.estimators.factorization import Factorization
 from stickbreak.inference.features.descent import Descent, narrowed, squares
-from stickbreak.inference.features.search import MOVES, Search
+from stickbreak.inference.features.search import MOVES, Draft, Result, Search
 from stickbreak.inference.features.sweep import MOST_FEATURES
 from stickbreak.numerics.checks import positive, whole
 
@@ -52,7 +53,7 @@ class BPMeans(Factorization):
     trace_ : array
         The objective after each accepted step on all the rows.
     n_iter_ : int
-    stop_reason_ : {"converged", "max_iter", "max_features"}
+    stop_reason_ : {"converged", "max_iter", "max_features", "interrupted"}
 
     Examples
     --------
@@ -69,7 +70,6 @@ class BPMeans(Factorization):
         "image_shape_",
         "penalty_",
         "inertia_",
-        "objective_",
         "path_",
         "trace_",
         "n_iter_",
@@ -108,18 +108,39 @@ class BPMeans(Factorization):
         return Search(penalty, count, self.algorithm, restarts, rounds)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the features of `X`, an array or frame of numbers. `y` is ignored."""
-        search = self._search()
-        with self._fitting() as pool:
-            values, rng = self._numbers(X, fitting=True), self._rng()
+        """Find the features of `X`, an array or frame of numbers. `y` is ignored.
+
+        After Ctrl-C the estimator holds the best model so far, once a restart has ended. Its
+        `inertia_` may then be scaled up from a sample of the rows.
+        """
+        search, rng = self._search(), self._rng()
+
+        def salvage(offers: dict[type, Any]) -> bool:
+            if (draft := offers.get(Draft)) is None:
+                return False
+            state, penalty = draft.solution()
+            if state.components.shape[1] < values.shape[1]:  # of narrowed rows
+                state = Descent(values[draft.rows], rng).fit(state.features)
+            factor, self.stop_reason_ = len(values) / len(state.features), "interrupted"
+            self._adopt(Result(state, penalty * factor, None, [], False))
+            self.inertia_ = state.error * factor
+            return True
+
+        with self._fitting(X, salvage) as pool:
+            values = self._numbers(X, fitting=True)
             result = search.run(narrowed(values), values.shape[1], rng, pool)
             self.stop_reason_ = stop_reason(result.converged, self.max_iter)
             descent = Descent(values, rng)
-            state = descent.fit(result.state.features)
-            self._keep(state.features, state.components, "raise the penalty")
+            self._adopt(replace(result, state=descent.fit(result.state.features)))
             residuals = descent.residuals(self._encode(values, pool), self.components_)
-        self.penalty_, self.inertia_ = result.penalty, float(squares(residuals).sum())
-        self.objective_ = self.inertia_ + self.penalty_ * self.n_components_
-        self.path_, self.trace_ = result.path, np.array(result.trace)
-        self.n_iter_ = len(self.trace_)
+            self.inertia_ = float(squares(residuals).sum())
         return self
+
+    def _adopt(self, result: Result) -> None:
+        self._keep(result.state.features, result.state.components, "raise the penalty")
+        self.penalty_, self.path_, self.trace_ = result.penalty, result.path, np.array(result.trace)
+        self.n_iter_ = len(self.trace_)
+
+    @property
+    def objective_(self) -> float:
+        return self.inertia_ + self.penalty_ * self.n_components_

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from stickbreak.archive import require
 from stickbreak.estimators.factorization import Factorization
 from stickbreak.inference.features.buffet import LEAST_RIDGE
-from stickbreak.inference.features.chains import Sampler
+from stickbreak.inference.features.chains import Found, Sampler
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, stated_power, whole
 from stickbreak.processes.buffet import IndianBuffet
@@ -59,7 +59,7 @@ class IndianBuffetFactorization(Factorization):
     draws_ : dict of arrays of shape (chains, draws)
         "n_components", "noise", "scale", "mass" and "log_joint".
     n_iter_ : int
-    stop_reason_ : {"n_draws", "max_features"}
+    stop_reason_ : {"n_draws", "max_features", "interrupted"}
     """
 
     _saved = (
@@ -102,7 +102,10 @@ class IndianBuffetFactorization(Factorization):
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the features of `X`, an array or frame of numbers. `y` is ignored."""
+        """Find the features of `X`, an array or frame of numbers. `y` is ignored.
+
+        After Ctrl-C the estimator holds the draws so far, once the chains have made a sweep.
+        """
         stated = {name: getattr(self, name) for name in ("noise", "scale", "mass")}
         given = {name: positive(name, value) for name, value in stated.items() if value is not None}
         if (given.get("noise", np.inf) / given.get("scale", 1e-300)) < LEAST_RIDGE**0.5:
@@ -110,25 +113,31 @@ class IndianBuffetFactorization(Factorization):
         draws, warmup = whole("n_draws", self.n_draws), whole("n_warmup", self.n_warmup, 0)
         power = stated_power(self.power)
         sampler = Sampler(draws, warmup, whole("n_chains", self.n_chains), power)
-        with self._fitting() as pool:
+        with self._fitting(X, self._salvage) as pool:
             values = self._numbers(X, fitting=True)
             if (empty := np.isnan(values).all(axis=0)).any():
                 name = self._names[int(empty.argmax())]
                 raise ValueError(f"column {name!r} is missing in every row")
             if power not in (None, 1) and np.isnan(values).any():
                 raise ValueError("a power below 1 cannot be used with missing cells (NaN)")
-            found = sampler.run(values, given, self._rng(), pool)
-        features, components, self.draws_, self.power_ = found
-        self.draws_["n_components"] = self.draws_["n_components"].astype(int)
-        self._n_rows, self.n_iter_, self.stop_reason_ = len(values), warmup + draws, "n_draws"
-        self._keep(features, components, "the rows may not be sums of features; or raise the noise")
-        self._describe()
+            self._adopt(sampler.run(values, given, self._rng(), pool), "n_draws")
         counts = self.draws_["n_components"]
         if counts.min(axis=1).max() > counts.max(axis=1).min():
             medians = ", ".join(f"{count:.0f}" for count in np.median(counts, axis=1))
             message = f"the chains disagree, with {medians} features: raise n_warmup and n_chains"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
+
+    def _salvage(self, offers: dict[type, Any]) -> bool:
+        if Found in offers:
+            self._adopt(offers[Found], "interrupted")
+        return Found in offers
+
+    def _adopt(self, found: Found, stop_reason: str) -> None:
+        self.draws_, self.power_, self.stop_reason_ = found.draws(), found.power, stop_reason
+        self._n_rows, self.n_iter_ = len(found.filled), found.n_iter
+        self._keep(*found.answer(), "the rows may not be sums of features; or raise the noise")
+        self._describe()
 
     def _describe(self) -> None:
         medians = (float(np.median(self.draws_[name])) for name in ("noise", "scale", "mass"))

@@ -18,6 +18,8 @@ from stickbreak.inference.hard.descent import by_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
 
+_VAST = 1e12
+
 
 class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Each row is the sum of the features it has, plus noise."""
@@ -46,7 +48,22 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     def _numbers(self, X: Any, fitting: bool) -> Array:
         values = numbers(self, X, fitting, gaps=self.__sklearn_tags__().input_tags.allow_nan)
-        return np.require(values, np.float64, ("C", "W"))
+        values = np.require(values, np.float64, ("C", "W"))
+        if fitting:
+            self._refuse_vast(values)
+        return values
+
+    def _refuse_vast(self, values: Array) -> None:
+        """The rounding error of such a row would be larger than the features of the others."""
+        sample = np.ma.masked_invalid(values[:: 1 + len(values) // 2000])
+        offsets = np.nan_to_num(abs(values - np.ma.median(sample, axis=0).filled(0.0)), copy=False)
+        reaches = offsets.max(axis=1)
+        if 0 < _VAST * np.quantile(reaches, 0.9, method="lower") < reaches.max():
+            j = offsets[row := reaches.argmax()].argmax()
+            raise ValueError(
+                f"column {self._names[j]!r} at row {row} is {values[row, j]:g}, over "
+                f"{_VAST:g} times as far out as most rows, whose features it would hide: remove it"
+            )
 
     def _costs(self) -> Array | None:
         """What having each feature adds to a row's squared error."""
@@ -60,10 +77,10 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         """Take these as the answer, commonest first."""
         order = by_size(components, features.sum(axis=0))
         self.components_, self.weights_ = components[order], features.mean(axis=0)[order]
-        if len(order) >= MOST_FEATURES:
+        if len(order) >= MOST_FEATURES and self.stop_reason_ != "interrupted":
             self.stop_reason_ = "max_features"
             message = f"the fit reached the limit of {MOST_FEATURES} features: {limit_advice}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)

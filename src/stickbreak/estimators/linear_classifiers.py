@@ -1,6 +1,7 @@
 """Probit and logistic regression: P(class) = link(intercept + x @ coef), with normal priors."""
 
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,7 @@ from scipy import optimize, special
 from sklearn.utils import Tags
 
 from stickbreak.archive import require
+from stickbreak.checkpoints import remembered, so_far
 from stickbreak.estimators.linear_regression import coefficient_table, linear_moments
 from stickbreak.estimators.samplers import Diagnosed, MetropolisHastings, lengths_of
 from stickbreak.estimators.supervised import LINKS, Classifier, Supervised, tails
@@ -17,13 +19,23 @@ from stickbreak.latent import sampling
 from stickbreak.latent.basis import Basis, standardising
 from stickbreak.latent.engines import ENGINES, laplace
 from stickbreak.latent.spaces import Weights
-from stickbreak.mcmc import metropolis
+from stickbreak.mcmc.chains import run_chains
+from stickbreak.mcmc.metropolis import Walk
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
 from stickbreak.numerics.pool import Pool
 
 _INTERCEPT_SCALE = 5.0
+_TURN_CELLS = 20_000_000  # a chain reads about this many at a time, so that Ctrl-C need not wait
+_LEAST_DRAWS = 100  # in each chain, for an interrupted run to stand for the posterior
 _WIDTHS = np.log([0.02, 5.0])  # of a standardised coefficient; separable data would go further
+
+
+class _Drawn(NamedTuple):
+    """Each chain's weights after the warm-up. There may be none yet."""
+
+    paths: list[Array]
+    to_coefficients: Array
 
 
 class _LinearClassifier(Classifier, Diagnosed):
@@ -46,7 +58,7 @@ class _LinearClassifier(Classifier, Diagnosed):
         For a sampler, that of EP. NaN for three or more classes.
     draws_, diagnostics_ : dict
         Of "coef" and "intercept". Empty unless a sampler ran.
-    stop_reason_ : {"converged", "max_iter", "chains_disagree"}
+    stop_reason_ : {"converged", "max_iter", "chains_disagree", "interrupted"}
     """
 
     _saved = (
@@ -69,12 +81,17 @@ class _LinearClassifier(Classifier, Diagnosed):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _chain(self, design: Array, labels: Array, starts: Array, root: Array, *rest: Any) -> Array:
-        """Draws shaped (draw, class, weight). `rest` is `n_draws`, `n_warmup` and a generator."""
+    def _target(self, design: Array, labels: Array) -> tuple[Any, int]:
+        """The posterior as the sampler takes it, and the cost of a sweep in passes over it."""
+        raise NotImplementedError
+
+    def _chain(self, target: Any, starts: Array, root: Array, *rest: Any) -> Any:
+        """One that fills its `path`. `rest` is `n_draws`, `n_warmup` and a generator."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any) -> Self:
-        with self._fitting() as pool:
+        """After Ctrl-C in a sampler, the estimator holds the draws so far, or else the EP fit."""
+        with self._fitting(X, self._salvage) as pool:
             X, y = self._training(X, y)
             labels = self._labels(y)
             self.inference_, settings = self._engine()
@@ -125,30 +142,51 @@ class _LinearClassifier(Classifier, Diagnosed):
             space = Weights(basis(log_width).design)
             return -sum(laplace(space, each).log_evidence for each in sites)
 
-        return basis(optimize.minimize_scalar(loss, bounds=_WIDTHS, options={"xatol": 0.05}).x)
+        best = partial(optimize.minimize_scalar, loss, bounds=_WIDTHS, options={"xatol": 0.05})
+        return basis(remembered(lambda: best().x))
 
     def _sample(
         self, basis: Basis, labels: Array, means: Array, roots: Array, settings: Any, pool: Pool
     ) -> None:
         n_draws, n_warmup, n_chains = lengths_of(settings)
+        target, reads = self._target(basis.design, labels)
+        starts = [
+            (means + roots @ rng.standard_normal(means.shape[1]), roots[0], n_draws, n_warmup, rng)
+            for rng in self._rng().spawn(n_chains)
+        ]
 
-        def chain(rng: np.random.Generator) -> Array:
-            starts = means + roots @ rng.standard_normal(means.shape[1])
-            return self._chain(basis.design, labels, starts, roots[0], n_draws, n_warmup, rng)
+        def drawn(chains: list[Any]) -> _Drawn:
+            return _Drawn([c.path[n_warmup : c.done] for c in chains], basis.to_coefficients)
 
-        weights = np.array(list(pool.map(chain, self._rng().spawn(n_chains))))
-        if len(means) > 1:  # only differences between classes matter
+        so_far(drawn(chains := [self._chain(target, *start) for start in starts]))
+        total, turn = n_warmup + n_draws, _TURN_CELLS // (basis.design.size * reads * len(means))
+        chains = run_chains(chains, total, turn, pool, target, watch=lambda c: so_far(drawn(c)))
+        self._adopt(drawn(chains))
+        self.n_iter_ = total
+        self._diagnose(self.draws_)
+
+    def _salvage(self, offers: dict[type, Any]) -> bool:
+        if (drawn := offers.get(_Drawn)) is None:
+            return False
+        if len(drawn.paths[0]) >= _LEAST_DRAWS:
+            self._adopt(drawn)
+        self.stop_reason_ = "interrupted"
+        return bool(self.draws_) or len(self.classes_) == 2
+
+    def _adopt(self, drawn: _Drawn) -> None:
+        classes, width = len(self._mean), drawn.to_coefficients.shape[1]
+        weights = np.reshape(drawn.paths, (len(drawn.paths), -1, classes, width))
+        if classes > 1:  # only differences between classes matter
             weights -= weights.mean(axis=2, keepdims=True)
-        draws = weights @ basis.to_coefficients.T
-        flat = draws.reshape(-1, *means.shape)
-        self._mean, self.n_iter_ = flat.mean(axis=0), n_warmup + n_draws
+        draws = weights @ drawn.to_coefficients.T
+        flat = draws.reshape(-1, *self._mean.shape)
+        self._mean = flat.mean(axis=0)
         centred = (flat - self._mean).transpose(1, 0, 2) / np.sqrt(len(flat))
         self._root = (
             np.array([np.linalg.qr(each, "r") for each in centred]).transpose(0, 2, 1).copy()
         )
-        draws = draws[:, :, 0] if len(means) == 1 else draws
+        draws = draws[:, :, 0] if classes == 1 else draws
         self.draws_ = {"intercept": draws[..., 0], "coef": draws[..., 1:]}
-        self._diagnose(self.draws_)
 
     @property
     def coef_(self) -> Array:
@@ -227,9 +265,12 @@ class BayesianProbitRegression(_LinearClassifier):
     link = "probit"
     _sampler = "gibbs", Gibbs(n_draws=2500, n_warmup=500, n_chains=4)
 
-    def _chain(self, design: Array, labels: Array, starts: Array, root: Array, *rest: Any) -> Array:
+    def _target(self, design: Array, labels: Array) -> tuple[Any, int]:
+        return sampling.probit_posterior(design, labels), 1
+
+    def _chain(self, target: Any, starts: Array, root: Array, *rest: Any) -> Any:
         n_draws, n_warmup, rng = rest
-        return sampling.probit_chain(design, labels, starts, n_warmup + n_draws, rng)[n_warmup:]
+        return sampling.ProbitChain(target, starts, n_warmup + n_draws, rng)
 
 
 class BayesianLogisticRegression(_LinearClassifier):
@@ -246,6 +287,8 @@ class BayesianLogisticRegression(_LinearClassifier):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _chain(self, design: Array, labels: Array, starts: Array, root: Array, *rest: Any) -> Array:
-        target = sampling.logit_posterior(design, 2.0 * labels - 1)
-        return metropolis.chain(target, starts[0], root, *rest)[0][:, None]
+    def _target(self, design: Array, labels: Array) -> tuple[Any, int]:
+        return sampling.logit_posterior(design, 2.0 * labels - 1), 1 + design.shape[1] // 4
+
+    def _chain(self, target: Any, starts: Array, root: Array, *rest: Any) -> Any:
+        return Walk(target, starts[0], root, *rest)

@@ -14,6 +14,8 @@ from stickbreak.inference.diagnostics import diagnose, disagreements
 from stickbreak.mcmc import metropolis, slices
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import whole
+from stickbreak.numerics.cluster import client_for
+from stickbreak.numerics.pool import Pool
 
 
 class Diagnosed(Draws):
@@ -82,10 +84,13 @@ class _Sampler:
 
         if density(first) == -np.inf:
             raise ValueError(f"log_density is -inf at the start, {start}")
-        found = [
-            self._chain(density, first, np.diag(scales), n_draws, n_warmup, rng)
-            for rng in np.random.default_rng(random_state).spawn(n_chains)
-        ]
+
+        def run(rng: np.random.Generator) -> tuple[Array, float | None]:
+            return self._chain(density, first, np.diag(scales), n_draws, n_warmup, rng)
+
+        # Without threads, which a density written in Python could not use, nor may be safe on.
+        rngs = np.random.default_rng(random_state).spawn(n_chains)
+        found = list(Pool(1, client_for()).spread(run, rngs))
         draws = np.array([path for path, _ in found]).reshape(n_chains, n_draws, *shape)
         rates = [rate for _, rate in found if rate is not None]
         return Chains({"x": draws}, float(np.mean(rates)) if rates else None)
@@ -99,7 +104,8 @@ class MetropolisHastings(_Sampler):
     """
 
     def _chain(self, *arguments: Any) -> tuple[Array, float]:
-        return metropolis.chain(*arguments)
+        (walk := metropolis.Walk(*arguments)).run_to(len(walk.path))
+        return walk.path[self.n_warmup :], walk.acceptance
 
 
 class SliceSampler(_Sampler):

@@ -14,7 +14,6 @@ from stickbreak.numerics.simd import LANES, exp2, full, if_greater, load, log2, 
 
 _LN2 = math.log(2.0)
 _OVERSHOOT = 0.85
-_TURN_CELLS = 20_000_000  # a compiled call reads about this many, so that Ctrl-C need not wait
 
 
 class LogitPosterior(NamedTuple):
@@ -56,22 +55,37 @@ def _logit_density(margins: Array, w: Array) -> float:
     return -_LN2 * total(loss + log2(product)) - 0.5 * squares
 
 
-def probit_chain(
-    design: Array, labels: Array, start: Array, n_sweeps: int, rng: np.random.Generator
-) -> Array:
-    """Gibbs sampling with latent utilities (Albert and Chib, 1993). Gives (sweep, class, weight).
+class ProbitPosterior(NamedTuple):
+    """In coordinates where the weights are independent given the utilities, with variance one."""
+
+    columns: Array
+    sds: Array
+    labels: Array
+
+
+def probit_posterior(design: Array, labels: Array) -> ProbitPosterior:
+    """The columns of `design` must be orthogonal."""
+    sds = np.sqrt(1 + (design**2).sum(axis=0))
+    return ProbitPosterior(np.ascontiguousarray((design / sds).T), sds, labels)
+
+
+class ProbitChain:
+    """Gibbs sampling with latent utilities (Albert and Chib, 1993), which fills `path`.
 
     With one row in `start`, label 1 means a positive utility. With more, the label's is largest.
-    The columns of `design` must be orthogonal.
     """
-    # In these coordinates the weights are independent given the utilities, with variance one.
-    sds = np.sqrt(1 + (design**2).sum(axis=0))
-    columns, weights = np.ascontiguousarray((design / sds).T), start * sds
-    utilities, path = np.zeros((len(start), len(design))), np.empty((n_sweeps, *start.shape))
-    turns = min(n_sweeps, 1 + n_sweeps * design.size * len(start) // _TURN_CELLS)
-    for part in np.array_split(path, turns):
-        _sweeps(columns, sds, labels, weights, utilities, part, rng)
-    return path / sds
+
+    def __init__(
+        self, target: ProbitPosterior, start: Array, n_sweeps: int, rng: np.random.Generator
+    ) -> None:
+        self.target, self.weights, self.rng = target, start * target.sds, rng
+        self.utilities = np.zeros((len(start), len(target.labels)))
+        self.path, self.done = np.empty((n_sweeps, *start.shape)), 0
+
+    def run_to(self, goal: int) -> None:
+        part, self.done = self.path[self.done : goal], goal
+        _sweeps(*self.target, self.weights, self.utilities, part, self.rng)
+        part /= self.target.sds
 
 
 def largest(means: Array) -> Array:

@@ -1,5 +1,7 @@
 """Random-walk Metropolis-Hastings, with a proposal that adapts during warm-up only."""
 
+from bisect import bisect
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -35,29 +37,52 @@ def _walk(target: Any, x: Array, moves: Array, allowances: Array, path: Array) -
 _compiled_walk = kernel(_walk)
 
 
-def chain(
-    target: Any, start: Array, root: Array, n_draws: int, n_warmup: int, rng: np.random.Generator
-) -> tuple[Array, float]:
-    """Draws, and the share of proposals taken. Between two draws is a step for each dimension.
+class Walk:
+    """One chain, which fills `path`. Between two sweeps is a step for each dimension.
 
     `root @ root.T` is a guess at the covariance.
     """
-    x, d = start.copy(), len(start)
-    walk: Any = _walk if callable(target) else _compiled_walk
-    size, aim = 2.38 / np.sqrt(d), 0.234 + 0.206 / d
 
-    def advance(path: Array) -> float:
-        moves = rng.standard_normal((len(path) * d, d)) @ (size * root.T)
-        return walk(target, x, moves, rng.standard_exponential(len(moves)), path) / len(moves)
+    def __init__(
+        self,
+        target: Any,
+        start: Array,
+        root: Array,
+        n_draws: int,
+        n_warmup: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.target, self.x, self.root, self.rng = target, start.copy(), root, rng
+        self.path, self.done = np.empty((n_warmup + n_draws, d := len(start))), 0
+        self.size, self.taken = 1.0, 0
+        self.windows, self.tunings = [0, *accumulate(windows(n_warmup))], [0]
+        for first, stop in pairwise(self.windows):
+            count = min(stop - first, 1 + (stop - first) * d // _TUNING)
+            self.tunings += [first + (stop - first) * (i + 1) // count for i in range(count)]
 
-    for number, length in enumerate(lengths := windows(n_warmup)):
-        path = np.empty((length, d))
-        for part in np.array_split(path, min(length, 1 + length * d // _TUNING)):
-            rate = advance(part)
-            size *= np.exp(rate - aim) * (0.3 if rate < 0.01 else 3.0 if rate > 0.9 else 1.0)
-        if number < len(lengths) - 1:
-            root = reshaped(root * (size * np.sqrt(d) / 2.38), path, len(path) / 4)
-            size = 2.38 / np.sqrt(d)
-    draws = np.empty((n_draws, d))
-    parts = np.array_split(draws, min(n_draws, 1 + n_draws * d // _TURN))
-    return draws, sum(advance(part) * len(part) for part in parts) / n_draws
+    @property
+    def acceptance(self) -> float:
+        """The share of proposals taken since the last tuning."""
+        last = self.tunings[bisect(self.tunings, self.done - 1) - 1]
+        return self.taken / ((self.done - last) * len(self.x))
+
+    def run_to(self, goal: int) -> None:
+        walk: Any = _walk if callable(self.target) else _compiled_walk
+        d, rng = len(self.x), self.rng
+        while self.done < goal:
+            tuning = self.tunings[(place := bisect(self.tunings, self.done)) : place + 1]
+            part = self.path[self.done : min(goal, self.done + 1 + _TURN // d, *tuning)]
+            spread = self.size * 2.38 / np.sqrt(d) * self.root.T
+            moves = rng.standard_normal((len(part) * d, d)) @ spread
+            allowances = rng.standard_exponential(len(moves))
+            self.taken += walk(self.target, self.x, moves, allowances, part)
+            self.done += len(part)
+            if self.done in tuning:
+                self._tune()
+
+    def _tune(self) -> None:
+        rate, aim, self.taken = self.acceptance, 0.234 + 0.206 / len(self.x), 0
+        self.size *= np.exp(rate - aim) * (0.3 if rate < 0.01 else 3.0 if rate > 0.9 else 1.0)
+        if self.done in self.windows[:-1]:
+            path = self.path[self.windows[self.windows.index(self.done) - 1] : self.done]
+            self.root, self.size = reshaped(self.root * self.size, path, len(path) / 4), 1.0

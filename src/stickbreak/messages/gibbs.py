@@ -27,6 +27,14 @@ class Blocks(NamedTuple):
     factors: Array
 
 
+class Sweeps(NamedTuple):
+    graph: Graph
+    blocks: Blocks
+
+    def __call__(self, state: Array, count: int, visits: Array, rng: np.random.Generator) -> None:
+        sweep(*self, state, rng.random((count, len(self.blocks.starts))), visits)
+
+
 @kernel
 def constraints(graph: Graph, active: Array, beliefs: Beliefs) -> Array:
     """The size of each active factor that has a zero, else 0."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from stickbreak.messages.runs import Chain, Outcome, Settings, iterate, run_chains
+from stickbreak.messages.runs import Outcome, Settings, iterate, sample
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel, vector_kernel
 from stickbreak.numerics.simd import LANES, aligned, exp2, full, if_greater, load, store
@@ -83,21 +83,25 @@ def mean_field(lattice: Lattice, settings: Settings) -> Outcome:
     return Outcome(up, "mean_field", stop_reason, n_iter, float(bound))
 
 
+class _Sweeps(NamedTuple):
+    field: Array
+    reach: int
+    coupling: float
+
+    def __call__(self, state: Array, count: int, visits: Array, rng: np.random.Generator) -> None:
+        for key in rng.integers(2**64, size=count, dtype=np.uint64):
+            _update(*self, state, key, visits)
+
+
 def gibbs(lattice: Lattice, settings: Settings, n: int = 0) -> Outcome:
     """How often each spin is up, or `n` draws of that. Chains start at the two extremes in turn."""
     field = lattice.pack(lattice.field, _PADDING)
 
-    def start(number: int, rng: np.random.Generator) -> Chain:
-        spins = lattice.pack(np.full_like(lattice.field, (-1) ** number), 0.0)
+    def start(number: int, _: np.random.Generator) -> Array:
+        return lattice.pack(np.full_like(lattice.field, (-1) ** number), 0.0)
 
-        def chain(sweeps: int, counts: Array) -> Array:
-            for key in rng.integers(2**64, size=sweeps, dtype=np.uint64):
-                _update(field, lattice.reach, lattice.coupling, spins, key, counts)
-            return spins
-
-        return chain
-
-    outcome, draws = run_chains(start, field.size, settings, n)
+    sweeps = _Sweeps(field, lattice.reach, lattice.coupling)
+    outcome, draws = sample(sweeps, start, field.size, settings, n)
     if n:
         return outcome._replace(values=np.array([lattice.unpack(draw) > 0 for draw in draws]))
     return outcome._replace(values=lattice.unpack(outcome.values))

@@ -5,7 +5,7 @@ import numpy as np
 from stickbreak.messages import gibbs, junction, loopy, mean_field
 from stickbreak.messages.elimination import TooLarge
 from stickbreak.messages.graph import BEST, Graph, informative, log_weight
-from stickbreak.messages.runs import Chain, Outcome, Settings, iterate, run_chains
+from stickbreak.messages.runs import Outcome, Settings, iterate, sample
 from stickbreak.numerics.arrays import Array
 
 _TRIES = 50  # searches for a state of positive probability
@@ -140,18 +140,12 @@ def _sample(graph: Graph, settings: Settings, n: int) -> tuple[Outcome, Array]:
     beliefs, stop_reason, _ = _propagate(graph, active, _guide(settings), maximise=False)
     blocks = gibbs.choose_blocks(graph, active, gibbs.constraints(graph, active, beliefs))
 
-    def start(_: int, rng: np.random.Generator) -> Chain:
+    def start(_: int, rng: np.random.Generator) -> Array:
         flat = loopy.blank(graph)
         flat.logs[beliefs.logs == -np.inf] = -np.inf
-        state = _possible_state(graph, active, flat, settings, rng=rng)
+        return _possible_state(graph, active, flat, settings, rng=rng)
 
-        def chain(sweeps: int, counts: Array) -> Array:
-            gibbs.sweep(graph, blocks, state, rng.random((sweeps, len(blocks.starts))), counts)
-            return state
-
-        return chain
-
-    outcome, draws = run_chains(start, graph.slots[-1], settings, n)
+    outcome, draws = sample(gibbs.Sweeps(graph, blocks), start, graph.slots[-1], settings, n)
     expected = loopy.conclude(graph, beliefs)[0] * settings.n_draws * settings.n_chains
     if stop_reason == "converged" and (expected[outcome.values == 0] > _OVERDUE).any():
         outcome = outcome._replace(stop_reason="not_mixed")

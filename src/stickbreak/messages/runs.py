@@ -1,21 +1,26 @@
 """The loops that drive sweeps, on any graph or on a lattice, and judge whether they converged."""
 
 import logging
+from bisect import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from stickbreak.mcmc.chains import run_chains
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import generator, positive, threads, whole
-from stickbreak.numerics.pool import Pool
+from stickbreak.numerics.cluster import client_for
+from stickbreak.numerics.pool import Pool, give_way
 
 log = logging.getLogger("stickbreak")
 
 _PATIENCE = 5  # sweeps without a new least change, after which damping begins or grows
 _DAMPINGS = {0.0: 0.5, 0.5: 0.8}
+_CALL_STATES = 20_000  # swept in one compiled call, as Ctrl-C waits for it
+_TURN_STATES = 4_000_000  # and between reports of progress
 _MIXED = 1.05  # the largest split R-hat that counts as converged
 
 
@@ -66,54 +71,72 @@ def iterate(sweep: Callable[[float], float], settings: Settings) -> tuple[str, i
         change = sweep(damping)
         if change < settings.tol:
             return "converged", n_iter
-        log.info("sweep %d, change %.1e", n_iter, change)
+        log.info("iteration %d, change %.1e", n_iter, change)
         least, waited = (change, 0) if change < least else (least, waited + 1)
         if waited == _PATIENCE and settings.damping is None:
             damping, least = _DAMPINGS.get(damping, damping), np.inf
     return "max_iter", settings.max_iter
 
 
-Chain = Callable[[int, Array], Array]
-"""Makes some sweeps, adds to the count of each state after every one, and gives the last state."""
+class Sweeps(Protocol):
+    def __call__(self, state: Array, count: int, visits: Array, rng: np.random.Generator) -> None:
+        """Make `count` sweeps of `state`, and add to the `visits` of each state after every one."""
 
 
-def run_chains(
-    start: Callable[[int, np.random.Generator], Chain], length: int, settings: Settings, n: int = 0
+@dataclass(eq=False)
+class _Chain:
+    sweeps: Sweeps
+    state: Array
+    rng: np.random.Generator
+    marks: list[int]
+    """The sweeps after which the warm-up ends, and each half of the rest."""
+    wanted: list[int]
+    """Those after which the state is a draw."""
+    visits: Array
+    """(halves, states)"""
+    draws: list[Array] = field(default_factory=list)
+    done: int = 0
+
+    def run_to(self, goal: int) -> None:
+        (warmup, middle, _), batch = self.marks, max(1, _CALL_STATES // self.visits.shape[1])
+        while self.done < goal:
+            give_way()
+            draw = self.wanted[len(self.draws) : len(self.draws) + 1]
+            stop = min(goal, self.done + batch, *draw, self.marks[bisect(self.marks, self.done)])
+            self.sweeps(self.state, stop - self.done, self.visits[int(stop > middle)], self.rng)
+            self.done = stop
+            if stop == warmup:
+                self.visits[:] = 0
+            if stop in draw:
+                self.draws.append(self.state.astype(np.int32))
+
+
+def sample(
+    sweeps: Sweeps,
+    start: Callable[[int, np.random.Generator], Array],
+    length: int,
+    settings: Settings,
+    n: int = 0,
 ) -> tuple[Outcome, Array]:
-    """The frequency of each of `length` states, and `n` draws spread evenly over the chains."""
-    chains, share = settings.n_chains, -(-n // settings.n_chains)
-    half = (max(settings.n_draws, share) + 1) // 2
-    kept = {2 * half * (i + 1) // share for i in range(share)}
+    """The frequency of each of `length` states, and `n` draws spread evenly over the chains.
 
-    def run(number: int) -> tuple[Array, list[Array]]:
-        chain, done = start(number, rngs[number]), -settings.n_warmup
-        counts, draws = np.zeros((2, length)), []
-        batch = max(1, 20_000 // length)  # calls stay short, as Ctrl-C waits for them
-        for stop in sorted(kept | {0, half, 2 * half}):
-            while done < stop and not abandoned:
-                sweeps = min(batch, stop - done)
-                state = chain(sweeps, counts[int(done >= half)])
-                done += sweeps
-                log.info("Gibbs sweep %d of %d", done + settings.n_warmup, n_iter)
-            if stop == 0:
-                counts[:] = 0
-            elif stop in kept and not abandoned:
-                draws.append(state.astype(np.int32))
-        counts /= half
-        return counts, draws
-
-    n_iter, rngs, abandoned = settings.n_warmup + 2 * half, settings.rng().spawn(chains), False
-    mean, square, draws = np.zeros(length), np.zeros(length), []
-    with Pool(settings.n_jobs) as pool:
-        try:
-            for halves, states in pool.map(run, range(chains)):
-                mean += halves.sum(axis=0)
-                square += np.einsum("hs,hs->s", halves, halves)
-                draws.append(states)
-        finally:
-            abandoned = True
-    mean, square = mean / (2 * chains), square / (2 * chains)
-    between, within = (square - mean**2) * 2 * chains / (2 * chains - 1), mean - square
+    `start` gives a chain's first state, from its number and its generator.
+    """
+    count, warmup, share = settings.n_chains, settings.n_warmup, -(-n // settings.n_chains)
+    half, rngs = (max(settings.n_draws, share) + 1) // 2, settings.rng().spawn(count)
+    marks = [warmup, warmup + half, n_iter := warmup + 2 * half]
+    wanted = [warmup + 2 * half * (i + 1) // share for i in range(share)]
+    with Pool(settings.n_jobs, client_for()) as pool:
+        states = pool.map(lambda number: start(number, rngs[number]), range(count))
+        chains = [
+            _Chain(sweeps, state, rng, marks, wanted, np.zeros((2, length)))
+            for state, rng in zip(states, rngs, strict=True)
+        ]
+        chains = run_chains(chains, n_iter, _TURN_STATES // length, pool, sweeps, wanted)
+    mean = sum(chain.visits.sum(axis=0) for chain in chains) / half
+    square = sum(np.einsum("hs,hs->s", chain.visits, chain.visits) for chain in chains) / half**2
+    mean, square = mean / (2 * count), square / (2 * count)
+    between, within = (square - mean**2) * 2 * count / (2 * count - 1), mean - square
     mixed = (between <= (_MIXED**2 - 1) * within + 1e-12).all()
     outcome = Outcome(mean, "gibbs", "converged" if mixed else "not_mixed", n_iter)
-    return outcome, np.array([draws[i % chains][i // chains] for i in range(n)])
+    return outcome, np.array([chains[i % count].draws[i // count] for i in range(n)])

@@ -10,6 +10,7 @@ complement, or part two that have merged, so some moves change whole columns.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ class Chain:
     noise: float
     scale: float
     mass: float
-    learned: frozenset[str]
+    learned: Collection[str]
     spread: float
     rng: np.random.Generator
     power: float = 1.0

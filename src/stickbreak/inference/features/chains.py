@@ -1,18 +1,19 @@
 """Running the buffet's chains: their rows, their starts, and the draw that is kept."""
 
-import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stickbreak.checkpoints import remembered, so_far
 from stickbreak.inference.features.buffet import LEAST_RIDGE, Chain
 from stickbreak.inference.features.descent import Factors, narrowed, squares
 from stickbreak.inference.features.search import Search, complements
+from stickbreak.mcmc.chains import run_chains
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
-
-log = logging.getLogger("stickbreak")
 
 DRAWN = ("n_components", "noise", "scale", "mass", "log_joint")
 _FAR, _WILD = 10.0, 100.0  # typical distances, for the centre from zero and a row from the centre
@@ -37,10 +38,10 @@ def _guess(
     values: Array, missing: Array, width: int, rng: np.random.Generator
 ) -> tuple[Array, Factors]:
     """The rows and their BP-means solution. Missing cells are filled in from it, in turns."""
-    values = values.copy()
     for _ in range(3 if missing.any() else 1):
         state = Search(restarts=2).run(values, width, rng, Pool()).state
-        values[missing] = (state.features @ state.components)[missing]
+        if missing.any():
+            values = np.where(missing, state.features @ state.components, values)
     return values, state
 
 
@@ -71,7 +72,7 @@ def _start(
     scale = math.sqrt(squares(state.components).mean() / width if len(state) else spread)
     noise = math.sqrt(max(state.error / cells, 4 * LEAST_RIDGE * scale**2, 1e-8 * spread))
     settings = {"noise": noise, "scale": scale, "mass": 1.0} | given
-    learned = frozenset(settings) - frozenset(given)
+    learned = settings.keys() - given.keys()
     return Chain(
         values, missing, width, state.features, learned=learned, spread=spread, rng=rng, **settings
     )
@@ -89,6 +90,71 @@ def _upright(features: Array, components: Array) -> tuple[Array, Array]:
     return features, components
 
 
+class _Draw(NamedTuple):
+    log_joint: float
+    features: Array
+    expected: Array
+    """In the missing cells."""
+    ridge: float
+
+
+@dataclass(eq=False)
+class _Record:
+    """The sweeps after the warm-up or, until there is one, the latest."""
+
+    chain: Chain
+    n_warmup: int
+    done: int = 0
+    draws: list[tuple[float, ...]] = field(default_factory=list)
+    best: dict[int, _Draw] = field(default_factory=dict)
+    """For each count of features."""
+
+    def run_to(self, goal: int) -> None:
+        chain = self.chain
+        for sweep in range(self.done, goal):
+            count = (now := chain.step()).features.shape[1]
+            if sweep <= self.n_warmup:
+                self.draws, self.best = [], {}
+            self.draws.append((count, chain.noise, chain.scale, chain.mass, now.log_joint))
+            if count not in self.best or now.log_joint > self.best[count].log_joint:
+                expected = chain.values[chain.missing] - now.residuals[chain.missing]
+                self.best[count] = _Draw(now.log_joint, now.features, expected, chain.ridge)
+        self.done = goal
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """What the chains have drawn, and what it takes to go back to the rows as they were given."""
+
+    filled: Array
+    tamed: Array
+    missing: Array
+    power: float
+    n_iter: int
+    drawn: list[list[tuple[float, ...]]]
+    best: list[dict[int, _Draw]]
+
+    def draws(self) -> dict[str, Array]:
+        draws = dict(zip(DRAWN, np.transpose(self.drawn, (2, 0, 1)).copy(), strict=True))
+        return draws | {"n_components": draws["n_components"].astype(int)}
+
+    def answer(self) -> tuple[Array, Array]:
+        """The best draw of the commonest count, and the posterior mean of its features' values.
+
+        Features of the same rows are joined.
+        """
+        count = int(np.bincount(self.draws()["n_components"].ravel()).argmax())
+        rivals = (best[count] for best in self.best if count in best)
+        _, features, expected, ridge = max(rivals, key=lambda draw: draw.log_joint)
+        features = features[:, list({z.tobytes(): k for k, z in enumerate(features.T)}.values())]
+        real, tamed = features.astype(float), self.tamed.copy()
+        tamed[self.missing] = expected
+        gram = real.T @ real
+        components = np.linalg.solve(gram + ridge * np.eye(len(gram)), real.T @ tamed)
+        components += np.linalg.pinv(gram, hermitian=True) @ (real.T @ (self.filled - self.tamed))
+        return _upright(features, components)
+
+
 @dataclass(frozen=True)
 class Sampler:
     n_draws: int
@@ -98,11 +164,7 @@ class Sampler:
 
     def run(
         self, values: Array, given: dict[str, float], rng: np.random.Generator, pool: Pool
-    ) -> tuple[Array, Array, dict[str, Array], float]:
-        """The answer's features and the posterior mean of their values, all draws, and the power.
-
-        The answer is the best draw of the commonest count, with features of the same rows joined.
-        """
+    ) -> Found:
         missing, width = np.isnan(values), values.shape[1]
         filled = (
             np.where(missing, np.nanmedian(values, axis=0), values) if missing.any() else values
@@ -111,30 +173,18 @@ class Sampler:
         rows = tamed if missing.any() else narrowed(tamed)
         gaps = np.ascontiguousarray(missing[:, : rows.shape[1]])
         seeds = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=self.n_chains)]
-        guesses = list(pool.map(lambda seed: _guess(rows, gaps, width, seed), seeds))
+        guess = partial(_guess, rows, gaps, width)
+        guesses = remembered(lambda: list(pool.spread(guess, seeds)), rows)
         power = self.power or (1.0 if gaps.any() else max(_power(*g, width) for g in guesses))
-        chains = [
-            replace(_start(*guess, gaps, width, given, seed), power=power)
-            for guess, seed in zip(guesses, seeds, strict=True)
+        records = [
+            _Record(replace(_start(*guess, gaps, width, given, seed), power=power), self.n_warmup)
+            for guess, seed in zip(guesses, rng.spawn(self.n_chains), strict=True)
         ]
-        draws = np.empty((len(DRAWN), self.n_chains, self.n_draws))
-        best: dict[int, tuple[float, Array, Array, float]] = {}
-        for step in range(-self.n_warmup, self.n_draws):
-            for c, now in enumerate(pool.map(Chain.step, chains)):
-                chain, count = chains[c], now.features.shape[1]
-                if step < 0:
-                    continue
-                draws[:, c, step] = count, chain.noise, chain.scale, chain.mass, now.log_joint
-                if count not in best or now.log_joint > best[count][0]:
-                    expected = (chain.values - now.residuals)[gaps]
-                    best[count] = now.log_joint, now.features, expected, chain.ridge
-            log.info("sweep %d: %d features", step + self.n_warmup + 1, count)
-        _, features, expected, ridge = best[int(np.bincount(draws[0].astype(int).ravel()).argmax())]
-        features = features[:, list({z.tobytes(): k for k, z in enumerate(features.T)}.values())]
-        real, removed = features.astype(float), filled - tamed
-        tamed = tamed.copy()
-        tamed[missing] = expected
-        gram = real.T @ real
-        components = np.linalg.solve(gram + ridge * np.eye(len(gram)), real.T @ tamed)
-        components += np.linalg.pinv(gram, hermitian=True) @ (real.T @ removed)
-        return *_upright(features, components), dict(zip(DRAWN, draws, strict=True)), power
+
+        def found(records: list[_Record]) -> Found:
+            kept: Any = zip(*((list(r.draws), dict(r.best)) for r in records), strict=True)
+            so_far(now := Found(filled, tamed, missing, power, records[0].done, *kept))
+            return now
+
+        total = self.n_warmup + self.n_draws
+        return found(run_chains(records, total, 1, pool, rows, gaps, watch=found))

@@ -4,17 +4,23 @@ While `anchored`, the first feature is a base that every row has. Having a featu
 then fit equally well, so the search cannot be caught between the two.
 """
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
+from stickbreak.checkpoints import loop
 from stickbreak.data.rows import Rows
 from stickbreak.inference.features.encoding import encode
 from stickbreak.inference.features.sweep import MOST_FEATURES, Rule, sweep
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.kmeans import cut
 from stickbreak.numerics.pool import Pool
+
+log = logging.getLogger(__name__)
 
 _BUDGET = 32  # steps of a row's search, when it starts from its last answer
 _PASSES = 8
@@ -53,8 +59,6 @@ class Descent:
     anchored: bool = True
     pool: Pool = field(default_factory=Pool)
     tol: float = 1e-3
-    trace: list[float] = field(default_factory=list)
-    """The objective after each accepted step."""
 
     def objective(self, state: Factors) -> float:
         return state.error + self.penalty * len(state)
@@ -159,18 +163,30 @@ class Descent:
         missing, rule = np.zeros(self.values.shape, bool), Rule(1e-8, self.penalty)
         return self.fit(sweep(self.values, missing, state.features, rule, np.zeros(0), self.rng))
 
-    def settle(self, state: Factors, moves: list[str], rounds: int) -> tuple[Factors, bool]:
-        """Rounds of the named moves, each kept only if it gains, and whether they ended."""
-        self.trace.append(self.objective(state))
-        for _ in range(rounds):
-            before = state
-            for move in moves:
-                trial = getattr(self, move)(state)
-                gain = self.objective(state) - self.objective(trial)
-                if gain > 1e-9 * self.objective(state) and len(trial) <= MOST_FEATURES:
-                    state = trial
-                    self.trace.append(self.objective(state))
-            gain = before.error - state.error
-            if len(state) == len(before) and gain <= self.tol * state.error:
-                return state, True
-        return state, False
+    def settle(
+        self,
+        state: Factors,
+        moves: list[str],
+        rounds: int,
+        watch: Callable[[Factors], Any] = lambda state: None,
+    ) -> tuple[Factors, list[float], bool]:
+        """Rounds of the named moves, each kept only if it gains. `watch` sees those that are.
+
+        Also gives the objective after each of those, and whether the rounds ended.
+        """
+        with loop(self.rng) as turns:
+            first, state, trace = turns.resume((0, state, [self.objective(state)]))
+            for done in range(first + 1, rounds + 1):
+                before = state
+                for move in moves:
+                    trial = getattr(self, move)(state)
+                    gain = self.objective(state) - self.objective(trial)
+                    if gain > 1e-9 * self.objective(state) and len(trial) <= MOST_FEATURES:
+                        watch(state := trial)
+                        trace.append(self.objective(state))
+                log.info("round %d: %d features", done, len(state))
+                gain = before.error - state.error
+                if len(state) == len(before) and gain <= self.tol * state.error:
+                    return state, trace, True
+                turns.keep((done, state, trace))
+        return state, trace, False

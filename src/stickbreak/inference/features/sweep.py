@@ -13,6 +13,7 @@ import numpy as np
 
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.pool import give_way
 
 MOST_FEATURES = 128
 _SPARE = 3  # empty columns, which new features take
@@ -236,6 +237,7 @@ def sweep(
     real = features.astype(float)
     gram, cross, start = real.T @ real, real.T @ values, 0
     while start < len(values):
+        give_way()
         spare = min(_SPARE - int((gram.diagonal() == 0).sum()), MOST_FEATURES - len(gram))
         spare = max(spare, 0)
         features = np.ascontiguousarray(np.pad(features, ((0, 0), (0, spare))))

@@ -18,6 +18,7 @@ from stickbreak.inference.prediction import log_sum
 from stickbreak.messages.chain import Chain
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.labels import choose
+from stickbreak.numerics.pool import give_way
 
 Result = TypeVar("Result")
 Sums = tuple[Array, Array, float]
@@ -149,6 +150,7 @@ class _Run:
         return self.series.starts[piece.start : piece.stop + 1]
 
     def _filter(self, piece: slice, before: Array, best: bool) -> tuple[Array, Array]:
+        give_way()
         n = piece.stop - piece.start
         beliefs, logs = self.chain.table(n), np.empty(n)
         for tile, place in self._tiles(piece):

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_STATES = 20
 _FIRST_POWER = 0.4  # at least
+_SAMPLE_ROWS = 6000, 16_000  # to search on: from many columns to few
 _STRETCHES = 32
 _WINDOW = 32  # rows whose fit is judged together, when looking for rare states
 _LEAST_EVIDENCE = 30.0  # a chosen power leaves all the rows worth at least this many
@@ -57,7 +58,7 @@ def _structure(
     power: float | None,
     rng: np.random.Generator,
 ) -> Posterior:
-    size = int(np.clip(1_200_000 // (blank.family.cost + 4 * blank.least), 6000, 16_000))
+    size = int(np.clip(1_200_000 // (blank.family.cost + 4 * blank.least), *_SAMPLE_ROWS))
     index = _stretches(len(series), size, rng)
     sample = series.subset(index).at_power(power or 1.0)
     if not engine.moves:
