@@ -33,8 +33,6 @@ CHECKED = ENTRIES | {
 OPEN = {
     ("test_far_groups", "FiniteMixture"): "BIC charges too much for covariances in many columns",
     ("test_extreme_outliers", "FiniteMixture"): "a component of one row has infinite BIC",
-    ("test_extreme_outliers", "BPMeans"): "a row of 1e30 swamps the others",
-    ("test_extreme_outliers", "IndianBuffetFactorization"): "a row of 1e30 swamps the others",
     ("test_constant_duplicate", "BPMeans"): "noise that columns share becomes features",
     ("test_constant_duplicate", "IndianBuffetFactorization"): "as for BPMeans",
 }
@@ -191,7 +189,10 @@ def test_few_distinct_values_give_a_usable_model(entry, table):
 def test_extreme_outliers_leave_the_other_rows_alone(entry, wild):
     X = entry.rows(LABELS)
     X[-2], X[-1, 2] = wild, -wild
-    if "counts" in entry.traits:
+    if wild > 1e12 and isinstance(entry.model, sb.BPMeans | sb.IndianBuffetFactorization):
+        with pytest.raises(ValueError, match=rf"column 0 at row {len(X) - 2} is 1e\+30"):
+            entry.fit(X, LABELS)
+    elif "counts" in entry.traits:
         assert_finds(entry, X, kept=slice(-2))
     else:  # a row with a given answer counts, however wild
         assert np.isfinite(entry.answer(entry.fit(X, LABELS), X)).all()

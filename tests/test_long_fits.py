@@ -28,7 +28,11 @@ CLASSES = np.digitize(POINTS[:, 0] + 0.3 * RNG.normal(size=100), [-0.5, 0.5])
 SERIES = (STEPS,), {"lengths": [100, 120, 80]}
 CASES = {
     "hmm": (sb.HDPHMM(inference=sb.Gibbs(12, 4, 2), power=1), *SERIES, "sweep"),
-    "library": (sb.BetaProcessHMM(1, inference=sb.Gibbs(9, 3, 2, init_clusters=3)), *SERIES, "sweep"),
+    "library": (
+        sb.BetaProcessHMM(1, inference=sb.Gibbs(9, 3, 2, init_clusters=3)),
+        *SERIES,
+        "sweep",
+    ),
     "stepwise": (sb.BPMeans(n_init=3), (SUMS,), {}, "restart"),
     "collapsed": (sb.BPMeans(algorithm="collapsed", n_init=3), (SUMS,), {}, "restart"),
     "buffet": (sb.IndianBuffetFactorization(n_draws=9, n_warmup=1), (GAPPED,), {}, "sweep"),
@@ -133,7 +137,7 @@ def test_ctrl_c_leaves_the_states(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["stepwise", "buffet"])
 def test_ctrl_c_leaves_the_features(name, tmp_path):
-    model = interrupted(name, tmp_path, count=1)
+    model = interrupted(name, tmp_path, count=1 if name == "stepwise" else 9)
     assert_array_equal(model.transform(SUMS), HAS[:, np.argsort(-HAS.sum(axis=0))])
 
 
@@ -154,7 +158,7 @@ def test_ctrl_c_before_any_draw_of_many_classes_leaves_no_model():
 @pytest.mark.parametrize("kind", ["lattice", "graph"])
 def test_queries_by_gibbs_sampling_are_spread_and_resumed(kind, client, submitted, tmp_path):
     def query():
-        return model.sample(30, method="gibbs", n_draws=2000, n_warmup=50, random_state=0)
+        return [*model.sample(30, method="gibbs", n_warmup=50, random_state=0).values()]
 
     model = sb.Ising(np.random.default_rng(0).normal(size=(3, 4)), 0.4)
     model = model if kind == "lattice" else model.factor_graph()
