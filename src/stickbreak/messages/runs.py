@@ -133,8 +133,8 @@ def sample(
             for state, rng in zip(states, rngs, strict=True)
         ]
         chains = run_chains(chains, n_iter, _TURN_STATES // length, pool, sweeps, wanted)
-    mean = sum(chain.visits.sum(axis=0) for chain in chains) / half
-    square = sum(np.einsum("hs,hs->s", chain.visits, chain.visits) for chain in chains) / half**2
+    mean: Any = sum(chain.visits.sum(axis=0) for chain in chains) / half
+    square: Any = sum(np.einsum("hs,hs->s", c.visits, c.visits) for c in chains) / half**2
     mean, square = mean / (2 * count), square / (2 * count)
     between, within = (square - mean**2) * 2 * count / (2 * count - 1), mean - square
     mixed = (between <= (_MIXED**2 - 1) * within + 1e-12).all()
