@@ -12,6 +12,7 @@ from stickbreak.allocations.base import Allocation
 from stickbreak.data.schema import Schema
 from stickbreak.data.table import Table
 from stickbreak.estimators.base import as_evidence, check_weights
+from stickbreak.estimators.fitted import warn_if_unfinished
 from stickbreak.estimators.mixture_base import Mixture
 from stickbreak.inference.em import EM, WEIGHT
 from stickbreak.inference.stream import Stream, model_of
@@ -87,7 +88,7 @@ class StreamingMixture(Mixture):
                 self.n_iter_, self.stop_reason_ = review.n_iter, review.stop_reason
             self._describe()
             if review is not None:
-                self._warn()
+                warn_if_unfinished(self)
         return self
 
     def _seed(self) -> int:
