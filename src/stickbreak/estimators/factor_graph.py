@@ -16,6 +16,7 @@ from stickbreak.messages import methods
 from stickbreak.messages.graph import Graph, Impossible, flatten, log_weight, observe
 from stickbreak.messages.runs import Outcome, Settings
 from stickbreak.numerics.checks import whole
+from stickbreak.numerics.limits import check_numbers
 
 _MOST_JOINT = 2**20
 _ESTIMATES: Methods = {"loopy": methods.loopy_marginals, "mean_field": methods.mean_field_marginals}
@@ -114,7 +115,8 @@ class FactorGraph(Network):
         """{name: its state in each of `n` draws}. "exact" draws are independent, "gibbs" not."""
         graph, observed = self._flattened()[0], self._observed(evidence)
         ways = {"exact": methods.exact_samples, "gibbs": methods.gibbs_samples}
-        outcome, draws = self._ask(graph, observed, ways, method, settings, whole("n", n)), Answer()
+        check_numbers("lower n", whole("n", n), len(self._names))
+        outcome, draws = self._ask(graph, observed, ways, method, settings, int(n)), Answer()
         for v, (name, states) in enumerate(zip(self._names, self._states, strict=True)):
             labels = (
                 np.arange(len(states)) if isinstance(states, range) else np.fromiter(states, "O")

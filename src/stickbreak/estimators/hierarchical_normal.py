@@ -8,7 +8,6 @@ Each scale has a half-normal prior five times as wide as the data, which is near
 """
 
 import itertools
-import math
 from collections import Counter
 from typing import Any, Self
 
@@ -22,9 +21,9 @@ from stickbreak.estimators.supervised import tails
 from stickbreak.latent.nested_means import NestedMeans
 from stickbreak.mcmc import slices
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.limits import check_numbers
 from stickbreak.numerics.special import LOG_TAU
 
-MOST_NUMBERS = 200_000_000
 _TILE_NUMBERS = 32_768  # rows times draws that are scored at a time
 
 
@@ -86,8 +85,7 @@ class HierarchicalNormal(Estimator, Diagnosed):
                 rows = [(row,) for row in range(len(values))]
             self._paths, parents, leaf = _tree(rows)
             shape = n_chains, n_draws, len(self._paths), values.shape[1]
-            if math.prod(shape) > MOST_NUMBERS:
-                raise ValueError(f"the draws would hold over {MOST_NUMBERS:,} numbers: cut n_draws")
+            check_numbers("lower n_draws", *shape)
             self._means, self._vector = np.empty(shape), np.ndim(X) == 1
             self._scales = np.empty((*shape[:2], len(parents) + (errors is None), shape[3]))
             rng = self._rng()

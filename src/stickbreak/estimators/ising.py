@@ -18,7 +18,9 @@ from stickbreak.messages.lattice import MOST_COUPLING, MOST_FIELD, Lattice
 from stickbreak.messages.runs import Outcome, Settings
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.limits import check_numbers
 
+MOST_GRAPH_SITES = 1_000_000
 _SPINS = np.array([-1, 1], np.int8)
 
 
@@ -98,11 +100,17 @@ class Ising:
     ) -> Sites:
         """{(row, column): its spin in each draw}. Its `array` is draws x rows x columns."""
         ways: Methods = {"exact": _exact, "gibbs": lattice.gibbs}
-        outcome = self._ask(evidence, ways, method, settings, whole("n", n))
+        check_numbers("lower n", whole("n", n), self.field.size)
+        outcome = self._ask(evidence, ways, method, settings, int(n))
         return Sites(_SPINS[outcome.values.astype(np.int8)]).reached_by(outcome)
 
     def factor_graph(self) -> FactorGraph:
         """The same model, for the other queries. It takes far more time and memory per site."""
+        if self.field.size > MOST_GRAPH_SITES:
+            raise ValueError(
+                f"a lattice of {self.field.size:,} sites is over the limit of "
+                f"{MOST_GRAPH_SITES:,} for a FactorGraph: use its own queries"
+            )
         model, sites = FactorGraph(), list(np.ndindex(self.field.shape))
         for site in sites:
             model.add_variable(site, _SPINS.tolist())

@@ -15,6 +15,7 @@ from scipy.special import betaln, digamma, gammaln
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.draws import log_beta
+from stickbreak.numerics.limits import check_numbers
 from stickbreak.processes.measures import check_size
 
 
@@ -52,6 +53,7 @@ class IndianBuffet:
     def sample(self, n: int, random_state: Any = None) -> Array:
         """(n, features), with the features in order of first appearance."""
         check_size(self.expected_features(n))
+        check_numbers("lower n or the mass", n, max(self.expected_features(n), 1))
         rng, rows = np.random.default_rng(random_state), np.arange(n)
         first = np.repeat(rows, rng.poisson(self.expected_new(rows)))
         # The rows after the first follow a Polya urn, so they share one beta-distributed chance.

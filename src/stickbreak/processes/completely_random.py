@@ -23,6 +23,7 @@ from scipy.special import xlog1py
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.draws import log_beta, log_gamma
+from stickbreak.numerics.limits import check_numbers
 from stickbreak.processes.measures import UNIFORM, Base, Measure, check_size, draw_atoms
 
 
@@ -200,7 +201,8 @@ class BernoulliProcess:
     def sample(self, n: int, random_state: Any = None) -> Array:
         """(n, atoms), true where a row has an atom."""
         rng = np.random.default_rng(random_state)
-        return rng.random((whole("n", n, 0), len(self.measure))) < self.measure.weights
+        check_numbers("lower n", whole("n", n, 0), len(self.measure))
+        return rng.random((n, len(self.measure))) < self.measure.weights
 
     def log_prob(self, present: ArrayLike) -> float:
         present = np.atleast_2d(present).astype(bool)

@@ -47,12 +47,10 @@ def _log_rising(log_x: Array, counts: Array) -> Array:
     return np.where(counts > 0, log_x + gammaln(x + np.maximum(counts, 1)) - gammaln(x + 1), 0.0)
 
 
-def _summed_rising(log_x: Array, counts: Array) -> Array:
-    """(features, nodes): `_log_rising` summed over the groups of `counts` (features, groups)."""
+def _summed_rising(log_x: Array, counts: Array, owners: Array, n_owners: int) -> Array:
+    """(owners, nodes): `_log_rising` summed over the counts that each has."""
     values, places = np.unique(counts, return_inverse=True)
-    starts = np.arange(0, counts.size + 1, counts.shape[1])
-    times = sparse.csr_array((np.ones(counts.size), places.ravel(), starts))
-    times.sum_duplicates()
+    times = sparse.csr_array((np.ones(len(counts)), (owners, places)), (n_owners, len(values)))
     return np.asarray(times @ _log_rising(log_x, values))
 
 
@@ -77,18 +75,24 @@ class HierarchicalBeta:
 
     def _log_unseen(self, sizes: Array) -> Array:
         """For each node, the log chance that no row has the feature."""
-        return next(self._log_chances(np.zeros((len(sizes), 1)), sizes))[0]
+        log_c, owners = np.log([self.group_concentration]), np.zeros(len(sizes), int)
+        rest, total = (_summed_rising(x, sizes, owners, 1)[0] for x in (log_c + _LOG_REST, log_c))
+        return np.asarray(rest - total)
 
     def _log_chances(self, counts: Array, sizes: Array) -> Iterator[Array]:
-        """(features, nodes), a chunk at a time: the log chance of columns with these sums."""
-        log_c = math.log(self.group_concentration)
-        total = _log_rising(np.array([log_c]), sizes).sum()
+        """(features, nodes), a chunk at a time: the log chance of columns with these sums.
+
+        Only the groups that have a feature make it differ from an unseen one.
+        """
+        log_c, unseen = math.log(self.group_concentration), self._log_unseen(sizes)
         for start in range(0, counts.shape[1], _CHUNK):
-            ones = counts[:, start : start + _CHUNK].T
-            found = _summed_rising(log_c + _LOG_B, ones)
-            found += _summed_rising(log_c + _LOG_REST, sizes - ones)
-            found -= total
-            yield found
+            chunk = counts[:, start : start + _CHUNK]
+            groups, features = np.nonzero(chunk)
+            ones, own, where = chunk[groups, features], sizes[groups], (features, chunk.shape[1])
+            found = _summed_rising(log_c + _LOG_B, ones, *where)
+            found += _summed_rising(log_c + _LOG_REST, own - ones, *where)
+            found -= _summed_rising(log_c + _LOG_REST, own, *where)
+            yield np.add(found, unseen, out=found)
 
     def _integrals(self, counts: Array, sizes: Array) -> Array:
         """(2, features): the log rate of each feature's counts, and its mean shared weight."""

@@ -19,6 +19,7 @@ from scipy.special import gammaln, logsumexp
 from stickbreak.archive import stored
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.limits import check_numbers
 
 
 class PartitionLaw(ABC):
@@ -68,7 +69,8 @@ class PartitionLaw(ABC):
     def sample(self, n: int, random_state: Any = None) -> Array:
         """Labels for `n` items, numbered in order of first appearance."""
         rng = np.random.default_rng(random_state)
-        labels, sizes = np.zeros(whole("n", n), np.int64), np.ones(1)
+        check_numbers("lower n", whole("n", n))
+        labels, sizes = np.zeros(n, np.int64), np.ones(1)
         for item, uniform in enumerate(rng.random(n - 1), 1):
             label = int(np.searchsorted(self.predictive(sizes)[:-1].cumsum(), uniform))
             sizes = np.append(sizes, 0.0) if label == len(sizes) else sizes
