@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
         model.fit(frame, groups=groups)
         found = GroupedClustering(model, frame, table.source, table.set_aside, True, groups)
         _publish(found, table, arguments.out)
-    cluster.tell(found, FILES, arguments.out)
+    cluster.tell(found, FILES, arguments.out, table.notes)
 
 
 def apply(model: Any, arguments: Namespace, path: Path) -> None:
@@ -47,7 +47,7 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
     with progress(arguments.quiet):
         found = GroupedClustering(model, frame, table.source, {}, False, groups)
         _publish(found, table, arguments.out)
-    cluster.tell(found, FILES, arguments.out)
+    cluster.tell(found, FILES, arguments.out, table.notes)
 
 
 def _apart(table: Table, names: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> None:
         )
         log.info("writing the report")
         write_results(arguments.out, FILES, hard_cluster_page(found), found, table)
-    tell(found, FILES, arguments.out)
+    tell(found, FILES, arguments.out, table.notes)
 
 
 def apply(model: Any, arguments: Namespace, path: Path) -> None:
@@ -59,4 +59,4 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
             model, table.frame, table.source, table.set_aside, False, labels, groups
         )
         write_results(arguments.out, FILES, hard_cluster_page(found), found, table)
-    tell(found, FILES, arguments.out)
+    tell(found, FILES, arguments.out, table.notes)

@@ -1,5 +1,6 @@
 """`stickbreak regress`, and `apply` for its models."""
 
+import warnings
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import stickbreak as sb
 from stickbreak.command.progress import log, progress
 from stickbreak.command.reading import read_table, reading_options
 from stickbreak.command.terminal import say
+from stickbreak.data.phrases import counted
 from stickbreak.data.schema import is_identifier
 from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.tables import Table, find
@@ -48,7 +50,13 @@ def run(arguments: Namespace) -> None:
     known, model = y.is_not_null().to_numpy(), _model(arguments, y)
     held = _held_out(y, arguments.holdout, arguments.seed)
     with progress(arguments.quiet):
+        warnings.filterwarnings("ignore", ".* left out for a target far beyond")  # noted below
         model.fit(X.filter(known), y.filter(known)).origin_["dates"] = arguments.date_format
+        if len(wild := np.flatnonzero(known)[getattr(model, "outliers_", [])]):
+            table.notes.append(
+                f"Not fitted, for a target far beyond all others: {counted(len(wild), 'row')}, "
+                f"such as {y[int(wild[0])]:g} at {table.origins.place(wild[0])}."
+            )
         log.info("fitting again without %d rows, to test on them", held.sum())
         trial = clone(model).fit(X.filter(known & ~held), y.filter(known & ~held))
         scores = Scores(trial, X.filter(held), y.filter(held), arguments.level)

@@ -27,9 +27,6 @@ class Spool:
     identifiers: list[Path]
     """Parquet files with the identifier of each row, if there is one."""
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.paths, self.set_aside))
-
     def joined(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Results for successive rows, with the columns that join them back to the input."""
         if not self.identifiers:

@@ -85,7 +85,7 @@ class Body:
         names = _distinct([edge.rows[top][j] for j in used])
         first = top + 1 + edge.is_units(top + 1)
         self.left_out += _described(frame[top + 1 : first], lines[top + 1 :], "of units")
-        return {frame.columns[j]: name for j, name in zip(used, names, strict=True)}, first
+        return dict(zip(frame[:0, used].columns, names, strict=True)), first
 
 
 class _Edge:
@@ -242,8 +242,9 @@ def _starts_with_header(frame: pl.DataFrame) -> bool:
     if len(numbers) > 1 and all(years[0]) and numbers.is_sorted() and not any(map(any, years[1:])):
         return True
     for name, is_figure, is_gap, column in zip(first, figure, gap, frame[1:], strict=True):
-        among = name in column and 2 * column.str.contains(_NUMBER).sum() <= len(column)
-        if is_gap or among or re.fullmatch(_NUMBER, name):
+        if is_gap or re.fullmatch(_NUMBER, name):
+            continue
+        if name in column and 2 * column.str.contains(_NUMBER).sum() <= len(column):
             continue
         if (
             is_figure

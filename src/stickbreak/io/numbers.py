@@ -1,8 +1,9 @@
 """Columns of text as numbers, judged by the whole column however many blocks it comes in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from stickbreak.numerics.arrays import Array
@@ -52,41 +53,63 @@ class Tally:
     """The first cell with a point or a comma."""
     unit: str | None = None
 
-    def add(self, column: pl.Series, plain: pl.Series, lines: Array) -> None:
-        """`plain` is the column cast to numbers, with null where that fails."""
-        if not self.count and plain.null_count() > column.null_count():
-            units = column.drop_nulls().head(200).str.extract(_UNIT)
-            if units.count() > 0.8 * len(units) and units.drop_nulls().n_unique() == 1:
-                self.unit = units.drop_nulls()[0]
-        rows = column.is_not_null()
-        if "," in self.first:  # then plain numbers can show nothing new
-            self.count += int(plain.is_finite().sum())
-            self.misfits[","] += int((plain != plain.floor()).sum())
-            rows &= ~plain.is_finite().fill_null(False)
-        if not rows.any():
-            return
-        places = rows.arg_true()
-        cells = column.gather(places)
-        figure = cells.str.contains(FIGURE)
-        words = ~figure
-        if words.any():
-            words &= ~cells.str.to_lowercase().is_in(MISSING)
-        self.count += int(figure.sum() + words.sum())
-        text = _tidy(cells.set(~figure, None), self.unit)
-
-        def first(flags: pl.Series) -> Cell:
-            row = int(flags.arg_true()[0])
-            return int(lines[places[row]]), cells[row]
-
-        if self.marked is None and (marked := text.str.contains("[.,]")).any():
-            self.marked = first(marked)
-        for mark, style in _STYLES.items():
-            if (bad := (~text.str.contains(style)).fill_null(False) | words).any():
-                self.misfits[mark] += int(bad.sum())
-                self.first.setdefault(mark, first(bad))
-
     def fewest(self, decimal: str | None) -> int:
         return self.misfits[decimal] if decimal else min(self.misfits.values())
+
+
+def tally(tallies: Sequence[Tally], texts: pl.DataFrame, plain: Array, lines: Array) -> None:
+    """Add a block. `plain` is its (columns, rows) cast to numbers, with NaN where that fails."""
+    cells, finite = _stacked(texts, [None] * texts.width), np.isfinite(plain)
+    pointed = _flags(cells.str.contains(".", literal=True)).reshape(plain.shape) & finite
+    odd = _flags(cells.is_not_null()).reshape(plain.shape) & ~finite
+    for own, column, unsure in zip(tallies, texts, odd.any(axis=1), strict=True):
+        if unsure and not own.count:
+            own.unit = _unit(column.drop_nulls().head(200))
+    # Once a column has shown that a comma is not its mark, a plain number can show nothing new.
+    settled = np.array([["," in own.first] for own in tallies])
+    places = np.flatnonzero(odd | (pointed & ~settled))
+    columns, chosen = places // len(lines), cells.gather(places)
+    figure = _flags(chosen.str.contains(FIGURE))
+    word = ~figure
+    word[word] = ~_flags(chosen.filter(word).str.to_lowercase().is_in(MISSING))
+    counts = (finite & ~(pointed & ~settled)).sum(axis=1)
+    counts += np.bincount(columns[figure | word], minlength=len(tallies))
+    text = _tidy(_stacked(texts, [own.unit for own in tallies]).gather(places[figure]))
+
+    def found(flags: Array, base: Array) -> Iterator[tuple[Tally, int, Cell]]:
+        """Each column with figures that have `flags` or with `base` cells: how many, the first."""
+        (flagged := base.copy())[figure] = flags
+        at = np.flatnonzero(flagged)
+        for j, first, count in zip(*np.unique(columns[at], True, return_counts=True), strict=True):
+            place = int(places[at[first]])
+            yield tallies[j], int(count), (int(lines[place % len(lines)]), cells[place])
+
+    for own, count, points in zip(tallies, counts, (pointed & settled).sum(axis=1), strict=True):
+        own.count += int(count)
+        own.misfits[","] += int(points)
+    for own, _, cell in found(_flags(text.str.contains("[.,]")), np.zeros_like(word)):
+        own.marked = own.marked or cell
+    for mark, style in _STYLES.items():
+        for own, count, cell in found(~_flags(text.str.contains(style)), word):
+            own.misfits[mark] += count
+            own.first.setdefault(mark, cell)
+
+
+def _flags(flags: pl.Series) -> Array:
+    return flags.fill_null(False).to_numpy(writable=True)
+
+
+def _unit(cells: pl.Series) -> str | None:
+    units = cells.str.extract(_UNIT).drop_nulls()
+    return units[0] if len(units) > 0.8 * len(cells) and units.n_unique() == 1 else None
+
+
+def _stacked(texts: pl.DataFrame, units: Sequence[str | None]) -> pl.Series:
+    """One column after another, so that a wide table costs no more than a long one."""
+    return pl.concat(
+        column.str.strip_suffix(unit).str.strip_chars() if unit else column
+        for column, unit in zip(texts, units, strict=True)
+    )
 
 
 def are_numbers(tallies: list[Tally]) -> bool:
@@ -121,15 +144,18 @@ def require_numbers(name: str, tally: Tally, decimal: str | None, usual: str | N
         )
 
 
-def parse(column: pl.Series, plain: pl.Series, mark: str, unit: str | None) -> pl.Series:
-    """The numbers of a column, with null for what is not one."""
-    if mark == ",":
-        plain = _ungrouped(column, mark).cast(pl.Float64, strict=False)
-    if plain.null_count() > column.null_count():
-        rows = (plain.is_null() & column.is_not_null()).arg_true()
-        text = _ungrouped(_tidy(column.gather(rows), unit).str.replace_all(_GROUPS, ""), mark)
-        plain = plain.clone().scatter(rows, text.cast(pl.Float64, strict=False))
-    return plain.fill_nan(None) if plain.is_nan().any() else plain
+def parse(texts: pl.DataFrame, plain: Array, mark: str, units: Sequence[str | None]) -> Array:
+    """The numbers of a block, as (columns, rows), with NaN for what is not one."""
+    cells = _stacked(texts, units)
+    values = _cast(_ungrouped(cells, mark)) if mark == "," else plain.ravel()
+    if len(odd := np.flatnonzero(np.isnan(values))):
+        text = _tidy(cells.gather(odd)).str.replace_all(_GROUPS, "")
+        values[odd] = _cast(_ungrouped(text, mark))
+    return values.reshape(plain.shape)
+
+
+def _cast(text: pl.Series) -> Array:
+    return text.cast(pl.Float64, strict=False).to_numpy(writable=True)
 
 
 def _ungrouped(text: pl.Series, mark: str) -> pl.Series:
@@ -137,11 +163,10 @@ def _ungrouped(text: pl.Series, mark: str) -> pl.Series:
     return text if mark == "." else text.str.replace(",", ".", literal=True)
 
 
-def _tidy(text: pl.Series, unit: str | None) -> pl.Series:
-    """Without units, and with signs in one form."""
+def _tidy(text: pl.Series) -> pl.Series:
+    """Without currencies, and with signs in one form."""
     if text.str.contains(_BARE).all():
         return text
-    text = text.str.strip_suffix(unit).str.strip_chars() if unit else text
     text = text.str.replace_many(_WIDE).str.replace(r"^\((.*\d.*)\)$", "-${1}")
     text = text.str.replace(r"^([\d.,]+)-$", "-${1}")
     return text.str.replace(r"^([+-]?)[$€£¥]\s*|\s*[$€£¥%]$", "${1}")

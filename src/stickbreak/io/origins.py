@@ -11,6 +11,7 @@ from stickbreak.io.reader import Reader
 from stickbreak.numerics.arrays import Array
 
 _JUDGED = 10_000  # rows that tell whether a column is an identifier
+_LEADING = 30  # columns among which it is looked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ def origins_of(
 
 def identifier_in(whole: pl.DataFrame) -> str | None:
     """The first column whose values, all different, are names, codes or row numbers."""
-    for column in whole.head(_JUDGED):
+    for column in whole[:_JUDGED, :_LEADING]:
         if column.has_nulls() or not (column.dtype == pl.String or column.dtype.is_integer()):
             continue
         numbers = column.cast(pl.Float64, strict=False)

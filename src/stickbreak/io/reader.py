@@ -31,7 +31,6 @@ class Options:
     ignore: Sequence[str] = ()
     decimal: str | None = None
     header: bool | None = None
-    mixed: bool = True
     text: Sequence[str] = ()
     """Columns that stay text whatever they look like, if they are there."""
     categories: Mapping[str, Collection[Any]] = field(default_factory=dict)
@@ -156,24 +155,31 @@ class Reader:
     def _converted(
         self, cells: pl.DataFrame, lines: Array, file: File, judging: bool
     ) -> pl.DataFrame:
-        texts = cells.select(pl.col(pl.String))
-        plain = (
-            pl.DataFrame() if file.typed else texts.drop(self._text).cast(pl.Float64, strict=False)
-        )
-        for column in texts if judging else ():
-            if column.name in plain:
-                (tally := file.tallies[column.name]).add(column, plain[column.name], lines)
-            if column.name not in plain or not numbers.are_numbers([tally]):
-                self.spellings[column.name].add(column)
+        texts = {column.name: column for column in cells if column.dtype == pl.String}
+        names = [] if file.typed else [name for name in texts if name not in self._text]
+        block = pl.DataFrame([texts[name] for name in names])
+        plain = block.cast(pl.Float64, strict=False).to_numpy(order="fortran", writable=True).T
+        if judging:
+            if names:
+                numbers.tally([file.tallies[name] for name in names], block, plain, lines)
+            for name, column in texts.items():
+                if name not in file.tallies or not numbers.are_numbers([file.tallies[name]]):
+                    self.spellings[name].add(column)
         if file not in self._plans:
             self._plans[file] = self._plan(file, final=False)
-        plan = self._plans[file]
-        return cells.with_columns(
-            numbers.parse(column, plain[column.name], *plan[column.name])
-            if isinstance(plan[column.name], tuple)
-            else respelled(column, plan[column.name])
-            for column in texts
-        )
+        plan, done = self._plans[file], {}
+        for mark in ".", ",":
+            own = [
+                j for j, n in enumerate(names) if isinstance(plan[n], tuple) and plan[n][0] == mark
+            ]
+            if own:
+                values = numbers.parse(
+                    block[:, own], plain[own], mark, [plan[names[j]][1] for j in own]
+                )
+                for j, row in zip(own, values, strict=True):
+                    done[names[j]] = pl.Series(names[j], row, nan_to_null=True)
+        done |= {name: respelled(texts[name], plan[name]) for name in texts.keys() - done}
+        return pl.DataFrame([done.get(column.name, column) for column in cells])
 
     def _plan(self, file: File, final: bool) -> dict[str, Any]:
         """For a column of numbers its decimal mark and unit, and for text its respellings."""

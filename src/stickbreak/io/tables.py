@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import polars as pl
 
 from stickbreak.data.schema import is_identifier
@@ -52,12 +53,19 @@ def _lean(blocks: Iterator[Block]) -> Iterator[Block]:
         frame, whole = block.frame, block.whole
         if not first:
             first = whole.columns
-            fractions = [c.name for c in frame if c.dtype.is_float() and (c != c.floor()).any()]
+            fractions = [column.name for column in frame if _has_fractions(column)]
         if whole.columns != first:
             names = {own: name for name in first if (own := match(name, whole.columns))}
             whole = whole.rename({own: name for own, name in names.items() if own not in first})
         numbers = (frame[name].alias(find(name, whole)) for name in fractions)
         yield block._replace(whole=whole.with_columns(numbers))
+
+
+def _has_fractions(column: pl.Series) -> bool:
+    if not column.dtype.is_float():
+        return False
+    values = column.head(1000).to_numpy()
+    return bool((values > np.floor(values)).any())
 
 
 def table_of(source: str, whole: pl.DataFrame, options: Options) -> Table:
