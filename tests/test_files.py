@@ -20,6 +20,7 @@ from stickbreak.data import text
 from stickbreak.io import delimited, reader, tables, workbooks
 from stickbreak.io.outputs import write_all, write_table
 from stickbreak.io.tables import Options, read_tables
+from stickbreak.io.texts import read_documents
 from stickbreak.io.times import as_times
 
 HEADER, BODY = "name,x,y\n", "a,1.5,2\nb,2.5,3\nc,3.5,4\nd,4.5,6\n"
@@ -261,6 +262,25 @@ def test_each_verb_reads_workbooks_joins_back_and_survives_a_full_disk(verb, cap
         assert found["line"].to_list() == [*range(4, 9), *range(10, 45)]
         assert found["code"].equals("'" + TABLE["code"])
     fill_the_disk_at_the_last_file(monkeypatch, capsys, arguments, "new")
+
+
+def test_lines_of_several_files_join_back():
+    Path("a").write_text("one\n\nthree\n\n\n")
+    Path("b").write_text("four")
+    documents = read_documents([Path("a"), Path("b")], "lines")
+    assert documents.texts == ["one", "", "three", "four"]
+    rows = documents.origins.joined(pl.DataFrame({"row": [2, 3]})).rows()
+    assert rows == [(2, "a", 3), (3, "b", 1)]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_regress_names_the_line_of_a_wild_target(capsys):
+    b = TABLE["b"].clone().scatter([0, 7], [None, 1e9])
+    TABLE.select("a", b).write_csv("t.csv")
+    assert main(["regress", "t.csv", "--target", "b"]) == 0
+    said = capsys.readouterr()
+    assert "1 row, such as 1e+09 at line 9." in said.out
+    assert "far beyond" not in said.err
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -64,7 +64,7 @@ def _apart(table: Table, names: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFra
 def _publish(found: GroupedClustering, table: Table, folder: Path) -> None:
     log.info("writing the report")
     contents = [
-        groups_page(found),
+        groups_page(found, table.notes),
         found.summary() | {"read": table.notes},
         table.joined(found.per_row()),
         found.per_group(),

@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> None:
             model, table.frame, table.source, table.set_aside, True, model.labels_, groups
         )
         log.info("writing the report")
-        write_results(arguments.out, FILES, hard_cluster_page(found), found, table)
+        write_results(arguments.out, FILES, hard_cluster_page(found, table.notes), found, table)
     tell(found, FILES, arguments.out, table.notes)
 
 
@@ -58,5 +58,5 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
         found = HardClustering(
             model, table.frame, table.source, table.set_aside, False, labels, groups
         )
-        write_results(arguments.out, FILES, hard_cluster_page(found), found, table)
+        write_results(arguments.out, FILES, hard_cluster_page(found, table.notes), found, table)
     tell(found, FILES, arguments.out, table.notes)

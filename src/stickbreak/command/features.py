@@ -77,7 +77,7 @@ def _publish(model: Any, data: Any, rows: Any, arguments: Namespace, fitted_here
             found = Featuring(
                 model, data.source, fitted_here, values, present, columns, data.set_aside
             )
-        write_results(arguments.out, FILES, features_page(found), found, data)
+        write_results(arguments.out, FILES, features_page(found, data.notes), found, data)
     say(found.headline())
     for line in *data.notes, *found.notes():
         say(line)

@@ -146,7 +146,7 @@ def _held_out(y: pl.Series, share: float, seed: int) -> Any:
 def _publish(found: Regression, table: Table, folder: Path) -> None:
     log.info("writing the report")
     contents = [
-        regression_page(found),
+        regression_page(found, table.notes),
         found.summary() | {"read": table.notes},
         table.joined(found.per_row),
         found.model.save,

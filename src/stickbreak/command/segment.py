@@ -77,7 +77,7 @@ def _publish(
     found = Segmentation(model, data, labels, chances, fitted_here)
     summary = found.summary() | {"read": data.table.notes}
     rows = data.table.joined(found.per_row())
-    contents = [found.page(), summary, rows, found.segments(), model.save]
+    contents = [found.page(data.table.notes), summary, rows, found.segments(), model.save]
     write_all(folder, FILES, contents)
     return found
 

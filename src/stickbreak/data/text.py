@@ -13,6 +13,8 @@ from typing import Any
 
 from bs4.dammit import EncodingDetector
 
+from stickbreak.data.phrases import printable
+
 MOST_BYTES = 2**31
 MOST_PACKING = 300  # tables pack 3 to 30 times, and files made to have no end 500 to 1,000
 _ANY_PACKING = 2**25
@@ -53,8 +55,7 @@ class _Bounded(io.RawIOBase):
 
 def name_of(path: Path) -> str:
     """The last part of a path, as text that can be written anywhere."""
-    name = "standard input" if str(path) == "-" else path.name or str(path)
-    return name.encode(errors="replace").decode()
+    return printable("standard input" if str(path) == "-" else path.name or str(path))
 
 
 def source_of(paths: Sequence[Path]) -> str:

@@ -9,8 +9,9 @@ from typing import Any
 import polars as pl
 import pyarrow.parquet as pq
 
+from stickbreak.io.options import Options
 from stickbreak.io.origins import Origins, identifier_in, origins_of, runs_of
-from stickbreak.io.reader import Block, Options, Reader
+from stickbreak.io.reader import Block, Reader
 
 GROUP_ROWS = 250_000
 GROUP_CELLS = 2_000_000

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from stickbreak.data.phrases import printable
 from stickbreak.data.schema import DATE, is_identifier
 from stickbreak.io.reader import Reader
 from stickbreak.numerics.arrays import Array
@@ -73,7 +74,7 @@ def origins_of(
     usual = 1 if "no header" in reader.files[0].form else 2
     name = None if whole is None else identifier_in(whole)
     return Origins(
-        [str(f.path).encode(errors="replace").decode() for f in reader.files],
+        [printable(str(f.path)) for f in reader.files],
         table,
         None if whole is None or name is None else whole[name],
         bool((line - row != usual)[lined].any()),

@@ -10,8 +10,9 @@ import polars as pl
 
 from stickbreak.data.schema import is_identifier
 from stickbreak.data.text import MOST_BYTES, source_of
+from stickbreak.io.options import Options, choose, find, match
 from stickbreak.io.origins import Origins, origins_of, runs_of
-from stickbreak.io.reader import Block, Options, Reader, choose, find, match, summarised
+from stickbreak.io.reader import Block, Reader, summarised
 
 __all__ = ["Options", "Table", "find", "measurements", "read_tables", "source_of", "table_of"]
 

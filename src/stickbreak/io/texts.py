@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from stickbreak.data.phrases import printable
 from stickbreak.data.text import blaming, read_text, source_of
 from stickbreak.io.origins import Origins
 from stickbreak.io.tables import Options, find, read_tables
@@ -54,7 +55,10 @@ def read_documents(
     if not kind and len(paths) > 1:
         return _files(source, paths)
     texts = [line for lines in files for line in lines]
-    return Documents(source, texts, notes=["Each line is a document."])
+    starts = np.cumsum([0, *map(len, files[:-1])])
+    runs = pl.DataFrame({"row": starts, "file": range(len(files)), "line": 1})
+    origins = Origins([printable(str(path)) for path in paths], runs, shifted=len(paths) > 1)
+    return Documents(source, texts, notes=["Each line is a document."], origins=origins)
 
 
 def read_words(path: Path) -> list[str]:
