@@ -14,9 +14,9 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
-from stickbreak.inference.topics.corpus import Corpus, Fixed
-from stickbreak.inference.topics.flat import shards_for
-from stickbreak.inference.topics.franchise import Franchise
+from stickbreak.inference.topics.corpus import Fixed
+from stickbreak.inference.topics.flat import first_run
+from stickbreak.inference.topics.shards import Shards
 from stickbreak.numerics.pool import Pool
 
 
@@ -97,12 +97,11 @@ def scale(data):
             sparse.vstack([matrix(corpus(data, "ap")[0])] * copies),
             np.random.default_rng(0),
         )
-        tokens = Corpus.of(counts)
-        prior, first = Fixed().first_prior(tokens, 0.02), rng.integers(250, size=len(tokens))
-        chain = Franchise(tokens, first, 10.0, 4.0, prior, rng, shards_for(tokens))
+        shards = Shards.of(counts, counts.sum(axis=1), counts.sum(axis=0), Pool())
+        chain = first_run(shards, Fixed(10.0, 4.0), 250, (0, 0), rng).chain
 
         def sweep(chain=chain):
-            chain.sweep(Pool())
+            chain.sweep()
             chain.reweigh(())
 
         timed(sweep, 25)
@@ -111,7 +110,7 @@ def scale(data):
         sb.HDPTopicModel(n_warmup=0, n_draws=2, init_topics=250, n_jobs=1).fit(counts)
         megabytes = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
-        row(f"{len(tokens):,} tokens", f"{1e3 * seconds:.1f} ms a sweep", f"{megabytes:.0f} MB")
+        row(f"{counts.sum():,.0f} tokens", f"{1e3 * seconds:.1f} ms a sweep", f"{megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

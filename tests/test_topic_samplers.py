@@ -10,9 +10,11 @@ from helpers import partitions
 from scipy import sparse
 
 from stickbreak.inference.grouped.seating import GROUP_RATE
-from stickbreak.inference.topics import moves
+from stickbreak.inference.topics import moves, shards
 from stickbreak.inference.topics.corpus import Corpus, DirichletPrior, Fixed, tally
-from stickbreak.inference.topics.franchise import TOP_RATE, Franchise
+from stickbreak.inference.topics.franchise import TOP_RATE, Franchise, Past
+from stickbreak.inference.topics.shard import Shard
+from stickbreak.inference.topics.shards import Shards
 from stickbreak.inference.topics.tree import TreeChain
 from stickbreak.numerics.pool import Pool
 from stickbreak.processes.hierarchies import NestedChineseRestaurant
@@ -22,9 +24,18 @@ TINY, PULLS = Corpus.of(np.array([[2, 1], [0, 1]])), np.array([0.2, 0.5])
 ROOMS = [(d,) for d in TINY.documents.tolist()]
 
 
-def chain_of(corpus, topics, pulls, seed=0, shards=1):
-    rng = np.random.default_rng(seed)
-    return Franchise(corpus, topics, 1.5, 0.8, DirichletPrior(pulls), rng, shards)
+def chain_of(corpus, topics, pulls, seed=0, past=None):
+    return chain_on(Shards.whole(corpus), [topics], pulls, seed, past)
+
+
+def chain_on(shards, labels, pulls, seed=0, past=None):
+    rng, past = np.random.default_rng(seed), past or Past.none(len(pulls))
+    labels = [own.astype(np.int16) for own in labels]
+    return Franchise(shards, labels, 1.5, 0.8, DirichletPrior(pulls), rng, past)
+
+
+def topics_of(chain):
+    return np.concatenate(chain.shards.ask(Shard.labels))
 
 
 def word_chance(labels, words=TINY.words):
@@ -35,9 +46,9 @@ def word_chance(labels, words=TINY.words):
 def draws_of(learn, n):
     chain, draws = chain_of(TINY, np.zeros(4, int), PULLS), []
     for _ in range(n):
-        chain.sweep(Pool())
+        chain.sweep()
         chain.reweigh(learn)
-        draws.append(canonical(chain.topics.tolist()))
+        draws.append(canonical(topics_of(chain).tolist()))
     return draws
 
 
@@ -69,22 +80,44 @@ def test_the_word_prior_is_drawn_from_its_posterior():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_counts_stay_true_to_the_labels_for_any_shards_and_threads(seed):
-    rng = np.random.default_rng(seed)
-    corpus = Corpus.of(rng.poisson(rng.exponential(0.5, (rng.integers(2, 30), 25)) ** 2))
-    first, results = rng.integers(1 + 8 * seed, size=len(corpus)), []
+def test_counts_stay_true_to_the_labels_for_any_shards_and_threads(seed, monkeypatch):
+    rng, results = np.random.default_rng(seed), []
+    counts = sparse.csr_array(rng.poisson(rng.exponential(0.5, (rng.integers(2, 30), 25)) ** 2))
+    monkeypatch.setattr(shards, "shards_for", lambda n: [1, 2, 4, 8][seed % 4])
     for threads in 1, 3:
-        chain = chain_of(corpus, first, np.full(25, 0.1), shards=1 + seed % 4)
         with Pool(threads) as pool:
+            cut = Shards.of(counts, counts.sum(axis=1), counts.sum(axis=0), pool)
+            first = [np.random.default_rng(n).integers(1 + 8 * seed, size=n) for n in cut.tokens]
+            chain = chain_on(cut, first, np.full(25, 0.1))
             for move in moves.merge, moves.split, moves.merge:
                 move(chain)
-                chain.sweep(pool, record=True)
+                chain.sweep(record=True)
                 chain.reweigh(("concentration",))
-        true = tally(chain.topics, corpus.documents, (len(chain.sizes), corpus.n_documents))
-        np.testing.assert_array_equal(chain.document_counts().toarray(), true.toarray())
+        slots, words = len(chain.sizes), np.concatenate([own.words for own in cut.corpora])
+        for shard, _ in cut.states:
+            true = tally(shard.topics, shard.corpus.documents, (slots, shard.corpus.n_documents))
+            np.testing.assert_array_equal(shard.document_counts(slots).toarray(), true.toarray())
+        true = tally(topics_of(chain), words, (slots, 25))
+        np.testing.assert_array_equal(chain.word_counts().toarray(), true.toarray())
         np.testing.assert_array_equal(chain.sizes, true.sum(axis=1))
-        results.append(chain.topics)
+        results.append(topics_of(chain))
     np.testing.assert_array_equal(*results)
+
+
+def test_tokens_are_drawn_from_their_posterior_given_a_past():
+    """Two topics have a past, and their weights are held still."""
+    old, weights, draws = np.array([[2.5, 0.0], [0.3, 1.0]]), np.array([0.3, 0.7]), []
+    past = Past(sparse.csr_array(old), np.ones(2), sparse.csr_array(old))
+    chain, exact = chain_of(TINY, np.zeros(4), PULLS, past=past), {}
+    for _ in range(4000):
+        chain.weights[:2], chain.unborn = weights, 0.0
+        chain.sweep()
+        draws.append(tuple(topics_of(chain).tolist()))
+    for z in map(np.array, itertools.product(range(2), repeat=4)):
+        seats = (log_dirichlet_multinomial(z[TINY.documents == d], 0.8 * weights) for d in (0, 1))
+        fits = (log_dirichlet_multinomial(TINY.words[z == k], PULLS + old[k]) for k in (0, 1))
+        exact[tuple(z.tolist())] = np.exp(sum(seats) + sum(fits))
+    assert distance(draws, exact) < 0.035
 
 
 def test_moves_are_scored_by_the_joint_probability():
@@ -93,10 +126,9 @@ def test_moves_are_scored_by_the_joint_probability():
         chain = chain_of(TINY, np.array(labels), PULLS)
         weights = np.arange(1.0, len(chain.sizes) + 1)
         weights /= weights.sum()
-        found.append(
-            moves.heights(chain, chain.word_counts(), chain.document_counts(), weights).sum()
-        )
-        seats = (chain.topics[TINY.documents == d] for d in range(2))
+        alone = sparse.eye_array(len(weights), format="csr")
+        found.append(moves.heights(chain, chain.word_counts(), weights, alone).sum())
+        seats = (topics_of(chain)[TINY.documents == d] for d in range(2))
         exact.append(sum(log_dirichlet_multinomial(own, 0.8 * weights) for own in seats))
         exact[-1] += np.log(word_chance(labels))
     assert np.ptp(np.subtract(found, exact)) < 1e-7
@@ -107,10 +139,10 @@ def test_moves_split_a_joined_topic_and_merge_a_cut_one():
     truth = corpus.documents // 30
     chain = chain_of(corpus, 0 * truth, np.full(80, 0.1))
     moves.split(chain)
-    assert canonical(chain.topics.tolist()) == canonical(truth.tolist())
+    assert canonical(topics_of(chain).tolist()) == canonical(truth.tolist())
     chain = chain_of(corpus, 2 * truth + corpus.documents % 2, np.full(80, 0.1))
     moves.merge(chain)
-    assert canonical(chain.topics.tolist()) == canonical(truth.tolist())
+    assert canonical(topics_of(chain).tolist()) == canonical(truth.tolist())
 
 
 def tree_posterior(chain, all_levels):

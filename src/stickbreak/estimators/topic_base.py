@@ -4,22 +4,18 @@ import warnings
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
-import narwhals as nw
 import numpy as np
-from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.archive import require
-from stickbreak.estimators.base import Estimator
-from stickbreak.inference.topics.corpus import LONGEST_DOCUMENT, MOST_TOKENS, Corpus, Fixed
+from stickbreak.estimators.topic_counts import CountReader, check_size
+from stickbreak.inference.topics.corpus import Fixed
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.pool import Pool
 
-MOST_WORDS = 2_000_000
 _ADVICE = {
     "max_iter": "the number of topics was still changing fast: raise n_warmup",
     "topic_limit": "the fit reached the most topics that it can hold, so there may be more: "
@@ -27,7 +23,7 @@ _ADVICE = {
 }
 
 
-class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountReader):
     concentration: float | None
     document_concentration: float | None
     word_prior: float | None
@@ -48,62 +44,51 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     )
 
     @abstractmethod
-    def _fit(self, corpus: Corpus, fixed: Fixed, sweeps: tuple[int, int], pool: Pool) -> None: ...
+    def _fit(self, counts: Any, sums: tuple[Array, Array], pool: Pool) -> None:
+        """From what `_read` gives."""
+
+    @abstractmethod
+    def _salvage(self, offers: dict[type, Any]) -> bool: ...
 
     @abstractmethod
     def _fold(self, counts: Any, pool: Pool) -> Array:
         """The proportions of the documents in a checked matrix."""
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.positive_only = True
-        return tags
-
-    def _counts(self, X: Any, fitting: bool = False) -> Any:
-        """`X` as a CSR matrix of doubles."""
-        if not fitting:
-            check_is_fitted(self)
-        if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str):
-            raise ValueError("a topic model takes counts: pass the texts through CountVectorizer")
-        if isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame):
-            X = self._matrix(X, fitting)
-            if not np.isfinite(X).all():
-                raise ValueError("counts must not be missing (NaN) or infinite")
-        else:
-            X = validate_data(self, X, reset=fitting, accept_sparse="csr", dtype=float)
-        check_non_negative(X, type(self).__name__)
-        counts = sparse.csr_array(X, dtype=float, copy=True)
-        counts.sum_duplicates()
-        counts.eliminate_zeros()
-        if (counts.data % 1).any():
-            message = "fractional counts are rounded up: topic models take counts, not TF-IDF"
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
-            counts = counts.ceil()
-        return counts
-
-    def fit(self, X: Any, y: Any = None, *, vocabulary: Any = None) -> Self:
-        """Find the topics of counts `X`, (documents, words). `y` is ignored.
-
-        `vocabulary` names the words for `top_words`. A frame's column names serve as well.
-        """
+    def _settings(self) -> tuple[Fixed, tuple[int, int]]:
+        """The hyperparameters that are given, and the sweeps to warm up and to average over."""
         given = {name: getattr(self, name) for name in vars(Fixed())}
         fixed = Fixed(**{k: positive(k, v) for k, v in given.items() if v is not None})
         if not 1e-12 <= (fixed.word_prior or 1) <= 1e12:
             raise ValueError(f"word_prior must be from 1e-12 to 1e12, got {self.word_prior!r}")
-        sweeps = whole("n_warmup", self.n_warmup, least=0), whole("n_draws", self.n_draws)
-        with self._fitting() as pool:
-            counts = self._counts(X, fitting=True)
-            _check_size(counts)
-            words = self._names if vocabulary is None else vocabulary
-            if isinstance(words, dict):  # a CountVectorizer's `vocabulary_`
-                words = sorted(words, key=words.__getitem__)
-            self.vocabulary_ = np.array(list(words), object)
-            if self.vocabulary_.shape != counts.shape[1:]:
-                raise ValueError(f"vocabulary must name each of the {counts.shape[1]} columns once")
-            self._fit(Corpus.of(counts), fixed, sweeps, pool)
+        return fixed, (whole("n_warmup", self.n_warmup, least=0), whole("n_draws", self.n_draws))
+
+    def _name_words(self, vocabulary: Any) -> None:
+        words = self._names if vocabulary is None else vocabulary
+        if isinstance(words, dict):  # a CountVectorizer's `vocabulary_`
+            words = sorted(words, key=words.__getitem__)
+        self.vocabulary_ = np.array(list(words), object)
+        if self.vocabulary_.shape != (self.n_features_in_,):
+            raise ValueError(f"vocabulary must name each of the {self.n_features_in_} columns once")
+
+    def _advise(self) -> Self:
         if self.stop_reason_ in _ADVICE:
-            warnings.warn(_ADVICE[self.stop_reason_], ConvergenceWarning, stacklevel=2)
+            warnings.warn(_ADVICE[self.stop_reason_], ConvergenceWarning, stacklevel=3)
         return self
+
+    def fit(self, X: Any, y: Any = None, *, vocabulary: Any = None) -> Self:
+        """Find the topics of counts `X`, (documents, words). `y` is ignored.
+
+        `X` may also be a Dask array of sparse or dense blocks. `vocabulary` names the words for
+        `top_words`. A frame's column names serve as well. After Ctrl-C the estimator holds the
+        topics found so far.
+        """
+        self._settings()
+        with self._fitting(X, self._salvage) as pool:
+            counts, lengths, frequencies = self._read(X, pool, fitting=True)
+            check_size(lengths, len(frequencies))
+            self._name_words(vocabulary)
+            self._fit(counts, (lengths, frequencies), pool)
+        return self._advise()
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
@@ -192,21 +177,3 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             rows.append(np.argsort(-fits, kind="stable")[:n])
             scores.append(fits[rows[-1]] / times.sum())
         return np.array(rows), np.array(scores)
-
-
-def _check_size(counts: Any) -> None:
-    lengths = counts.sum(axis=1)
-    if not lengths.any():
-        raise ValueError("every document is empty")
-    if counts.shape[1] > MOST_WORDS:
-        raise ValueError(f"the vocabulary has {counts.shape[1]:,} words, over {MOST_WORDS:,}")
-    if lengths.max() > LONGEST_DOCUMENT:
-        raise ValueError(
-            f"document {lengths.argmax()} has {lengths.max():,.0f} tokens, over the limit of "
-            f"{LONGEST_DOCUMENT:,}: cut it into parts"
-        )
-    if lengths.sum() > MOST_TOKENS:
-        raise ValueError(
-            f"the corpus has {lengths.sum():,.0f} tokens, over the limit of {MOST_TOKENS:,}: "
-            "fit a sample, and transform the rest"
-        )

@@ -6,9 +6,10 @@ import numpy as np
 
 from stickbreak.archive import require
 from stickbreak.estimators.topic_base import TopicModel
-from stickbreak.inference.topics.corpus import Corpus, Fixed
+from stickbreak.estimators.topic_counts import in_memory
+from stickbreak.inference.topics.corpus import Corpus
 from stickbreak.inference.topics.folding import along_paths, by_blocks
-from stickbreak.inference.topics.tree import fit_tree
+from stickbreak.inference.topics.tree_run import Draw, Tree, fit_tree
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import whole
 from stickbreak.numerics.pool import Pool
@@ -47,7 +48,7 @@ class NestedCRPTopicModel(TopicModel):
     vocabulary_ : array of shape (words,)
     concentration_, document_concentration_ : float
     n_iter_ : int
-    stop_reason_ : {"completed", "topic_limit"}
+    stop_reason_ : {"completed", "topic_limit", "interrupted"}
     """
 
     _saved = (*TopicModel._saved, "paths_", "_mix")
@@ -73,16 +74,23 @@ class NestedCRPTopicModel(TopicModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _fit(self, corpus: Corpus, fixed: Fixed, sweeps: tuple[int, int], pool: Pool) -> None:
+    def _fit(self, counts: Any, sums: tuple[Array, Array], pool: Pool) -> None:
         if whole("depth", self.depth, least=2) > MOST_LEVELS:
             raise ValueError(f"depth can be at most {MOST_LEVELS}, got {self.depth}")
         whole("n_warmup", self.n_warmup)
-        found = fit_tree(corpus, int(self.depth), fixed, sweeps, self._rng())
+        corpus = Corpus.of(in_memory(counts))
+        self._adopt(fit_tree(corpus, int(self.depth), *self._settings(), self._rng()))
+
+    def _salvage(self, offers: dict[type, Any]) -> bool:
+        self._adopt(offers[Draw].tree())
+        return True
+
+    def _adopt(self, found: Tree) -> None:
         self.components_, self.weights_ = found.words, found.sizes / found.sizes.sum()
-        self.paths_, self._mix, self.n_iter_ = found.paths, found.mix, sum(sweeps)
+        self.paths_, self._mix, self.n_iter_ = found.paths, found.mix, found.n_iter
         self.concentration_ = found.concentration
         self.document_concentration_ = float(found.mix.sum())
-        self.stop_reason_ = "topic_limit" if found.at_limit else "completed"
+        self.stop_reason_ = found.stop_reason
         self._describe()
 
     def _describe(self) -> None:

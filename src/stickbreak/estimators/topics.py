@@ -1,15 +1,20 @@
 """The hierarchical Dirichlet process topic model."""
 
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from stickbreak.archive import require
 from stickbreak.estimators.topic_base import TopicModel
-from stickbreak.inference.topics.corpus import Corpus, Fixed
-from stickbreak.inference.topics.flat import fit_topics
+from stickbreak.estimators.topic_counts import check_size, in_memory
+from stickbreak.inference.topics.corpus import Corpus
+from stickbreak.inference.topics.flat import Sketch, Topics, first_run, fit_topics
 from stickbreak.inference.topics.folding import by_blocks, proportions
 from stickbreak.inference.topics.franchise import most_topics
+from stickbreak.inference.topics.shards import Shards
+from stickbreak.inference.topics.stream import Stream, begun, continued, pieces
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import whole
+from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.pool import Pool
 
 
@@ -30,13 +35,13 @@ class HDPTopicModel(TopicModel):
     random_state : int, Generator or RandomState, optional
         One seed gives one result, whatever `n_jobs` is.
     n_jobs : int, optional
-        The number of threads. Left out, every core. A fit uses up to four, from a million tokens.
+        The number of threads. Left out, every core. A fit uses several from a million tokens.
 
     Attributes
     ----------
     n_topics_ : int
     components_ : array of shape (topics, words)
-        Each topic's word probabilities. Topics are numbered by falling size.
+        Each topic's word probabilities. `fit` numbers topics by falling size.
     weights_ : array of shape (topics,)
         Each topic's share of the tokens.
     vocabulary_, word_prior_ : array of shape (words,)
@@ -45,11 +50,12 @@ class HDPTopicModel(TopicModel):
     draws_ : dict
         "n_topics" and both concentrations at each averaged sweep, shaped (1, draw).
     n_iter_ : int
-    stop_reason_ : {"completed", "max_iter", "topic_limit"}
+    stop_reason_ : {"completed", "max_iter", "topic_limit", "interrupted"}
         "completed" says that the sweeps were run, and makes no claim that the chain has mixed.
     """
 
-    _saved = (*TopicModel._saved, "word_prior_", "draws_", "_pulls")
+    _saved = (*TopicModel._saved, "word_prior_", "draws_", "_sizes", "_tables", "_stream")
+    _stream: Stream | None
 
     def __init__(
         self,
@@ -72,20 +78,63 @@ class HDPTopicModel(TopicModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _fit(self, corpus: Corpus, fixed: Fixed, sweeps: tuple[int, int], pool: Pool) -> None:
-        first, most = self.init_topics, most_topics(corpus.n_words)
+    def _first(self) -> int | None:
+        first, most = self.init_topics, most_topics(self.n_features_in_)
         if first is not None and whole("init_topics", first) > most:
             raise ValueError(f"init_topics can be at most {most} with this vocabulary, got {first}")
-        found = fit_topics(corpus, fixed, first, sweeps, pool, self._rng())
+        return first
+
+    def _fit(self, counts: Any, sums: tuple[Array, Array], pool: Pool) -> None:
+        (fixed, sweeps), first = self._settings(), self._first()
+        run = first_run(Shards.of(counts, *sums, pool), fixed, first, sweeps, self._rng())
+        self._adopt(fit_topics(run))
+
+    def _salvage(self, offers: dict[type, Any]) -> bool:
+        self._adopt(offers[Sketch].topics("interrupted"))
+        return True
+
+    def partial_fit(
+        self, X: Any, y: Any = None, *, half_life: float | None = None, vocabulary: Any = None
+    ) -> Self:
+        """Learn from more documents, after `fit`, after earlier batches, or from nothing.
+
+        New topics are numbered after the old ones, which keep their numbers. With `half_life`, a
+        document counts half as much after that many more. The columns must stay the same.
+        """
+        (fixed, sweeps), new = self._settings(), not hasattr(self, "components_")
+        half_life = None if half_life is None else positive("half_life", half_life)
+        with self._fitting(X) as pool:
+            counts, lengths, frequencies = self._read(X, pool, fitting=new)
+            check_size(lengths, len(frequencies), new)
+            if new or vocabulary is not None:
+                self._name_words(vocabulary)
+            for batch in map(Corpus.of, pieces(in_memory(counts), half_life)):
+                if not hasattr(self, "components_"):
+                    self._adopt(*begun(batch, fixed, self._first(), sweeps, half_life, self._rng()))
+                    continue
+                found = self.components_, self._sizes, self._tables, self.word_prior_, self.draws_
+                topics = Topics(*found, self.n_iter_, self.stop_reason_)
+                stream = self._stream or Stream.after(topics)
+                self._adopt(*continued(topics, stream, batch, fixed, sweeps, half_life))
+        return self._advise()
+
+    def _adopt(self, found: Topics, stream: Stream | None = None) -> None:
         self.components_, self.weights_ = found.words, found.sizes / found.sizes.sum()
-        self._pulls, self.word_prior_, self.draws_ = found.pulls, found.word_prior, found.draws
+        self._sizes, self._tables, self._stream = found.sizes, found.tables, stream
+        self.word_prior_, self.draws_ = found.word_prior, found.draws
         self.concentration_ = float(found.draws["concentration"].mean())
         self.document_concentration_ = float(found.draws["document_concentration"].mean())
         self.n_iter_, self.stop_reason_ = found.n_iter, found.stop_reason
 
     def _fold(self, counts: Any, pool: Pool) -> Array:
-        return by_blocks(proportions, counts, pool, self._by_word, self._pulls.copy())
+        shares = self._tables / (self._tables.sum() + self.concentration_)
+        pulls = np.maximum(self.document_concentration_ * shares, 1e-12)
+        return by_blocks(proportions, counts, pool, self._by_word, pulls)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
-        require(self._pulls, self.n_topics_, positive=True)
+        require(self._sizes, self.n_topics_)
+        require(self._tables, self.n_topics_)
+        require(self.word_prior_, self.n_features_in_, positive=True)
+        if self._stream is not None:
+            self._stream.check_against(self.n_topics_, self.n_features_in_)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from stickbreak.inference.grouped.bound import expected_tables
 from stickbreak.inference.grouped.seating import draw_tables, exposure
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.special import gammaln
@@ -37,6 +38,19 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.words)
+
+    def __sizeof__(self) -> int:
+        """With `by_document`. Dask moves what it takes to be small."""
+        return 3 * self.words.nbytes
+
+    @cached_property
+    def word_starts(self) -> Array:
+        return starts_of(self.frequencies)
+
+    @cached_property
+    def list_starts(self) -> Array:
+        """Room for a list of each document's topics, after its length."""
+        return starts_of(self.lengths + 1)
 
     @cached_property
     def lengths(self) -> Array:
@@ -87,10 +101,10 @@ class DirichletPrior:
         normalisers = gammaln(np.append(counts.sum(axis=1), 0.0) + self.total)
         return log_rising(counts, self.pulls[counts.indices]) - normalisers[:-1] + normalisers[-1]
 
-    def redrawn(self, counts: Any, rng: np.random.Generator) -> Self:
-        """After a Gibbs step given the rows of CSR counts."""
-        n_words = len(self.pulls)
-        tables = draw_tables(counts.data, self.pulls[counts.indices], rng)
+    def redrawn(self, counts: Any, rng: np.random.Generator, whole: bool = True) -> Self:
+        """After a Gibbs step given the rows of CSR counts. Unless `whole`, tables are expected."""
+        n_words, data, pulls = len(self.pulls), counts.data, self.pulls[counts.indices]
+        tables = draw_tables(data, pulls, rng) if whole else expected_tables(pulls, data)
         rate = rng.standard_gamma(1 + n_words) / (1e-3 + self.total)
         rate += exposure(self.total, counts.sum(axis=1), rng)
         shapes = 1 + np.bincount(counts.indices, tables, n_words)
@@ -113,9 +127,9 @@ class Fixed:
     def learned(self) -> tuple[str, ...]:
         return tuple(name for name, value in vars(self).items() if value is None)
 
-    def first_prior(self, corpus: Corpus, mean: float) -> DirichletPrior:
+    def first_prior(self, frequencies: Array, mean: float) -> DirichletPrior:
         """The prior on words or, to start learning it, one that leans towards common words."""
         if self.word_prior is not None:
-            return DirichletPrior(np.full(corpus.n_words, self.word_prior))
-        shape = np.sqrt(corpus.frequencies + 0.5)
+            return DirichletPrior(np.full(len(frequencies), self.word_prior))
+        shape = np.sqrt(frequencies + 0.5)
         return DirichletPrior(mean * shape / shape.mean())

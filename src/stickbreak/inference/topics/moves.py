@@ -1,16 +1,21 @@
 """Splits and merges for the warm-up. Each is judged by the joint probability.
 
-They are greedy, so they only choose where the exact sampler starts.
+They are greedy, so they only choose where the exact sampler starts. What they need to know of
+documents is a sum over shards.
 """
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import entr
 
-from stickbreak.inference.topics.corpus import log_rising, starts_of, tally
-from stickbreak.inference.topics.franchise import Franchise
+from stickbreak.inference.topics.corpus import DirichletPrior, log_rising, starts_of, tally
+from stickbreak.inference.topics.franchise import Franchise, padded
+from stickbreak.inference.topics.shard import Shard
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel
 
@@ -22,46 +27,72 @@ _MARGIN_PER_TOKEN = 0.25  # words repeat within documents, so any large topic wo
 _MARGIN = 10.0  # nats by which a split must win, as chance alone gives a few
 
 
-def heights(chain: Franchise, words: Any, documents: Any, weights: Array) -> Array:
-    """Each topic's part of the log probability of the words and labels, given its weight."""
-    pulls = chain.document_concentration * weights.repeat(np.diff(documents.indptr))
-    return chain.prior.log_evidence(words) + log_rising(documents, pulls)
+def heights(chain: Franchise, words: Any, weights: Array, joins: Any) -> Array:
+    """A part of the log probability of the words and labels, for each row of `joins`.
+
+    A row picks the topics, or the halves on offer, that it takes as one. Those have these `words`.
+    """
+    pulls = chain.document_concentration * weights
+    seats = chain.shards.ask(partial(_seating, pulls=pulls, joins=joins))
+    return np.asarray(chain.prior.log_evidence(joins @ words) + sum(seats))
+
+
+def _seating(shard: Shard, pulls: Array, joins: Any) -> Array:
+    if shard.halves is None:
+        documents = shard.document_counts(len(pulls))
+    else:
+        order, shape = shard.corpus.by_document, (len(pulls), shard.corpus.n_documents)
+        documents = tally(shard.halves[order], shard.corpus.documents[order], shape)
+    documents = joins @ documents
+    return log_rising(documents, (joins @ pulls).repeat(np.diff(documents.indptr)))
+
+
+def _joining(chain: Franchise, words: Any, weights: Array, a: Array, b: Array) -> Array:
+    """What taking each of `a` and that of `b` as one gains."""
+    alone = sparse.eye_array(len(weights), format="csr")
+    found = heights(chain, words, weights, sparse.vstack((alone, alone[a] + alone[b]), "csr"))
+    return np.asarray(found[len(weights) :] - found[a] - found[b])
 
 
 def merge(chain: Franchise) -> None:
-    """Offer each topic to those most like it in words and in documents."""
-    words, documents, weights = chain.word_counts(), chain.document_counts(), chain.weights.copy()
+    """Offer each topic to those most like it in words and in documents. Two with a past stay."""
+    words, weights, slots = chain.word_counts(), chain.weights.copy(), len(chain.sizes)
     alive = np.flatnonzero(chain.sizes)
-    others = np.concatenate([alive[nearest(counts[alive])] for counts in (words, documents)])
-    a, b = np.unique(np.sort([np.tile(alive, 2), others], axis=0), axis=1)
-    apart = heights(chain, words, documents, weights)
-    joined = words[a] + words[b], documents[a] + documents[b], weights[a] + weights[b]
-    gains = np.where(a == b, 0.0, heights(chain, *joined) - apart[a] - apart[b])
-    order, starts = np.argsort(chain.topics, kind="stable"), starts_of(chain.sizes.astype(int))
-    for pair in np.flatnonzero(gains > 0):
-        both = [a[pair], b[pair]]
-        tokens = np.concatenate([order[starts[k] : starts[k + 1]] for k in both])
-        doubt = _doubt(chain, both, tokens, words[both].toarray(), documents[both].toarray())
-        gains[pair] -= max(doubt - _LENIENCY * len(alive), 0.0)
+    shared = sum(chain.shards.ask(partial(_shared_documents, slots=slots)))[alive][:, alive]
+    others = np.append(nearest(words[alive]), _likest(shared.toarray(), shared.diagonal()))
+    a, b = np.unique(np.sort([np.tile(alive, 2), alive[others]], axis=0), axis=1)
+    free = (a != b) & (b >= len(chain.past))
+    gains = _joining(chain, words, weights, a := a[free], b := b[free])
+    a, b, gains = a[gains > 0], b[gains > 0], gains[gains > 0]
+    if len(gains):
+        both, pulls = np.column_stack((a, b)), chain.document_concentration * weights
+        doubts = partial(_doubts, pairs=both, words=words, pulls=pulls, prior=chain.prior)
+        gains -= np.maximum(sum(chain.shards.ask(doubts)) - _LENIENCY * len(alive), 0.0)
     gainful = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
-    labels = paired(a[gainful], b[gainful], len(weights))
-    chain.relabel(labels[chain.topics], np.bincount(labels, weights, len(weights)))
+    labels = paired(a[gainful], b[gainful], slots)
+    chain.relabel(labels, chain.sizes, np.bincount(labels, weights, slots))
 
 
-def _doubt(
-    chain: Franchise, both: list[int], tokens: Array, words: Array, documents: Array
-) -> float:
+def _shared_documents(shard: Shard, slots: int) -> Any:
+    return _overlaps(shard.document_counts(slots))
+
+
+def _doubts(shard: Shard, pairs: Array, words: Any, pulls: Array, prior: DirichletPrior) -> Array:
     """The entropy of the tokens' choices between two topics, each given all the others.
 
     Overlapping topics can be labelled in that many more ways, which one labelling does not show.
     """
-    own, w = chain.topics[tokens] == np.array(both)[:, None], chain.corpus.words[tokens]
-    pulls = chain.document_concentration * chain.weights[both, None]
-    chances = (documents[:, chain.corpus.documents[tokens]] - own + pulls) * (
-        (words[:, w] - own + chain.prior.pulls[w])
-        / (chain.sizes[both, None] - own + chain.prior.total)
-    )
-    return float(entr(chances / chances.sum(axis=0)).sum())
+    corpus, documents, sizes = shard.corpus, shard.document_counts(len(pulls)), words.sum(axis=1)
+    order, found = np.argsort(shard.topics, kind="stable"), np.empty(len(pairs))
+    starts = starts_of(np.bincount(shard.topics, minlength=len(pulls)))
+    for pair, both in enumerate(pairs):
+        tokens = np.concatenate([order[starts[k] : starts[k + 1]] for k in both])
+        own, w = shard.topics[tokens] == both[:, None], corpus.words[tokens]
+        seats = documents[both].toarray()[:, corpus.documents[tokens]] - own + pulls[both, None]
+        fits = words[both].toarray()[:, w] - own + prior.pulls[w]
+        chances = seats * fits / (sizes[both, None] - own + prior.total)
+        found[pair] = entr(chances / chances.sum(axis=0)).sum()
+    return found
 
 
 def paired(a: Array, b: Array, count: int) -> Array:
@@ -76,46 +107,76 @@ def paired(a: Array, b: Array, count: int) -> Array:
 
 def nearest(counts: Any) -> Array:
     """For each row, the other one of greatest Bhattacharyya overlap."""
+    return _likest(_overlaps(counts).toarray(), counts.sum(axis=1))
+
+
+def _overlaps(counts: Any) -> Any:
     roots = counts.sqrt()
-    overlaps = (roots @ roots.T).toarray() / np.sqrt(counts.sum(axis=1) + 1e-9)
+    return roots @ roots.T
+
+
+def _likest(overlaps: Array, totals: Array) -> Array:
+    overlaps = overlaps / np.sqrt(totals + 1e-9)
     np.fill_diagonal(overlaps, -1.0)
     return np.asarray(overlaps.argmax(axis=1))
 
 
 def split(chain: Franchise) -> None:
-    """Offer to cut each topic in two, by its documents."""
-    corpus, slots = chain.corpus, len(chain.sizes)
-    order = corpus.by_document[np.argsort(chain.topics[corpus.by_document], kind="stable")]
-    documents = chain.document_counts()
-    turns = np.arange(slots).repeat(np.diff(documents.indptr)) + chain.rng.random(documents.nnz)
-    sides = _two_sides(
-        corpus.words[order],
-        starts_of(documents.data.astype(np.int64)),
-        documents.indptr.astype(np.int64),
-        np.argsort(turns),
-        chain.prior.pulls,
-        chain.rng.logistic(size=(_PASSES, documents.nnz)),
-    )
-    halves = chain.topics.astype(np.int32)
-    halves[order] += slots * sides.repeat(documents.data.astype(np.int64))
-    words = tally(halves, corpus.words, (2 * slots, corpus.n_words))
-    in_order = halves[corpus.by_document], corpus.documents[corpus.by_document]
-    parts = tally(*in_order, (2 * slots, corpus.n_documents))
-    spread = np.diff(parts.indptr).reshape(2, slots)
+    """Offer to cut each topic in two, by its documents. Any past stays with the first half."""
+    slots, past = len(chain.sizes), padded(chain.past.words, 2 * len(chain.sizes))
+    found = _offer(chain, padded(chain.past.guide, 2 * slots))
+    if len(found) > 1:  # each topic's halves in the shard with most of it are a guide for all
+        sizes = [words.sum(axis=1).reshape(2, slots).sum(axis=0) for words, _ in found]
+        leaders, halves = np.tile(np.argmax(sizes, axis=0), 2), np.arange(2 * slots)
+        stacked = sparse.vstack([words for words, _ in found], "csr")
+        found = _offer(chain, stacked[leaders * 2 * slots + halves])
+    words, spread = (sum(parts) for parts in zip(*found, strict=True))
+    spread = (spread + padded(chain.past.tables, 2 * slots)).reshape(2, slots)
     weights = chain.weights * spread / np.maximum(spread.sum(axis=0), 1)
-    gains = heights(chain, words, parts, weights.ravel()).reshape(2, slots).sum(axis=0)
-    gains -= heights(chain, words[:slots] + words[slots:], documents, chain.weights)
-    cut = np.zeros(slots, bool)
-    gains -= _MARGIN_PER_TOKEN * chain.sizes
-    count = min(np.count_nonzero(gains > _MARGIN), chain.room)
+    held, words, first = words.sum(axis=1).reshape(2, slots), words + past, np.arange(slots)
+    gains = -_joining(chain, words, weights.ravel(), first, first + slots)
+    gains -= _MARGIN_PER_TOKEN * held.sum(axis=0)
+    cut, count = np.zeros(slots, bool), min(np.count_nonzero(gains > _MARGIN), chain.room)
     cut[np.argsort(-gains, kind="stable")[:count]] = True
     weights = np.where(cut, weights, [chain.weights, np.zeros(slots)])
-    chain.relabel(np.where(cut[chain.topics], halves, chain.topics), weights.ravel())
+    chain.relabel(np.append(first, first + slots * cut), words.sum(axis=1), weights.ravel())
+
+
+def _offer(chain: Franchise, guide: Any) -> list[tuple[Any, Array]]:
+    step = partial(_halved, guide=guide, pulls=chain.prior.pulls)
+    return chain.shards.change(step, chain.seeds())
+
+
+def _halved(shard: Shard, seed: int, guide: Any, pulls: Array) -> tuple[Shard, tuple[Any, Array]]:
+    """With halves that start from the words in `guide`. Also their words and their documents."""
+    corpus, slots, rng = shard.corpus, guide.shape[0] // 2, np.random.default_rng(seed)
+    order = corpus.by_document[np.argsort(shard.topics[corpus.by_document], kind="stable")]
+    documents = shard.document_counts(slots)
+    owners, sizes = np.arange(slots).repeat(np.diff(documents.indptr)), documents.data.astype(int)
+    sides = _two_sides(
+        corpus.words[order],
+        starts_of(sizes),
+        documents.indptr.astype(np.int64),
+        np.argsort(owners + rng.random(documents.nnz)),
+        pulls.copy(),
+        (guide.indptr.astype(np.int64), guide.indices.astype(np.int64), guide.data.copy()),
+        rng.logistic(size=(_PASSES, documents.nnz)),
+    )
+    halves = shard.topics.copy()
+    halves[order] += slots * sides.repeat(sizes)
+    spread = np.bincount(owners + slots * sides, minlength=2 * slots)
+    return replace(shard, halves=halves), (tally(halves, corpus.words, guide.shape), spread)
 
 
 @kernel
 def _two_sides(
-    words: Array, cells: Array, topics: Array, order: Array, pulls: Array, noise: Array
+    words: Array,
+    cells: Array,
+    topics: Array,
+    order: Array,
+    pulls: Array,
+    guide: tuple[Array, Array, Array],
+    noise: Array,
 ) -> Array:
     """A side for each cell, which is the run of `words` that one topic has in one document.
 
@@ -124,6 +185,11 @@ def _two_sides(
     sides, counts, total = np.zeros(len(order), np.int32), np.zeros((2, len(pulls))), pulls.sum()
     for k in range(len(topics) - 1):
         sizes, members = np.zeros(2), np.ones(2)
+        for side in range(2):
+            half = k + side * (len(topics) - 1)
+            for j in range(guide[0][half], guide[0][half + 1]):
+                counts[side, guide[1][j]] = guide[2][j]
+                sizes[side] += guide[2][j]
         for turn in range(len(noise)):
             for place in range(topics[k], topics[k + 1]):
                 cell = order[place]
@@ -151,4 +217,8 @@ def _two_sides(
                 members[side] += 1
         for i in range(cells[topics[k]], cells[topics[k + 1]]):
             counts[0, words[i]] = counts[1, words[i]] = 0.0
+        for side in range(2):
+            half = k + side * (len(topics) - 1)
+            for j in range(guide[0][half], guide[0][half + 1]):
+                counts[side, guide[1][j]] = 0.0
     return sides

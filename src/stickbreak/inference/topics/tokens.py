@@ -21,17 +21,29 @@ RUN = 16
 
 
 class Tokens(NamedTuple):
-    """What all shards see. No two at a time touch the same word or document."""
+    """Those of one shard. `word_starts` and `uniforms` are for one run of words."""
 
     documents: Array
     topics: Array
     word_starts: Array
-    word_pulls: Array
     lists: Array
     list_starts: Array
     uniforms: Array
     sums: Array
     """(words, slots): takes each token's chances of the topics, unless it has no rows."""
+
+
+class Words(NamedTuple):
+    """A run of words from `first` on: their prior, and their counts by topic as a CSR matrix."""
+
+    first: int
+    pulls: Array
+    total_pull: float
+    starts: Array
+    topics: Array
+    counts: Array
+    whole: bool
+    """Whether the counts include the shard's own tokens."""
 
 
 class Menu(NamedTuple):
@@ -73,6 +85,27 @@ def read_lists(lists: Array, starts: Array) -> tuple[Array, Array]:
     return entries[:used] & _TOPIC, entries[:used] >> _BITS
 
 
+@kernel
+def count_changes(starts: Array, before: Array, after: Array) -> tuple[Array, Array, Array]:
+    """For each word, its tokens' topics `after` less any `before`: the parts of a CSR matrix."""
+    room = min(2 * (starts[-1] - starts[0]), MOST_TOPICS * len(starts))
+    counts, topics = np.empty(room), np.empty(room, np.int32)
+    row, ends, used = np.zeros(MOST_TOPICS), np.zeros(len(starts), np.int32), 0
+    for w in range(len(starts) - 1):
+        own, old = after[starts[w] : starts[w + 1]], before[starts[w] : starts[w + 1]]
+        for i in range(len(own)):
+            row[own[i]] += 1.0
+        for i in range(len(old)):
+            row[old[i]] -= 1.0
+        for i in range(len(own) + len(old)):
+            k = own[i] if i < len(own) else old[i - len(own)]
+            if row[k] != 0:
+                counts[used], topics[used], row[k] = row[k], k, 0.0
+                used += 1
+        ends[w + 1] = used
+    return counts[:used].copy(), topics[:used].copy(), ends
+
+
 @bare_kernel
 def _from_menu(target: float, runs: Array, pulls: Array, fits: Array) -> int:
     """Rounding can carry `target` past the end, so each loop keeps its last possible choice."""
@@ -94,25 +127,23 @@ def _from_menu(target: float, runs: Array, pulls: Array, fits: Array) -> int:
 
 
 @bare_kernel
-def sweep_words(
-    tokens: Tokens, menu: Menu, words: tuple[int, int], documents: tuple[int, int], work: Array
-) -> None:
-    """Redraw the topics of tokens in a range of words and of documents. `work` is (5, slots)."""
+def sweep_words(tokens: Tokens, words: Words, menu: Menu, work: Array) -> None:
+    """Redraw the topics of the tokens of a run of words. `work` is (5, slots)."""
     sizes, pulls, slots, topics = menu.sizes, menu.pulls, len(menu.sizes), tokens.topics
     row, fits, inverses, partial, runs = work[0], work[1], work[2], work[3], work[4, : slots // RUN]
-    total_pull = tokens.word_pulls.sum()
+    total_pull, skipped = words.total_pull, tokens.word_starts[0]
     for k in range(slots):
         inverses[k] = 1.0 / (sizes[k] + total_pull)
-    for w in range(*words):
-        first, last, prior = tokens.word_starts[w], tokens.word_starts[w + 1], tokens.word_pulls[w]
+    for w in range(len(words.pulls)):
+        first, last, prior = tokens.word_starts[w], tokens.word_starts[w + 1], words.pulls[w]
+        if first == last:
+            continue
         for k in range(slots):
             row[k] = 0.0
-        for i in range(first, last):
+        for j in range(words.starts[w], words.starts[w + 1]):
+            row[words.topics[j] & _TOPIC] = words.counts[j]
+        for i in range(first, first if words.whole else last):
             row[topics[i] & _TOPIC] += 1.0
-        while first < last and tokens.documents[first] < documents[0]:
-            first += 1
-        if first == last or tokens.documents[first] >= documents[1]:
-            continue
         for k in range(slots):
             fits[k] = (row[k] + prior) * inverses[k]
         shared = 0.0
@@ -123,8 +154,6 @@ def sweep_words(
             runs[r] = run
             shared += run
         for i in range(first, last):
-            if tokens.documents[i] >= documents[1]:
-                break
             head, old = tokens.list_starts[tokens.documents[i]], topics[i] & _TOPIC
             own, n = tokens.lists[head + 1 :], tokens.lists[head]
             shared += _shift(old, -1.0, prior, total_pull, sizes, pulls, work)
@@ -143,7 +172,7 @@ def sweep_words(
                 for j in range(n):
                     sums[own[j] & _TOPIC] += (partial[j] - below) * scale
                     below = partial[j]
-            target, place = tokens.uniforms[i] * total, 0
+            target, place = tokens.uniforms[i - skipped] * total, 0
             if target < listed:
                 for j in range(n):
                     place += partial[j] <= target

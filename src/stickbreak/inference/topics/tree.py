@@ -6,9 +6,7 @@ topic_k       ~ Dirichlet(the word prior of its level)
 word          ~ the topic at a level of path_d, drawn from proportions_d
 """
 
-import logging
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -29,12 +27,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.labels import BITS
 from stickbreak.numerics.simd import LANES
 
-log = logging.getLogger(__name__)
-
 _MOST_NODES = 2000  # at one level
-_ROUND = 5
-_MERGING, _SMOOTHING, _LEARNING = 0.1, 0.3, 0.75  # shares of the warm-up at which each begins
-_PRUNING = 20.0  # bits by which a lone document must prefer its own leaf, to keep it at the end
 _SETTLING = 8  # sweeps of the levels before a merge is judged
 
 
@@ -47,7 +40,7 @@ class TreeChain:
         self.concentration = fixed.concentration or 1.0
         self.smooth = min(len(corpus) / corpus.n_words / 50, 0.7)
         sharp = 0.3 * self.smooth * 0.5 ** np.arange(depth)
-        self.priors = [fixed.first_prior(corpus, mean) for mean in sharp]
+        self.priors = [fixed.first_prior(corpus.frequencies, mean) for mean in sharp]
         self.mix = DirichletPrior(np.full(depth, (fixed.document_concentration or 10.0) / depth))
         words = corpus.words[corpus.by_document]
         rarity = -np.log(corpus.frequencies[words]) + rng.normal(size=len(words))
@@ -146,66 +139,3 @@ class TreeChain:
                 own = counts[tree.bounds[level] : tree.bounds[level + 1]]
                 self.priors[level] = prior.redrawn(own, rng)
         self.lay_out(tree.paths)
-
-
-@dataclass(frozen=True, eq=False)
-class Tree:
-    """Nodes by falling number of documents, so a parent comes before its children."""
-
-    words: Array
-    sizes: Array
-    paths: Array
-    mix: Array
-    concentration: float
-    at_limit: bool
-
-
-def fit_tree(
-    corpus: Corpus, depth: int, fixed: Fixed, sweeps: tuple[int, int], rng: np.random.Generator
-) -> Tree:
-    """With `sweeps` to grow the tree, and then to average over in that tree."""
-    (n_warmup, n_draws), chain = sweeps, TreeChain(corpus, depth, fixed, rng)
-    for sweep in range(1, n_warmup + 1):
-        chain.sweep()
-        log.info("sweep %d of %d: %d nodes", sweep, n_warmup, np.count_nonzero(chain.tree.members))
-        if sweep % _ROUND == 0:
-            _reshape(chain, corpus, sweep / n_warmup)
-    chain.sweep(_PRUNING)
-    chain.lay_out(chain.tree.paths)
-    sums = np.zeros_like(chain.tree.counts)
-    for sweep in range(1, n_draws + 1):
-        log.info("averaging: sweep %d of %d", sweep, n_draws)
-        chain.sweep(math.inf, sums)
-        if sweep % _ROUND == 0:
-            chain.learn(fixed.learned)  # the shape is the same, so the slots are too
-    tree = chain.tree
-    levels = np.arange(depth).repeat(np.diff(tree.bounds))
-    order = np.argsort(-tree.members, kind="stable")
-    kept = order[: np.count_nonzero(tree.members)]
-    counts = sums.T[kept] / np.float64(n_draws)
-    words = np.empty_like(counts)
-    for level, prior in enumerate(chain.priors):
-        words[levels[kept] == level] = prior.smoothed(counts[levels[kept] == level])
-    at_limit = bool(np.bincount(levels[kept]).max() >= chain.most)
-    paths = np.argsort(order)[tree.paths]
-    return Tree(words, counts.sum(axis=1), paths, chain.mix.pulls, chain.concentration, at_limit)
-
-
-def _reshape(chain: TreeChain, corpus: Corpus, progress: float) -> None:
-    """The moves and the learning between sweeps, at some share of the way through the warm-up.
-
-    A sharp word prior first makes too many nodes, as they merge more easily than they split. A
-    smooth one then removes those that fit only a few documents' repeated words.
-    """
-    depth, fixed = chain.depth, chain.fixed
-    for level in range(2, depth):
-        chain.regraft(level)
-    if progress >= _MERGING:
-        chain.regraft(depth - 1, merge=True)
-        for level in range(1, depth - 1):
-            chain.join_alike(level, level + 1)
-            if progress >= _SMOOTHING:
-                chain.join_alike(level + 1, level + 1)
-    if _SMOOTHING <= progress < _LEARNING:
-        chain.priors = [fixed.first_prior(corpus, chain.smooth)] * depth
-    chain.learn(fixed.learned if progress >= _LEARNING else ())
