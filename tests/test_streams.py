@@ -16,9 +16,11 @@ MODELS = {
     "Pitman-Yor": sb.PitmanYorMixture(random_state=0),
     "finite mixtures": sb.MixtureOfFiniteMixtures(random_state=0),
     "EM": sb.FiniteMixture(random_state=0),
+    "DP-means": sb.DPMeans(300.0, random_state=0),
+    "DP-means, any penalty": sb.DPMeans(random_state=0),
 }
 each = pytest.mark.parametrize("name", MODELS)
-both = pytest.mark.parametrize("name", ["Dirichlet"])
+both = pytest.mark.parametrize("name", ["Dirichlet", "DP-means"])
 
 
 def in_order(sizes, **more):

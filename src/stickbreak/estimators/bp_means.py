@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from stickbreak.estimators.dp_means import stop_reason
 from stickbreak.estimators.factorization import Factorization
+from stickbreak.estimators.stopping import stop_reason
 from stickbreak.inference.features.descent import Descent, narrowed, squares
 from stickbreak.inference.features.search import MOVES, Draft, Result, Search
 from stickbreak.inference.features.sweep import MOST_FEATURES

@@ -3,38 +3,30 @@
 It minimises the squared error plus `penalty` times the number of clusters.
 """
 
-import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import ClusterMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.archive import require
 from stickbreak.data.resident import Resident
+from stickbreak.data.rows import Rows
 from stickbreak.estimators.base import Estimator, check_weights
-from stickbreak.estimators.inputs import numbers
-from stickbreak.inference.hard.descent import Descent, Partition, by_size, check_count
+from stickbreak.estimators.inputs import numbers, stored_numbers
+from stickbreak.estimators.stopping import stop_reason
 from stickbreak.inference.hard.device_points import points_on
-from stickbreak.inference.hard.path import PenaltyPath, choose
-from stickbreak.inference.hard.points import Points, as_points
-from stickbreak.inference.hard.published import farthest_first, published
-from stickbreak.inference.hard.search import warm_start
+from stickbreak.inference.hard.path import PenaltyPath
+from stickbreak.inference.hard.points import Points
+from stickbreak.inference.hard.solution import Goal, Solution, nearest
+from stickbreak.inference.hard.stored import DRAWN, StoredPoints
+from stickbreak.inference.hard.summary import Summary
+from stickbreak.inference.stream_numbers import FORGOTTEN, Numbering, fading
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.devices import HOST, Device, choose_device, on_device
 from stickbreak.numerics.pool import Pool
-
-_SUMMARY_ROWS, _SUMMARY_NUMBERS = 2048, 2_000_000
-
-
-def stop_reason(converged: bool, max_iter: int) -> str:
-    """Why a descent ended, with a warning if it was cut short."""
-    if not converged:
-        message = f"the objective was still falling at max_iter={max_iter}: raise max_iter"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return "converged" if converged else "max_iter"
 
 
 class DPMeans(ClusterMixin, Estimator):
@@ -81,7 +73,7 @@ class DPMeans(ClusterMixin, Estimator):
     trace_ : array
         The objective after each pass over all the rows.
     n_iter_ : int
-    stop_reason_ : {"converged", "max_iter"}
+    stop_reason_ : {"converged", "max_iter", "interrupted"}
 
     Examples
     --------
@@ -132,7 +124,7 @@ class DPMeans(ClusterMixin, Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _check(self) -> None:
+    def _goal(self) -> Goal:
         checks: dict[str, Any] = {"penalty": positive, "rough_count": whole, "n_clusters": whole}
         given = [name for name in checks if getattr(self, name) is not None]
         if len(given) > 1:
@@ -146,103 +138,121 @@ class DPMeans(ClusterMixin, Estimator):
         whole("max_iter", self.max_iter)
         if self.tol not in (None, 0):
             positive("tol", self.tol)
+        in_order = self.algorithm == "published" and self.n_clusters is None
+        return Goal(
+            self.penalty, self.rough_count, self.n_clusters, in_order, self.max_iter, self.tol
+        )
 
-    def _solve(self, points: Points) -> Partition:
-        """Set the fitted attributes, but for the labels and the summary."""
-        rng, count, penalty, choice = self._rng(), self.n_clusters, self.penalty, None
-        in_order = self.algorithm == "published" and count is None
-        if (asked := count or self.rough_count or 1) > len(points):
-            raise ValueError(f"{asked} clusters need as many rows, but n_samples={len(points)}")
-        check_count(asked, points.width)
-        if penalty is None and count is None:
-            if not (in_order and self.rough_count):
-                choice = choose(points, rng, self.rough_count)
-                penalty, asked = choice.penalty, len(choice.centres)
-            if in_order:
-                penalty = farthest_first(points, asked)
-        descent = Descent(points, float(penalty or 0.0), count, self.tol)
-        if in_order:
-            state, converged = published(descent, self.max_iter)
-            state = descent.assign(state.centres, state.labels)
-        else:
-            state = descent.assign(choice.centres) if choice else warm_start(descent, rng)
-            state, converged = descent.settle(state, self.max_iter)
-        sizes = np.bincount(state.labels, points.weights)
-        order = by_size(state.centres, sizes)
-        self.cluster_centers_, self.weights_ = state.centres[order], sizes[order] / sizes.sum()
-        self.penalty_, self.inertia_ = descent.penalty, float(state.error)
-        self.path_: PenaltyPath | None = choice.path if choice else None
-        self.trace_ = np.array(descent.trace)
-        self.stop_reason_ = stop_reason(converged, self.max_iter)
-        labels = np.argsort(order)[state.labels]
-        return Partition(self.cluster_centers_, labels, state.distances, state.error)
-
-    def _points(self, X: Any, weights: Any, device: Device, pool: Pool, fitting: bool) -> Points:
+    def _points(
+        self, X: Any, weights: Any, device: Device, pool: Pool, fitting: bool, held: bool = False
+    ) -> Points | StoredPoints:
+        """Many rows are left where they are stored, unless they are to be `held` here."""
+        stays = not held and device is HOST
+        values = stored_numbers(self, X, fitting, pool, 2 * DRAWN) if stays else None
+        if values is not None:
+            return StoredPoints(Rows(values, check_weights(weights, values.shape[0]), pool=pool))
         X = Resident.of(X, pool) if device is not HOST and on_device(X) else X
         values = numbers(self, X, fitting)
         return points_on(device, values, check_weights(weights, values.shape[0]), pool)
 
-    def _fit(self, X: Any, sample_weight: Any, streaming: bool) -> Self:
-        self._check()
-        resumed = streaming and self.__sklearn_is_fitted__()
-        device = choose_device(self.device, X)
-        device = HOST if streaming or self.algorithm == "published" else device
-        with self._fitting() as pool:
-            batch = self._points(X, sample_weight, device, pool, fitting=not resumed)
-            points = batch if batch.weights.all() else batch.subset(batch.weights > 0)
-            hidden = 0.0
-            if resumed:
-                centres, sizes, hidden = self._summary
-                stack = sparse.vstack if sparse.issparse(points.values) else np.vstack
-                rows = stack((points.values, centres))
-                points = as_points(rows, np.append(points.weights, sizes), pool)
-            state = self._solve(points)
-            self.labels_ = state.labels if points is batch else batch.nearest(state.centres)[0]
-            self.inertia_ += hidden
-            if streaming:
-                room = min(_SUMMARY_ROWS, _SUMMARY_NUMBERS // points.width)
-                state = Descent(points).grow(state, max(room, 2 * len(state)))
-            sizes, centres = points.means(state.labels, state.centres)
-            error = state.error - sizes @ ((centres - state.centres) ** 2).sum(axis=1)
-            self._summary: tuple[Array, Array, float] = centres, sizes, hidden + max(error, 0.0)
+    def _adopt(self, found: Solution, labels: Array, reason: str | None = None) -> None:
+        self.cluster_centers_, self.weights_ = found.centres, found.sizes / found.sizes.sum()
+        self.labels_, self.penalty_, self.inertia_ = labels, found.penalty, float(found.error)
+        self.path_: PenaltyPath | None = found.path
+        self.trace_ = np.array(found.trace)
+        self.stop_reason_ = reason or stop_reason(found.converged, self.max_iter)
+        self._summary = Summary(found.centres, found.sizes, self.inertia_)
         self._describe()
-        return self
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the clusters of `X`: an array, a frame or a sparse matrix. `y` is ignored."""
-        return self._fit(X, sample_weight, streaming=False)
+        """Find the clusters of `X`. `y` is ignored.
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        `X` is an array, a frame, a sparse matrix, the path of a Parquet file or folder, or a Dask
+        array or frame. After Ctrl-C the estimator holds the best model so far, without labels.
+        """
+        goal, rng, device = self._goal(), self._rng(), choose_device(self.device, X)
+
+        def salvage(offers: dict[type, Any]) -> bool:
+            self._adopt(offers[Solution].ordered()[0], np.zeros(0, int), "interrupted")
+            return True
+
+        with self._fitting(X, salvage) as pool:
+            device = HOST if self.algorithm == "published" else device
+            rows = self._points(X, sample_weight, device, pool, True, held=goal.in_order)
+            if isinstance(rows, StoredPoints):
+                found = rows.solve(goal, rng)
+                self._adopt(found, rows.labels(found.centres))
+            elif rows.weights.all():
+                found, state = goal.solve(rows, rng)
+                self._adopt(found, state.labels)
+            else:
+                found = goal.solve(rows.subset(rows.weights > 0), rng)[0]
+                self._adopt(found, rows.nearest(found.centres)[0])
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, half_life: float | None = None
+    ) -> Self:
         """Cluster `X` together with all earlier rows, which are kept as 2,048 small clusters.
 
-        `labels_` are those of `X`. Cluster numbers can change from one call to the next.
+        `labels_` are those of `X`. New clusters are born as they appear, and the others keep their
+        numbers. The number of a cluster that is gone stays vacant, with weight 0 and NaN for its
+        centre. With `half_life`, a row counts half as much once that many rows have followed it.
         """
-        return self._fit(X, sample_weight, streaming=True)
+        goal, rng, summary = self._goal(), self._rng(), getattr(self, "_summary", None)
+        with self._fitting() as pool:
+            batch = self._points(X, sample_weight, HOST, pool, summary is None, held=True)
+            assert isinstance(batch, Points)
+            factor, copies = fading(len(batch), half_life)
+            kept = (batch.weights > 0) & (copies > FORGOTTEN * copies[batch.weights > 0].max())
+            points = replace(batch, weights=batch.weights * copies).subset(kept)
+            if summary is None:
+                found, state = goal.solve(points, rng)
+                numbering, hidden = Numbering.of(0 * found.sizes), 0.0
+                places = numbering.heirs
+            else:
+                if summary.numbering is None and goal.penalty is None:
+                    summary = summary.scattered(rng)
+                points, hidden = summary.after(points, factor), factor * summary.hidden
+                found, state = goal.solve(points, rng)
+                numbering, places = summary.numbered(self.cluster_centers_, found, factor, pool)
+            centres = numbering.spread(found.centres, places, np.nan)
+            sizes, error = numbering.spread(found.sizes, places, 0.0), found.error + hidden
+            labels = nearest(batch, centres)[0]
+            self._adopt(replace(found, centres=centres, sizes=sizes, error=error), labels)
+            self._summary = Summary.of(points, state, hidden, numbering.counted(labels))
+        return self
 
     def _describe(self) -> None:
-        self.n_clusters_, self.n_iter_ = len(self.cluster_centers_), len(self.trace_)
+        self.n_clusters_, self.n_iter_ = int(np.count_nonzero(self.weights_)), len(self.trace_)
         self.objective_ = self.inertia_ + self.penalty_ * self.n_clusters_
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
-        centres, sizes, _ = self._summary
-        require(self.cluster_centers_, max(len(self.weights_), 1), self.n_features_in_)
-        require(centres, len(sizes), self.n_features_in_)
-        require(sizes, len(centres), positive=True)
         self._describe()
+        live, width = self.weights_ != 0, self.n_features_in_
+        require(self.cluster_centers_[live], max(self.n_clusters_, 1), width)
+        require(self._summary.means, len(self._summary.sizes), width)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_clusters_")
 
-    def _nearest(self, X: Any) -> tuple[Array, Array]:
+    def _new_points(self, X: Any, pool: Pool) -> Points | StoredPoints:
+        check_is_fitted(self)
         device = choose_device("cpu" if self.device == "cpu" else None, X)
-        with self._pool() as pool:
-            return self._points(X, None, device, pool, fitting=False).nearest(self.cluster_centers_)
+        return self._points(X, None, device, pool, fitting=False)
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre. A frame's columns are matched by name."""
-        return self._nearest(X)[0]
+        with self._pool(X) as pool:
+            if isinstance(rows := self._new_points(X, pool), Points):
+                return nearest(rows, self.cluster_centers_)[0]
+            return rows.labels(self.cluster_centers_)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the squared error of `X` about its nearest centres."""
-        return -float(self._nearest(X)[1].sum())
+        with self._pool(X) as pool:
+            rows, centres = self._new_points(X, pool), self.cluster_centers_[self.weights_ > 0]
+            if isinstance(rows, Points):
+                return -float(rows.nearest(centres)[1].sum())
+            return -rows.totals(centres)[2]

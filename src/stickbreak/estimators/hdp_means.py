@@ -12,8 +12,9 @@ from sklearn.base import ClusterMixin
 
 from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
-from stickbreak.estimators.dp_means import DPMeans, stop_reason
+from stickbreak.estimators.dp_means import DPMeans
 from stickbreak.estimators.inputs import group_names, numbers, places
+from stickbreak.estimators.stopping import stop_reason
 from stickbreak.inference.hard.descent import SAMPLE, by_size
 from stickbreak.inference.hard.grouped import GroupedDescent
 from stickbreak.inference.hard.points import as_points

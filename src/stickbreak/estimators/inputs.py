@@ -1,6 +1,7 @@
 """Input that the small-variance and feature estimators take: sparse rows, gaps and groups."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import narwhals as nw
@@ -10,9 +11,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from stickbreak.data.resident import Resident
 from stickbreak.data.rows import Rows
+from stickbreak.data.schema import Schema
+from stickbreak.data.stored import as_stored
 from stickbreak.data.survey import LARGEST, Extent
+from stickbreak.data.table import Table
 from stickbreak.estimators.base import Estimator
+from stickbreak.families.stated.base import limits
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.matrices import dense
+from stickbreak.numerics.pool import Pool
 
 
 def numbers(model: Estimator, X: Any, fitting: bool, gaps: bool = False) -> Any:
@@ -30,29 +37,57 @@ def numbers(model: Estimator, X: Any, fitting: bool, gaps: bool = False) -> Any:
         X = validate_data(model, X, reset=fitting, accept_sparse="csr", ensure_all_finite=False)
         values = sparse.csr_array(X, dtype=np.float64, copy=True)
         values.sum_duplicates()
-        cells = values.data
     else:
-        values = cells = model._matrix(X, fitting)
-    low, high = float(cells.min(initial=0)), float(cells.max(initial=0))
-    if not -LARGEST <= low <= high <= LARGEST:
-        cells = np.asarray(cells, np.float64)
-        bad = np.abs(cells) > LARGEST if gaps else ~(np.abs(cells) <= LARGEST)
-        if bad.any():
-            _refuse(values, int(bad.argmax()), model._names)
+        values = model._matrix(X, fitting)
+    _require_usable(values, model._names, gaps)
     return values
 
 
-def _refuse(values: Any, place: int, names: Sequence[Any]) -> None:
-    if sparse.issparse(values):
-        row, column = np.searchsorted(values.indptr, place, "right") - 1, values.indices[place]
-    else:
-        row, column = divmod(place, values.shape[1])
-    cause = (
-        "is missing (NaN): fill it in, or drop the row or the column"
-        if np.isnan(value := values[row, column])
-        else f"is {value}: values must be finite and within {LARGEST:g} of zero"
-    )
-    raise ValueError(f"column {names[column]!r} at row {row} {cause}")
+def stored_numbers(model: Estimator, X: Any, fitting: bool, pool: Pool, least: int) -> Any:
+    """`X` as usable numbers that are only ever read a block at a time, if it is such a table.
+
+    That is one of `least` dense rows or more: in Parquet, in Dask, in a memory-mapped file, or in
+    memory while a cluster is in use. Otherwise None.
+    """
+    if (stored := as_stored(X, pool)) is None:
+        large = isinstance(X, np.ndarray) and X.ndim == 2 and len(X) >= least
+        if not (large and (isinstance(X, np.memmap) or pool.client is not None)):
+            return None
+        return Rows(numbers(model, X, fitting), pool=pool).sent().values
+    if stored.shape[0] < least or sparse.issparse(head := next(stored.map(_head, {0: None}))):
+        return None
+    model._matrix(head, fitting)
+    names = list(model._names)
+    return stored.converted(partial(_block, names, hasattr(model, "feature_names_in_")), len(names))
+
+
+def _head(block: Any, _: None) -> Any:
+    frame = nw.from_native(block, eager_only=True, pass_through=True)
+    return frame.head(1).to_native() if isinstance(frame, nw.DataFrame) else block[:1]
+
+
+def _block(names: list[Any], named: bool, block: Any, span: slice) -> Array:
+    frame = nw.from_native(block, eager_only=True, pass_through=True)
+    if named and isinstance(frame, nw.DataFrame):
+        block = frame.select(names).to_native()
+    values = np.ascontiguousarray(Table(block).encoded(Schema({}, {}), names, {}))
+    _require_usable(values, names, False, span.start)
+    return values
+
+
+def _require_usable(values: Any, names: Sequence[Any], gaps: bool, start: int = 0) -> None:
+    cells = values.data if sparse.issparse(values) else values
+    if -LARGEST <= float(cells.min(initial=0)) <= float(cells.max(initial=0)) <= LARGEST:
+        return
+    rows = Rows(values, start=start)
+    extent = Extent.of(rows)
+    for j in [] if gaps else np.flatnonzero(extent.gapped):
+        row = np.isnan(dense(rows.select(np.array([j])).read(slice(None))[0])).argmax()
+        raise ValueError(
+            f"column {names[j]!r} at row {start + row} is missing (NaN): "
+            "fill it in, or drop the row or the column"
+        )
+    extent.require(rows, names, limits(len(names), -LARGEST, LARGEST, False))
 
 
 def group_names(groups: Any, n: int) -> Array:

@@ -43,6 +43,15 @@ def check_count(count: int, width: int) -> None:
         )
 
 
+def enough(tol: float | None, rows: int, clusters: int) -> float:
+    """The share of the squared error that a step must gain."""
+    if tol is not None:
+        return tol
+    # The last gains take most of the passes. They are worth them only on few rows, and
+    # never once they are under the share of the error that centres gain by fitting noise.
+    return 1e-5 if rows <= SAMPLE else max(1e-3, clusters / (2 * rows))
+
+
 def by_size(centres: Array, sizes: Array) -> Array:
     """The clusters by falling size. Ties go by position, so that no seed changes the order."""
     return np.lexsort((*centres.T[:8][::-1], -sizes))
@@ -94,11 +103,7 @@ class Descent:
         return self.assign(self.points.means(labels, anchors)[1], labels)
 
     def _gained(self, before: Partition, after: Partition) -> bool:
-        tol, n = self.tol, len(self.points)
-        if tol is None:
-            # The last gains take most of the passes. They are worth them only on few rows, and
-            # never once they are under the share of the error that centres gain by fitting noise.
-            tol = 1e-5 if n <= SAMPLE else max(1e-3, len(after) / (2 * n))
+        tol = enough(self.tol, len(self.points), len(after))
         return self.objective(before) - self.objective(after) > tol * after.error
 
     def lloyd(self, state: Partition, passes: int = _PASSES) -> Partition:
@@ -175,25 +180,30 @@ class Descent:
             state = grown
         return state
 
+    def round(self, state: Partition, growing: bool) -> tuple[Partition, bool, bool]:
+        """All the moves once. Also whether the count is still `growing` fast, and the end."""
+        before = state
+        if self.count is None:
+            state = state if growing else self.merge(state, self.penalty, len(state))
+            state = self.split(state, self.penalty)
+        elif len(state) > self.count:
+            state = self.merge(state, math.inf, len(state) - self.count)
+        else:
+            state = self.grow(state, self.count)
+        # While most clusters are still splitting, there is no use in perfecting them.
+        merged, growing = not growing, len(state) >= 1.25 * len(before)
+        if not growing:
+            state = self.lloyd(state)
+        log.info("%d clusters", len(state))
+        held = merged if self.count is None else len(state) == len(before)
+        return state, growing, held and not self._gained(before, state)
+
     def settle(self, state: Partition, rounds: int = 300) -> tuple[Partition, bool]:
         """Rounds of all the moves, and whether they came to an end."""
         growing = False
         for _ in range(rounds):
-            before = state
-            if self.count is None:
-                state = state if growing else self.merge(state, self.penalty, len(state))
-                state = self.split(state, self.penalty)
-            elif len(state) > self.count:
-                state = self.merge(state, math.inf, len(state) - self.count)
-            else:
-                state = self.grow(state, self.count)
-            # While most clusters are still splitting, there is no use in perfecting them.
-            merged, growing = not growing, len(state) >= 1.25 * len(before)
-            if not growing:
-                state = self.lloyd(state)
-            log.info("%d clusters", len(state))
-            held = merged if self.count is None else len(state) == len(before)
-            if held and not self._gained(before, state):
+            state, growing, ended = self.round(state, growing)
+            if ended:
                 return state, True
         return state, False
 
