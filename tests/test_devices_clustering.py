@@ -1,7 +1,7 @@
 """Mixtures and DP-means on a device give what they give on the host."""
 
 import numpy as np
-import polars as pl
+import pandas as pd
 import pytest
 from device_helpers import close, on_devices
 from scipy.spatial.distance import cdist
@@ -78,8 +78,8 @@ def test_single_precision_far_from_zero_and_a_constant_column(put):
 
 @on_devices
 def test_asking_for_cuda_moves_the_rows_and_the_file_needs_none(put, as_cuda, passes, tmp_path):
-    frame = pl.DataFrame(groups())
-    frame.write_parquet(tmp_path / "rows.parquet")
+    frame = pd.DataFrame(groups(), columns=["a", "b", "c"])
+    frame.to_parquet(tmp_path / "rows.parquet")
     here = sb.FiniteMixture(3, random_state=0).fit(frame)
     for X in frame, tmp_path / "rows.parquet":
         passes.clear()
