@@ -46,7 +46,8 @@ def compare(title, devices, prepare, repeats, answer):
     for name, device in devices.items():
         work = prepare(device)
         first, result = timed(work)
-        times = [timed(work)[0] for _ in range(1 if device is HOST else repeats)]
+        times = [timed(work)[0] for _ in range(min(repeats, 1) if device is HOST else repeats)]
+        times = times or [first]
         seconds, found = statistics.median(times), np.asarray(answer(result), float)
         if device is HOST:
             base, expected = seconds, found
@@ -83,7 +84,7 @@ def compare_fits(model, data, devices, repeats, attribute):
 
 def mixture(devices, X, scale):
     model = sb.DirichletProcessMixture(family=sb.Gaussian("full"))
-    compare_fits(model, [X[: len(X) // 5]], devices, 1, "labels_")
+    compare_fits(model, [X[: len(X) // 2]], devices, 0, "labels_")
 
 
 def dp_means(devices, X, scale):
