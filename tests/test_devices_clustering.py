@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from device_helpers import close, on_devices
+from interruptions import resumed
+from registry import ENTRIES, LABELS
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 
 import stickbreak as sb
 from stickbreak.data import resident
@@ -105,16 +108,33 @@ def test_gaps_and_flags_go_to_the_host(put):
 
 
 @on_devices
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("HierarchicalDirichletProcessMixture", "NestedDirichletProcessMixture", "HDPHMM"),
+        *("HDPMeans", "BPMeans", "BayesianLinearRegression"),
+    ],
+)
+def test_other_estimators_copy_the_rows_to_the_host(put, name):
+    entry = ENTRIES[name]
+    X = entry.rows(LABELS)
+    here, there = entry.fit(X, LABELS), entry.fit(put(X), LABELS)
+    close(entry.answer(there, put(X)), entry.answer(here, X), 1e-6)
+
+
+@on_devices
 @pytest.mark.filterwarnings("ignore:the chains disagree")
-def test_samplers_and_other_models_take_a_devices_array(put):
-    X = groups()[:60]
-    gibbs = sb.Gibbs(n_draws=20, n_warmup=20, n_chains=1)
-    for model in (
-        sb.DirichletProcessMixture(inference=gibbs, random_state=0),
-        sb.BPMeans(9.0, random_state=0),
-    ):
-        there = model.fit(put(X)).trace_
-        np.testing.assert_array_equal(there, model.fit(X).trace_)
+def test_the_slice_sampler_takes_blocks_from_a_device(put):
+    model = sb.DirichletProcessMixture(inference=sb.SliceGibbs(4, 2, 1), random_state=0)
+    here, there = (clone(model).fit(X) for X in (groups(), put(groups())))
+    close(there.trace_, here.trace_)
+
+
+@on_devices
+def test_a_resumed_fit(put, tmp_path):
+    model = sb.DirichletProcessMixture(random_state=0)
+    assert_same_mixture(*resumed(model, tmp_path, "pass", 2, put(groups())))
 
 
 @on_devices
