@@ -113,11 +113,13 @@ class Series:
         """
         if not order:
             return self
-        (values, _), d, n = self.rows.read(slice(None)), len(fallback), len(self)
+        d, n, width = len(fallback), len(self), self.rows.read(slice(0, 1))[0].shape[1]
         steps = np.arange(n)
         firsts = np.maximum.accumulate(np.where(self.starts[:-1], steps, 0))
-        wide = np.empty((n, order * d + values.shape[1]))
-        wide[:, order * d :] = values
+        wide = np.empty((n, order * d + width))
+        values = wide[:, order * d :]
+        for block in self.rows.blocks():
+            values[block] = self.rows.read(block)[0]
         seen, dropped = np.zeros(n, bool), np.zeros(n, int)
         for j in range(d):
             there = ~np.isnan(values[:, j])
@@ -127,12 +129,12 @@ class Series:
                 earlier = np.maximum(steps - lag, firsts)
                 wide[:, (order - lag) * d + j] = held[earlier]
             usable = there & there[steps - 1]
-            wide[~usable & (steps >= firsts + order), order * d + j] = np.nan
+            values[~usable & (steps >= firsts + order), j] = np.nan
             seen |= usable
             dropped += (latest[steps - 1] == steps - 2) & (steps >= firsts + 2)
         stale = 3 * dropped >= d
-        wide[stale, order * d : (order + 1) * d], seen[stale] = np.nan, False
-        seen = (seen | (values.shape[1] > d)) & (steps >= firsts + order)
+        values[stale, :d], seen[stale] = np.nan, False
+        seen = (seen | (width > d)) & (steps >= firsts + order)
         # Unseen rows need no gap integrated out: any number does.
-        wide[~seen, order * d : (order + 1) * d] = fallback
+        values[~seen, :d] = fallback
         return replace(self, rows=replace(self.rows, values=wide, weights=seen * 1.0, columns=None))

@@ -11,6 +11,7 @@ import numpy as np
 
 from stickbreak.allocations.sticky import Sticky
 from stickbreak.data.series import Series
+from stickbreak.estimators.fitted import chosen_engine
 from stickbreak.estimators.sequence_base import PARAMETERS, SequenceModel
 from stickbreak.families.base import Family
 from stickbreak.inference.markov import library_chain
@@ -64,10 +65,7 @@ class BetaProcessHMM(SequenceModel):
     def _run(
         self, family: Family, series: Series, power: float | None, rng: np.random.Generator
     ) -> Fit:
-        engine = _ENGINE if self.inference == "gibbs" else self.inference
-        if not isinstance(engine, Gibbs):
-            raise ValueError(f'inference must be "gibbs" or a Gibbs engine, got {engine!r}')
-        engine.check()
+        engine = chosen_engine(self.inference, {"gibbs": _ENGINE}, Gibbs)
         mass = None if self.mass is None else positive("mass", self.mass)
         blank = Posterior.blank(family, Sticky.lasting(None), 1, False)
         return library_chain.run(engine, blank, series, power, mass, rng)

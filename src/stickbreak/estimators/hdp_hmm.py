@@ -14,6 +14,7 @@ import numpy as np
 from stickbreak.allocations.sticky import Sticky
 from stickbreak.checkpoints import offers
 from stickbreak.data.series import Series
+from stickbreak.estimators.fitted import chosen_engine
 from stickbreak.estimators.sequence_base import PARAMETERS, SequenceModel
 from stickbreak.families.base import Family
 from stickbreak.inference.markov import blocked
@@ -45,6 +46,10 @@ class HDPHMM(SequenceModel):
     {PARAMETERS}
     """
 
+    _saved = (*SequenceModel._saved, "sound_rate_")
+    sound_rate_: int | None = None
+    """Set for a model of speakers: the samples a second of its recording."""
+
     def __init__(
         self,
         order: int = 0,
@@ -73,18 +78,12 @@ class HDPHMM(SequenceModel):
         return not isinstance(self._engine(), Gibbs)
 
     def _engine(self) -> Variational | Gibbs:
-        engine = self.inference
-        engine = _ENGINES.get(engine.lower(), engine) if isinstance(engine, str) else engine
-        if not isinstance(engine, Variational | Gibbs):
-            raise ValueError(
-                f'inference must be "variational", "gibbs" or one of those engines, got {engine!r}'
-            )
-        return engine
+        return chosen_engine(self.inference, _ENGINES, Variational | Gibbs)
 
     def _run(
         self, family: Family, series: Series, power: float | None, rng: np.random.Generator
     ) -> Fit:
-        (engine := self._engine()).check()
+        engine = self._engine()
         if (engine.init_clusters or 0) > MOST_STATES:
             raise ValueError(
                 f"init_clusters can be up to {MOST_STATES}, got {engine.init_clusters}"

@@ -1,23 +1,21 @@
 """What the hidden Markov models share: their input, and the questions a fitted one answers."""
 
 import logging
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.archive import require
 from stickbreak.checkpoints import so_far
 from stickbreak.data.series import Series
 from stickbreak.data.stored_series import series_of
+from stickbreak.estimators.fitted import column_roles, warn_if_unfinished
 from stickbreak.estimators.tabular import Tabular
 from stickbreak.families.base import Family
-from stickbreak.inference.diagnostics import disagreements
 from stickbreak.inference.markov.passes import Pass
 from stickbreak.inference.markov.posterior import Posterior
 from stickbreak.inference.markov.prediction import PathPredictor
@@ -130,7 +128,9 @@ class SequenceModel(ClusterMixin, Tabular):
             so_far((fit := self._run(family, series, power, rng)).posterior)
             log.info("labelling the rows")
             self._adopt(fit, *self._label(fit, series), np.diff(np.flatnonzero(series.starts)))
-        self._warn()
+        warn_if_unfinished(
+            self, state_limit="the fit used every state it had room for: lower the power"
+        )
         return self
 
     def _salvage(self, offers: dict[type, Any]) -> bool:
@@ -149,19 +149,9 @@ class SequenceModel(ClusterMixin, Tabular):
         self.stickiness_ = float(np.mean(sampled))
         self._describe()
 
-    def _warn(self) -> None:
-        names = ", ".join(disagreements(self._optional.get("diagnostics_", {})))
-        advice = {
-            "max_iter": f"still improving after {self.n_iter_} passes: raise max_iter or tol",
-            "chains_disagree": f"the chains disagree on {names}: raise n_warmup and n_draws",
-            "state_limit": "the fit used every state it had room for: lower the power",
-        }
-        if self.stop_reason_ in advice:
-            warnings.warn(advice[self.stop_reason_], ConvergenceWarning, stacklevel=3)
-
     def _describe(self) -> None:
         """Set the attributes that follow from the saved ones."""
-        design, predictor, names = self._design, self._predictor, self._names
+        design, predictor = self._design, self._predictor
         self.__dict__.update(self._optional)
         self.n_states_, self.power_ = len(predictor), predictor.power
         self.transitions_, self.initial_ = predictor.transitions[:-1], predictor.transitions[-1]
@@ -177,10 +167,7 @@ class SequenceModel(ClusterMixin, Tabular):
         self.means_ = design.restore(blend @ predictor.components.means()[:, lags:])
         slopes = np.tensordot(blend, predictor.slopes, 1).reshape(len(blend), d, self._order, d)
         self.coefficients_ = slopes.swapaxes(1, 2)[:, ::-1]
-        self.columns_ = {
-            names[j]: str(kind) for j, kind in sorted(zip(design.used, design.kinds, strict=True))
-        }
-        self.set_aside_ = {names[j]: why for j, why in design.unused.items()}
+        self.columns_, self.set_aside_ = column_roles(design, self._names)
 
     @property
     def _order(self) -> int:

@@ -27,25 +27,44 @@ def find_speech(decibels: Array) -> Array:
 
 
 def find_speakers(
-    cepstra: Array, speech: Array, shortest: float = 1.0, power: Any = "auto", **parameters: Any
+    cepstra: Array,
+    speech: Array,
+    shortest: float = 1.0,
+    power: Any = "auto",
+    rate: int | None = None,
+    **parameters: Any,
 ) -> tuple[Array, HDPHMM]:
     """Each frame's speaker, or -1 where there is no `speech`, and the fitted model.
 
-    A turn holds at least `shortest` seconds of speech.
+    A turn holds at least `shortest` seconds of speech. The model keeps the recording's `rate`.
     """
-    n = np.count_nonzero(speech)
-    if n < _BLOCK:
-        raise ValueError("no speech was found, only clicks")
-    blocks = np.minimum(np.arange(n) // _BLOCK, n // _BLOCK - 1)
-    means = np.add.reduceat(cepstra[speech], _BLOCK * np.arange(n // _BLOCK))
-    means /= np.bincount(blocks)[:, None]
+    means = _means(cepstra, speech)
     # One speaker's rows drift with the words, and more speech makes more of that drift look real.
     power = 0.35 * min(1.0, (2500 / len(means)) ** 0.5) if power == "auto" else power
     least = max(1, round(100 * shortest / _BLOCK))
-    model = HDPHMM(emission="mixture", min_duration=least, power=power, **parameters).fit(means)
-    labels = np.full(len(speech), -1)
-    labels[speech] = _moved_to_pauses(model.labels_[blocks], np.diff(np.flatnonzero(speech)))
-    return labels, model
+    model = HDPHMM(emission="mixture", min_duration=least, power=power, **parameters)
+    model.sound_rate_ = rate
+    return _by_frame(model.fit(means).labels_, speech), model
+
+
+def known_speakers(model: HDPHMM, cepstra: Array, speech: Array) -> Array:
+    """The same labels for another recording. A new voice goes to the known one most like it."""
+    return _by_frame(model.predict(_means(cepstra, speech)), speech)
+
+
+def _means(cepstra: Array, speech: Array) -> Array:
+    """Of each block of speech. The last also has the frames left over."""
+    if (n := np.count_nonzero(speech)) < _BLOCK:
+        raise ValueError("no speech was found, only clicks")
+    firsts = _BLOCK * np.arange(n // _BLOCK)
+    return np.add.reduceat(cepstra[speech], firsts) / np.diff(firsts, append=n)[:, None]
+
+
+def _by_frame(speakers: Array, speech: Array) -> Array:
+    labels, frames = np.full(len(speech), -1), np.flatnonzero(speech)
+    blocks = np.minimum(np.arange(len(frames)) // _BLOCK, len(speakers) - 1)
+    labels[frames] = _moved_to_pauses(speakers[blocks], np.diff(frames))
+    return labels
 
 
 def _moved_to_pauses(labels: Array, gaps: Array) -> Array:
