@@ -14,10 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from stickbreak.archive import require
 from stickbreak.estimators.factorization import Factorization
+from stickbreak.estimators.samplers import lengths_of
 from stickbreak.inference.features.buffet import LEAST_RIDGE
 from stickbreak.inference.features.chains import Found, Sampler
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, stated_power, whole
+from stickbreak.numerics.checks import positive, stated_power
 from stickbreak.processes.buffet import IndianBuffet
 
 
@@ -110,9 +111,8 @@ class IndianBuffetFactorization(Factorization):
         given = {name: positive(name, value) for name, value in stated.items() if value is not None}
         if (given.get("noise", np.inf) / given.get("scale", 1e-300)) < LEAST_RIDGE**0.5:
             raise ValueError(f"noise must be at least {LEAST_RIDGE**0.5:g} of scale")
-        draws, warmup = whole("n_draws", self.n_draws), whole("n_warmup", self.n_warmup, 0)
         power = stated_power(self.power)
-        sampler = Sampler(draws, warmup, whole("n_chains", self.n_chains), power)
+        sampler = Sampler(*lengths_of(self), power)
         with self._fitting(X, self._salvage) as pool:
             values = self._numbers(X, fitting=True)
             if (empty := np.isnan(values).all(axis=0)).any():

@@ -15,6 +15,7 @@ from stickbreak.mcmc import metropolis, slices
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import whole
 from stickbreak.numerics.cluster import client_for
+from stickbreak.numerics.limits import check_chains
 from stickbreak.numerics.pool import Pool
 
 
@@ -46,6 +47,7 @@ class Chains(Diagnosed):
 def lengths_of(sampler: Any) -> tuple[int, int, int]:
     """The checked `n_draws`, `n_warmup` and `n_chains` of anything that has them."""
     draws, chains = whole("n_draws", sampler.n_draws), whole("n_chains", sampler.n_chains)
+    check_chains(draws, chains)
     return draws, whole("n_warmup", sampler.n_warmup, least=0), chains
 
 

@@ -23,6 +23,7 @@ from stickbreak.inference.markov.preparation import as_series, prepared
 from stickbreak.inference.markov.variational import Fit
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_level, stated_power, whole
+from stickbreak.numerics.limits import check_numbers
 
 log = logging.getLogger(__name__)
 
@@ -217,8 +218,9 @@ class SequenceModel(ClusterMixin, Tabular):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """One simulated sequence, and its states."""
         check_is_fitted(self)
+        check_numbers("lower n_samples", whole("n_samples", n_samples), self.n_features_in_)
         before = np.full(1, -1), np.zeros(1, int), np.tile(self._fallback, self._order)
-        rows, labels = self._predictor.simulate(whole("n_samples", n_samples), *before, self._rng())
+        rows, labels = self._predictor.simulate(n_samples, *before, self._rng())
         return self._decoded(rows[0]), labels[0]
 
     def forecast(self, X: Any, steps: int = 1, level: float = 0.9, n_paths: int = 2000) -> Forecast:
