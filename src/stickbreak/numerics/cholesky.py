@@ -1,6 +1,8 @@
 """Cholesky factors of C-ordered matrices, in place on the host. Only lower triangles are read."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from importlib import import_module
 from typing import Any
 
 import array_api_compat as compat
@@ -33,12 +35,14 @@ def factor(build: Callable[[], Array]) -> Array:
 
 
 def _factor_on_device(matrix: Any) -> tuple[Any, bool]:
-    linalg = namespace(matrix).linalg
+    linalg, raising = namespace(matrix).linalg, nullcontext()
+    if compat.is_cupy_array(matrix):  # by default it fails in silence
+        raising = import_module("cupyx").errstate(linalg="raise")
     try:
-        lower = linalg.cholesky(matrix)
+        with raising:
+            return linalg.cholesky(matrix), False
     except getattr(linalg, "LinAlgError", np.linalg.LinAlgError):
         return matrix, True
-    return lower, not (diagonal(lower) > 0).all()  # CuPy raises nothing
 
 
 def _flat(matrix: Any) -> Any:
