@@ -153,6 +153,12 @@ def test_files_are_judged_together_but_each_by_its_own_decimal_mark():
         read_tables([Path("a"), Path("b")], Options())
 
 
+def test_a_short_scale_with_a_word_in_it_is_categories():
+    assert read("doors,x\n" + "2,1\n3,1\n4,1\n5more,1\n" * 10).frame.row(0) == ("2", 1)
+    with pytest.raises(ValueError, match="line 4 has 'more'"):
+        read("doors,x\n" + "".join(f"{i},1\n3,1\nmore,1\n" for i in range(20)))
+
+
 def test_a_models_spelling_of_a_category_wins():
     assert read("k,x\nTEA,1\nTEA,2\n", categories={"k": ["Tea"]}).frame[0, "k"] == "Tea"
 
@@ -257,6 +263,7 @@ def test_each_verb_reads_workbooks_joins_back_and_survives_a_full_disk(verb, cap
         assert "Read 40 rows and 4 columns (sheet 'data')" in said
         assert "line 45 below the table ('Note: in cm'); 1 empty row." in said
         assert summary["read"][0] in said
+        assert "Note: in cm" in Path(out, "report.html").read_text(encoding="utf-8")
         assert "\x1b" not in said
         found = pl.read_csv(Path(out, VERBS[verb]))
         assert found["line"].to_list() == [*range(4, 9), *range(10, 45)]

@@ -45,12 +45,8 @@ class Edge:
         if self.data[top] and self.numeric.any():
             while top and self.sparse[top - 1] and not self.after_gap[top]:
                 top -= 1
-            top -= bool(
-                top
-                and self.labels[top - 1]
-                and self.counts[top - 1] > 1
-                and not self.after_gap[top]
-            )
+            if top and self.labels[top - 1] and not self.after_gap[top]:
+                top -= int(self.counts[top - 1] > 1)
         if not headed:
             return top
         headers = np.flatnonzero((self.labels & self.full)[: len(self.rows) - 1]).tolist()

@@ -68,7 +68,8 @@ class _Writer:
     """Gathers frames into row groups of one size."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.held, self.file = path, list[pl.DataFrame](), None
+        self.path, self.held = path, list[pl.DataFrame]()
+        self.file: Any = None
 
     def __enter__(self) -> "_Writer":
         return self
@@ -93,7 +94,7 @@ class _Writer:
 
     def __exit__(self, error: Any, *_: Any) -> None:
         try:
-            if error is None and sum(map(len, self.held)):
+            if error is None and any(frame.height for frame in self.held):
                 self._write(pl.concat(self.held))
         finally:
             if self.file:

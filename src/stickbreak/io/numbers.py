@@ -35,6 +35,7 @@ _STYLES = {
     for mark, digits in _DIGITS.items()
 }
 _WIDE = {"\u2212": "-"} | {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789+-.,"}
+_FEW = 10
 _BARE = "^[+-]?[0-9][0-9.,]*$"
 _UNIT = r"^[-+\u2212]?[\d.,]+\s([^\d\s]{1,8})$"
 
@@ -52,6 +53,8 @@ class Tally:
     marked: Cell | None = None
     """The first cell with a point or a comma."""
     unit: str | None = None
+    values: set[str] = field(default_factory=set)
+    """Some of the distinct cells, from the first block that is not all numbers."""
 
     def fewest(self, decimal: str | None) -> int:
         return self.misfits[decimal] if decimal else min(self.misfits.values())
@@ -62,7 +65,7 @@ def tally(tallies: Sequence[Tally], texts: pl.DataFrame, plain: Array, lines: Ar
     cells, finite = _stacked(texts, [None] * texts.width), np.isfinite(plain)
     pointed = _flags(cells.str.contains(".", literal=True)).reshape(plain.shape) & finite
     odd = _flags(cells.is_not_null()).reshape(plain.shape) & ~finite
-    for own, column, unsure in zip(tallies, texts, odd.any(axis=1), strict=True):
+    for own, column, unsure in zip(tallies, texts, odd.sum(axis=1), strict=True):
         if unsure and not own.count:
             own.unit = _unit(column.drop_nulls().head(200))
     # Once a column has shown that a comma is not its mark, a plain number can show nothing new.
@@ -93,6 +96,9 @@ def tally(tallies: Sequence[Tally], texts: pl.DataFrame, plain: Array, lines: Ar
         for own, count, cell in found(~_flags(text.str.contains(style)), word):
             own.misfits[mark] += count
             own.first.setdefault(mark, cell)
+    for own, column in zip(tallies, texts, strict=True):
+        if own.fewest(None) and len(own.values) <= _FEW:
+            own.values.update(column.drop_nulls().unique().head(_FEW + 1))
 
 
 def _flags(flags: pl.Series) -> Array:
@@ -113,8 +119,11 @@ def _stacked(texts: pl.DataFrame, units: Sequence[str | None]) -> pl.Series:
 
 
 def are_numbers(tallies: list[Tally]) -> bool:
-    """Whether most of a column is, in all the files."""
-    return 2 * sum(tally.fewest(None) for tally in tallies) < sum(tally.count for tally in tallies)
+    """Whether most of a column is, in all the files, unless it is a scale such as 1, 2, "more"."""
+    count, misfits = sum(own.count for own in tallies), sum(own.fewest(None) for own in tallies)
+    if misfits >= max(_FEW, count / 10) and len(set().union(*(t.values for t in tallies))) <= _FEW:
+        return False
+    return 2 * misfits < count
 
 
 def usual_mark(tallies: Iterable[Tally], separator: str) -> str | None:
