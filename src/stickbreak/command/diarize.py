@@ -1,4 +1,4 @@
-"""`stickbreak diarize`."""
+"""`stickbreak diarize`, and `apply` for its models."""
 
 from argparse import Namespace
 from functools import partial
@@ -10,10 +10,12 @@ from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.data.phrases import counted
 from stickbreak.data.text import name_of
-from stickbreak.estimators.speakers import find_speakers, find_speech, turns_of
-from stickbreak.io.audio import frames_of, read_frames, rttm
+from stickbreak.estimators.hdp_hmm import HDPHMM
+from stickbreak.estimators.speakers import find_speakers, find_speech, known_speakers, turns_of
+from stickbreak.io.audio import Frames, frames_of, highest_frequency, read_frames, rttm
 from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.series_examples import voices
+from stickbreak.numerics.arrays import Array
 from stickbreak.reports.page import image, render
 from stickbreak.reports.series_figures import draw_timeline
 
@@ -22,25 +24,49 @@ _LONGEST_MINIMUM = 60.0
 
 
 def run(arguments: Namespace) -> None:
-    if len(arguments.files) > 1:
-        raise ValueError("diarize takes one recording at a time")
     if not 0 <= arguments.min_duration <= _LONGEST_MINIMUM:
         raise ValueError(f"--min-duration must be from 0 to {_LONGEST_MINIMUM:g} seconds")
     check_destination(arguments.out, FILES, arguments.files)
-    path = arguments.files[0] if arguments.files else Path("voices")
     with progress(arguments.quiet):
-        log.info("reading the sound")
-        if arguments.example:
-            samples, rate = voices()
-        frames = frames_of([samples], rate) if arguments.example else read_frames(path)
+        frames = _read(arguments)
         labels, model = find_speakers(
             frames.cepstra,
             find_speech(frames.decibels),
             arguments.min_duration,
             power=arguments.power,
+            rate=frames.rate,
             random_state=arguments.seed,
             n_jobs=arguments.jobs,
         )
+    _publish(model, labels, frames, arguments)
+
+
+def apply(model: HDPHMM, arguments: Namespace, path: Path) -> None:
+    check_destination(arguments.out, FILES, [path, *arguments.files])
+    with progress(arguments.quiet):
+        frames, rate = _read(arguments), model.sound_rate_ or 0
+        if highest_frequency(frames.rate) != highest_frequency(rate):
+            raise ValueError(
+                f"the model heard {rate:,} samples a second, but this recording has "
+                f"{frames.rate:,}: resample one of the two to the lower rate"
+            )
+        labels = known_speakers(model, frames.cepstra, find_speech(frames.decibels))
+    _publish(model, labels, frames, arguments)
+    say("Speakers keep the model's numbers. A new voice counts as the known one most like it.")
+
+
+def _read(arguments: Namespace) -> Frames:
+    if len(arguments.files) > 1:
+        raise ValueError("diarize takes one recording at a time")
+    log.info("reading the sound")
+    if arguments.files:
+        return read_frames(arguments.files[0])
+    samples, rate = voices()
+    return frames_of([samples], rate)
+
+
+def _publish(model: HDPHMM, labels: Array, frames: Frames, arguments: Namespace) -> None:
+    path = arguments.files[0] if arguments.files else Path("voices")
     turns, seconds = pl.DataFrame(turns_of(labels, frames.step)), len(labels) * frames.step
     spoken = (pl.col("end") - pl.col("start")).sum().round(3)
     totals = turns.group_by("speaker").agg(seconds=spoken, stretches=pl.len()).sort("speaker")

@@ -48,6 +48,11 @@ def read_frames(path: Path) -> Frames:
             raise ValueError(f"{error.error_string} Convert it to WAV or FLAC") from error
 
 
+def highest_frequency(rate: int) -> float:
+    """Cepstra of two recordings can be compared only if this is the same."""
+    return min(7600.0, 0.475 * rate)
+
+
 def frames_of(blocks: Iterable[Array], rate: int) -> Frames:
     """19 cepstral coefficients from 26 mel bands up to 7.6 kHz, and each frame's loudness."""
     if rate < _LEAST_RATE:
@@ -56,7 +61,7 @@ def frames_of(blocks: Iterable[Array], rate: int) -> Frames:
     options = kaldi.MfccOptions()
     options.frame_opts.samp_freq, options.frame_opts.dither = rate, 0.0
     options.frame_opts.snip_edges, options.num_ceps = False, 20
-    options.mel_opts.num_bins, options.mel_opts.high_freq = 26, min(7600.0, 0.475 * rate)
+    options.mel_opts.num_bins, options.mel_opts.high_freq = 26, highest_frequency(rate)
     computer, rows = kaldi.OnlineMfcc(options), [np.zeros((0, 20))]
     done = 0
     for block in blocks:

@@ -4,7 +4,7 @@ from pathlib import Path
 from stickbreak.command.options import common, regress, segment, topics
 
 ABOUT = "use a saved model on new data"
-OWN_EXAMPLES = {"segment": "regimes", "topics": "python"}
+OWN_EXAMPLES = {"segment": "regimes", "diarize": "voices", "topics": "python"}
 
 
 def add_to(verb: ArgumentParser) -> None:
