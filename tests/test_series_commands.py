@@ -11,6 +11,7 @@ import pytest
 from series_helpers import hamming, planted
 
 from stickbreak.command.main import main
+from stickbreak.io.series_examples import voices
 from stickbreak.io.times import as_times
 
 X, LABELS = planted(400)
@@ -137,3 +138,18 @@ def test_sound_without_speech_is_refused(soundfile, capsys):
     for name, message in ("silence.wav", "silent"), ("empty.wav", "short"), ("table.csv", "WAV"):
         assert main(["diarize", name]) == 1
         assert message in capsys.readouterr().err
+
+
+def test_a_model_of_speakers_knows_them_in_another_recording(soundfile, capsys):
+    samples, rate = voices()
+    soundfile.write("end.wav", samples[len(samples) // 2 :], rate)
+    soundfile.write("slow.wav", samples, 6000)
+    assert main(["diarize", "--example", "voices", "--out", "all", "--quiet"]) == 0
+    assert main(["apply", "all", "end.wav", "--out", "end", "--quiet"]) == 0
+    whole, end = (pl.read_csv(f"{name}/segments.csv") for name in ("all", "end"))
+    middles = (end["start"] + end["end"]) / 2 + len(samples) // 2 / rate
+    expected = whole["speaker"][whole["start"].search_sorted(middles) - 1]
+    assert end["speaker"].n_unique() > 1
+    assert end["speaker"].to_list() == expected.to_list()
+    assert main(["apply", "all", "slow.wav"]) == 1
+    assert "resample" in capsys.readouterr().err

@@ -27,6 +27,8 @@ def run(arguments: Namespace) -> None:
     verbs = [_VERBS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _VERBS]
     if not verbs:
         raise ValueError(f"apply does not take a {type(model).__name__}: open it with sb.load")
+    if getattr(model, "sound_rate_", None):
+        verbs = ["diarize"]
     if arguments.impute and verbs[0] != "cluster":
         raise ValueError(f"--impute is for mixtures, and does nothing for a {type(model).__name__}")
     own_example = None if arguments.example in TABLE_EXAMPLES else arguments.example

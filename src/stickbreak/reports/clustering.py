@@ -59,7 +59,7 @@ class Clustering:
             return self.of_all
         used = (self.frame[column.name] for column in self.columns)
         return Totals(
-            np.bincount(self.labels, minlength=self.model.n_clusters_),
+            np.bincount(self.labels, minlength=len(self.model.weights_)),
             int((self.probabilities >= _SURE).sum()),
             sum((c.fill_nan(None) if c.dtype.is_float() else c).null_count() for c in used),
         )
@@ -124,14 +124,14 @@ class Clustering:
     @cached_property
     def members(self) -> list[Array]:
         """The rows of each cluster."""
-        sizes = np.bincount(self.labels, minlength=self.model.n_clusters_)
+        sizes = np.bincount(self.labels, minlength=len(self.model.weights_))
         return np.split(np.argsort(self.labels, kind="stable"), sizes.cumsum()[:-1])
 
     @cached_property
     def classes(self) -> list[str]:
         """The known class of each cluster, or nothing."""
         known = list(map(str, getattr(self.model, "classes_", ())))
-        return known + [""] * (self.model.n_clusters_ - len(known))
+        return known + [""] * (len(self.model.weights_) - len(known))
 
     @cached_property
     def profiles(self) -> list[Profile]:
@@ -227,7 +227,10 @@ class Clustering:
             "set_aside": self.set_aside,
             "sizes": self.totals.sizes.tolist(),
             "weights": model.weights_.tolist(),
-            "means": [{name: mean[places[name]] for name in averaged} for mean in model.means_],
+            "means": [
+                {name: mean[places[name]] for name in averaged} if share else None
+                for mean, share in zip(model.means_, model.weights_, strict=True)
+            ],
             "power": model.power_,
             "concentration": model.concentration_,
             "n_iter": model.n_iter_,
