@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 
 import stickbreak as sb
 from stickbreak import checkpoints
-from stickbreak.command import cluster_large, large
+from stickbreak.command import cluster_files, large
 from stickbreak.command.main import main
 from stickbreak.data import parquet
 
@@ -37,7 +37,7 @@ def in_blocks(monkeypatch):
     def start():
         monkeypatch.setattr(large, "LARGE_BYTES", 1000)
         monkeypatch.setattr(parquet, "_BLOCK_CELLS", 20_000)
-        monkeypatch.setattr(cluster_large, "_SAMPLE_CELLS", 1000)
+        monkeypatch.setattr(cluster_files, "_SAMPLE_CELLS", 1000)
 
     return start
 
@@ -73,6 +73,27 @@ def test_blocks_give_the_result_of_the_whole_table(table, tmp_path, in_blocks, c
     assert "<td>23456</td>" in (out / "report.html").read_text().replace(",", "")
     assert {file.name for file in out.iterdir()} == set(os.listdir(tmp_path / "whole"))
     assert_frame_equal(run("apply", out, path, "--out", tmp_path / "again")[0], labels)
+
+
+@pytest.mark.parametrize("options", [("--model", "dp-means"), ("--groups", "site")])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_dp_means_and_groups_work_in_blocks(table, tmp_path, in_blocks, options, suffix):
+    if "--groups" in options:
+        table = table.with_columns(site=pl.Series([1, 2, 2, None, 3]).gather(table["id"] // 45_000))
+    table = table.fill_null(0) if "dp-means" in options else table
+    getattr(table, f"write_{suffix}")(path := tmp_path / f"t.{suffix}")
+    whole, summary = run("cluster", path, *options, "--out", tmp_path / "whole")
+    in_blocks()
+    labels, streamed = run("cluster", path, *options, "--out", out := tmp_path / "blocks")
+    assert labels.columns == whole.columns
+    assert (labels["cluster"] == whole["cluster"]).mean() > 0.999
+    assert streamed["set_aside"] == summary["set_aside"]
+    assert streamed["sizes"] == np.bincount(labels["cluster"]).tolist()
+    if "--groups" in options:
+        here, there = (pl.read_csv(f / "groups.csv")[:, :2] for f in (out, tmp_path / "whole"))
+        assert_frame_equal(here, there)
+    again = run("apply", out, path, "--out", tmp_path / "again")[0]
+    assert again["cluster"].equals(labels["cluster"])
 
 
 def test_a_folder_on_a_cluster_gives_the_local_labels(table, tmp_path, cluster):
@@ -129,7 +150,7 @@ def test_a_full_disk_leaves_earlier_files(table, tmp_path, in_blocks, monkeypatc
     run("cluster", path, "--out", out := tmp_path / "out")
     before = {file: file.read_bytes() for file in out.iterdir()}
     in_blocks()
-    monkeypatch.setattr(cluster_large, "write_table", filling)
+    monkeypatch.setattr(cluster_files, "write_table", filling)
     assert main(["cluster", str(path), "--seed", "1", "--out", str(out)]) == 1
     assert "No space left" in capsys.readouterr().err
     assert {file: file.read_bytes() for file in out.iterdir()} == before

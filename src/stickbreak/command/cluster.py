@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,17 @@ from typing import Any
 import polars as pl
 
 import stickbreak as sb
-from stickbreak.command.cluster_large import publish_large
-from stickbreak.command.large import Large, is_large, open_large
-from stickbreak.command.progress import log, progress
-from stickbreak.command.reading import read_table, reading_options
+from stickbreak.command.cluster_files import FILES, publish
+from stickbreak.command.large import all_rows, open_table
+from stickbreak.command.progress import progress
+from stickbreak.command.reading import reading_options
 from stickbreak.command.terminal import say
 from stickbreak.estimators.mixture_base import Mixture
-from stickbreak.io.outputs import check_destination, write_all
-from stickbreak.io.tables import Options, Table, find
+from stickbreak.io.outputs import check_destination
+from stickbreak.io.tables import Table, find
 from stickbreak.reports.cluster_page import cluster_page
 from stickbreak.reports.clustering import Clustering
 
-FILES = ["report.html", "summary.json", "labels.csv", "model.npz"]
 _MODELS = {
     "dirichlet-process": "DirichletProcessMixture",
     "pitman-yor": "PitmanYorMixture",
@@ -32,6 +30,8 @@ _LISTED = 10
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.device and arguments.groups:
+        raise ValueError("--device does not go with --groups")
     if arguments.model == "dp-means":
         return import_module("stickbreak.command.cluster_hard").run(arguments)
     for name in "penalty", "rough_count", "local_penalty":
@@ -45,12 +45,13 @@ def run(arguments: Namespace) -> None:
 def _run_mixture(arguments: Namespace) -> None:
     check_destination(arguments.out, _files(arguments), arguments.files)
     options = reading_options(arguments, keys=[arguments.known] if arguments.known else [])
-    with progress(arguments.quiet), _opened(arguments, options, bool(arguments.known)) as table:
+    whole = bool(arguments.known or arguments.impute)
+    with progress(arguments.quiet), open_table(arguments, options, whole) as table:
         known = None
         if arguments.known:
             known = table.frame.drop_in_place(find(arguments.known, table.frame)).to_list()
         model = stated_model(arguments, table.frame)
-        model.fit(table.blocks if isinstance(table, Large) else table.frame, known_labels=known)
+        model.fit(all_rows(table), known_labels=known)
         found = _publish(model, table, arguments, fitted_here=True)
     tell(found, _files(arguments), arguments.out, table.notes)
 
@@ -60,7 +61,7 @@ def apply(model: Mixture, arguments: Namespace, path: Path) -> None:
     options = reading_options(arguments)
     if named := hasattr(model, "feature_names_in_"):
         options = reading_options(arguments, (), list(model.columns_), model.category_shares_)
-    with progress(arguments.quiet), _opened(arguments, options, False) as table:
+    with progress(arguments.quiet), open_table(arguments, options, arguments.impute) as table:
         if not named and table.frame.width != model.n_features_in_:
             raise ValueError(
                 f"the model takes {model.n_features_in_} unnamed columns, "
@@ -68,13 +69,6 @@ def apply(model: Mixture, arguments: Namespace, path: Path) -> None:
             )
         found = _publish(model, table, arguments, fitted_here=False)
     tell(found, _files(arguments), arguments.out, table.notes)
-
-
-def _opened(arguments: Namespace, options: Options, whole: bool) -> AbstractContextManager[Any]:
-    """The table: in blocks if it is large, unless it is needed `whole`."""
-    if not (whole or arguments.impute) and is_large(arguments.files):
-        return open_large(arguments, options)
-    return nullcontext(read_table(arguments, options))
 
 
 def _files(arguments: Namespace) -> list[str]:
@@ -93,6 +87,7 @@ def stated_model(arguments: Namespace, frame: pl.DataFrame) -> Any:
         power=arguments.power,
         random_state=arguments.seed,
         n_jobs=arguments.jobs,
+        device=arguments.device,
     )
     engine = arguments.inference or model.inference
     if arguments.draws is not None:
@@ -104,23 +99,10 @@ def stated_model(arguments: Namespace, frame: pl.DataFrame) -> Any:
     return model.set_params(inference=engine)
 
 
-def _publish(
-    model: Mixture, table: Table | Large, arguments: Namespace, fitted_here: bool
-) -> Clustering:
+def _publish(model: Mixture, table: Table, arguments: Namespace, fitted_here: bool) -> Clustering:
     found = Clustering(model, table.frame, table.source, table.set_aside, fitted_here)
-    if isinstance(table, Large):
-        return publish_large(found, table, arguments.out, FILES)
-    log.info("writing the report")
-    summary = found.summary() | {"read": table.notes}
-    contents = [
-        cluster_page(found, table.notes),
-        summary,
-        table.joined(found.per_row()),
-        model.save,
-    ]
-    contents += [_imputed(model, table)] if arguments.impute else []
-    write_all(arguments.out, _files(arguments), contents)
-    return found
+    more = {"imputed.csv": lambda _: _imputed(model, table)} if arguments.impute else {}
+    return publish(found, table, arguments.out, cluster_page, more)
 
 
 def _imputed(model: Mixture, table: Table) -> pl.DataFrame:

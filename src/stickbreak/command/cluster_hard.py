@@ -4,9 +4,11 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from stickbreak.command.cluster import FILES, tell
-from stickbreak.command.numeric import as_fitted, read_numbers, write_results
-from stickbreak.command.progress import log, progress
+from stickbreak.command.cluster import tell
+from stickbreak.command.cluster_files import FILES, publish
+from stickbreak.command.large import all_rows
+from stickbreak.command.numeric import open_numbers
+from stickbreak.command.progress import progress
 from stickbreak.estimators.dp_means import DPMeans
 from stickbreak.estimators.hdp_means import HDPMeans
 from stickbreak.io.outputs import check_destination
@@ -27,24 +29,23 @@ def run(arguments: Namespace) -> None:
     if arguments.local_penalty is not None and not arguments.groups:
         raise ValueError("--local-penalty needs --groups")
     check_destination(arguments.out, FILES, arguments.files)
-    table, groups = read_numbers(arguments, arguments.groups or [], gaps=False)
     settings = {
         "rough_count": arguments.rough_count,
         "random_state": arguments.seed,
         "n_jobs": arguments.jobs,
     }
-    with progress(arguments.quiet):
+    names = arguments.groups or []
+    opened = open_numbers(arguments, names, gaps=False, whole=bool(names))
+    with progress(arguments.quiet), opened as (table, groups):
         model: Any
-        if groups.width:
+        if names:
             model = HDPMeans(arguments.penalty, arguments.local_penalty, **settings)
             model.fit(table.frame, groups=groups).group_columns_ = tuple(groups.columns)
         else:
-            model = DPMeans(arguments.penalty, **settings).fit(table.frame)
-        found = HardClustering(
-            model, table.frame, table.source, table.set_aside, True, model.labels_, groups
-        )
-        log.info("writing the report")
-        write_results(arguments.out, FILES, hard_cluster_page(found, table.notes), found, table)
+            model = DPMeans(arguments.penalty, device=arguments.device, **settings)
+            model.fit(all_rows(table))
+        found = HardClustering(model, table.frame, table.source, table.set_aside, True, groups)
+        found = publish(found, table, arguments.out, hard_cluster_page)
     tell(found, FILES, arguments.out, table.notes)
 
 
@@ -52,11 +53,8 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
     _refuse_unused(arguments)
     check_destination(arguments.out, FILES, [path, *arguments.files])
     names = list(getattr(model, "group_columns_", ()))
-    table, groups = read_numbers(arguments, names, gaps=False, model=model)
-    with progress(arguments.quiet):
-        labels = model.predict(as_fitted(model, table.frame), **{"groups": groups} if names else {})
-        found = HardClustering(
-            model, table.frame, table.source, table.set_aside, False, labels, groups
-        )
-        write_results(arguments.out, FILES, hard_cluster_page(found, table.notes), found, table)
+    opened = open_numbers(arguments, names, gaps=False, model=model, whole=bool(names))
+    with progress(arguments.quiet), opened as (table, groups):
+        found = HardClustering(model, table.frame, table.source, table.set_aside, False, groups)
+        found = publish(found, table, arguments.out, hard_cluster_page)
     tell(found, FILES, arguments.out, table.notes)

@@ -4,13 +4,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from stickbreak.command.numeric import as_fitted, read_numbers, write_results
+from stickbreak.command.numeric import open_numbers
 from stickbreak.command.progress import log, progress
 from stickbreak.command.terminal import say
 from stickbreak.estimators.bp_means import BPMeans
 from stickbreak.estimators.buffet import IndianBuffetFactorization
 from stickbreak.io.images import Images, are_images, read_images, shapes
-from stickbreak.io.outputs import check_destination
+from stickbreak.io.outputs import check_destination, write_all
 from stickbreak.io.tables import Table
 from stickbreak.numerics.checks import whole
 from stickbreak.reports.features import Featuring
@@ -31,8 +31,8 @@ def run(arguments: Namespace) -> None:
         model = _model(arguments, gaps=False)
         model.image_shape_, rows = data.pixels.shape[1:], _flat(data)
     else:
-        data = read_numbers(arguments, [], gaps=arguments.model != "bp-means")[0]
-        model, rows = _model(arguments, any(c.has_nulls() for c in data.frame)), data.frame
+        with open_numbers(arguments, [], gaps=arguments.model != "bp-means") as (data, _):
+            model, rows = _model(arguments, any(c.has_nulls() for c in data.frame)), data.frame
     _publish(model, data, rows, arguments, fitted_here=True)
 
 
@@ -42,8 +42,9 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
         kind = "a table" if model.image_shape_ is None else "images"
         raise ValueError(f"the model was fitted on {kind}, and needs the same")
     if model.image_shape_ is None:
-        table = read_numbers(arguments, [], gaps=hasattr(model, "impute"), model=model)[0]
-        _publish(model, table, as_fitted(model, table.frame), arguments, fitted_here=False)
+        with open_numbers(arguments, [], hasattr(model, "impute"), model) as (table, _):
+            rows = table.frame if hasattr(model, "feature_names_in_") else table.frame.to_numpy()
+        _publish(model, table, rows, arguments, fitted_here=False)
     else:
         images = read_images(arguments.files, 0, model.image_shape_)
         _publish(model, images, _flat(images), arguments, fitted_here=False)
@@ -77,7 +78,9 @@ def _publish(model: Any, data: Any, rows: Any, arguments: Namespace, fitted_here
             found = Featuring(
                 model, data.source, fitted_here, values, present, columns, data.set_aside
             )
-        write_results(arguments.out, FILES, features_page(found, data.notes), found, data)
+        page, summary = features_page(found, data.notes), found.summary() | {"read": data.notes}
+        per_row = data.joined(found.per_row()) if isinstance(data, Table) else found.per_row()
+        write_all(arguments.out, FILES, [page, summary, per_row, model.save])
     say(found.headline())
     for line in *data.notes, *found.notes():
         say(line)

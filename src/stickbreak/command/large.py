@@ -4,21 +4,23 @@ import os
 import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stickbreak.command.progress import log
+from stickbreak.command.reading import read_table
 from stickbreak.command.running import identity
 from stickbreak.data.stored import Stored, as_stored, from_loaders
 from stickbreak.data.text import is_stream
 from stickbreak.io.origins import Origins, identifier_in
 from stickbreak.io.reader import Options, choose, is_parquet, summarised
-from stickbreak.io.tables import source_of
+from stickbreak.io.tables import Table, source_of
 from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool
 
@@ -27,19 +29,37 @@ _JUDGED = 10_000  # rows that show what the columns hold
 _PACKING = 5  # about how much gzip shrinks a table
 
 
-@dataclass(frozen=True, eq=False)
-class Large:
-    """As `Table`, but `frame` has the first rows only. `blocks` are Arrow tables."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Large(Table):
+    """A table whose `frame` has the first rows only."""
 
-    source: str
-    frame: pl.DataFrame
-    set_aside: dict[str, str]
-    notes: list[str]
     blocks: Stored
-    joined: Callable[[pl.DataFrame], pl.DataFrame]
+    """Arrow tables, with at least the columns of `frame`."""
+    join: Callable[[pl.DataFrame], pl.DataFrame]
+
+    def joined(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Call it for each of the blocks in turn."""
+        return self.join(rows)
 
 
-def is_large(paths: Sequence[Path]) -> bool:
+def all_rows(table: Table, keys: Sequence[str] = ()) -> Any:
+    """What to fit: the frame, or its columns and the `keys` from every block."""
+    if not isinstance(table, Large):
+        return table.frame
+    names = [*table.frame.columns, *keys]
+    return table.blocks.converted(lambda block, _: block.select(names), len(names))
+
+
+def open_table(
+    arguments: Namespace, options: Options, whole: bool
+) -> AbstractContextManager[Table]:
+    """The table, which is `Large` if its files are, unless it is needed `whole`."""
+    if whole or not _is_large(arguments.files):
+        return nullcontext(read_table(arguments, options))
+    return _open_large(arguments, options)
+
+
+def _is_large(paths: Sequence[Path]) -> bool:
     """A folder, which is a Parquet data set, always counts as large."""
 
     def size(path: Path) -> float:
@@ -57,7 +77,7 @@ def is_large(paths: Sequence[Path]) -> bool:
 
 
 @contextmanager
-def open_large(arguments: Namespace, options: Options) -> Iterator[Large]:
+def _open_large(arguments: Namespace, options: Options) -> Iterator[Large]:
     """Parquet of numbers is read where it is. Anything else is first cleaned into Parquet files,
     which lie under --out meanwhile, since that is a disk and the workers of a cluster may see it.
     """
@@ -74,12 +94,11 @@ def open_large(arguments: Namespace, options: Options) -> Iterator[Large]:
         folder = arguments.out / f".rows-{identity(arguments)}"
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         found = spool(arguments.files, options, folder)
-        frame, blocks = pl.read_parquet(found.paths[0], n_rows=1, glob=False), found.paths
-        stored = as_stored(blocks, pool)
-        assert stored is not None
-        yield Large(
-            source_of(arguments.files), frame, found.set_aside, found.notes, stored, found.joined
-        )
+        blocks = as_stored(found.paths, pool)
+        head = pl.read_parquet(found.paths[0], n_rows=_JUDGED, glob=False)
+        assert blocks is not None
+        account = found.set_aside, head, found.notes, found.origins
+        yield Large(source_of(arguments.files), head, *account, blocks=blocks, join=found.joined)
 
 
 def _in_place(paths: Sequence[Path], options: Options, pool: Pool) -> Large | None:
@@ -90,7 +109,8 @@ def _in_place(paths: Sequence[Path], options: Options, pool: Pool) -> Large | No
     loaders, lengths, _ = parquet_loaders(dataset, pool.client is None)
     if not loaders:
         raise ValueError(f"{paths[0]}: it has no rows")
-    head = pl.DataFrame(loaders[lengths.index(max(lengths))]().slice(0, _JUDGED))
+    first = 1 + np.searchsorted(np.cumsum(lengths), _JUDGED)
+    head = pl.concat(pl.DataFrame(load().slice(0, _JUDGED)) for load in loaders[:first])
     chosen, set_aside = choose(head, options)
     key = identifier_in(head)
     if any(head[own].dtype == pl.String and own != key for own in chosen.values()):
@@ -104,7 +124,10 @@ def _in_place(paths: Sequence[Path], options: Options, pool: Pool) -> Large | No
         source_of(paths),
         frame,
         set_aside,
+        head,
         [summarised(sum(lengths), head.width, frame.schema)],
-        from_loaders([partial(load, chosen) for load in loaders], lengths, len(chosen), pool),
-        lambda rows: origins.joined(rows, next(keys)),
+        blocks=from_loaders(
+            [partial(load, chosen) for load in loaders], lengths, len(chosen), pool
+        ),
+        join=lambda rows: origins.joined(rows, next(keys)),
     )

@@ -1,9 +1,11 @@
 """Parsing and errors. A verb is imported only to run it, so that `--help` is instant."""
 
 import argparse
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import NoReturn
 
@@ -40,8 +42,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if bool(arguments.files) == bool(arguments.example):
         parser.error("give either a FILE or --example NAME")
     try:
-        with import_module("stickbreak.command.running").running(arguments):
-            import_module(f"stickbreak.command.{arguments.verb}").run(arguments)
+        with _uncollected() if argv is None else nullcontext():
+            running = import_module("stickbreak.command.running").running
+            run = import_module(f"stickbreak.command.{arguments.verb}").run
+        with running(arguments):
+            run(arguments)
     except KeyboardInterrupt as error:
         return _fail(": ".join(filter(None, ["interrupted", str(error)])), 130)
     except BrokenPipeError:  # the reader has seen enough, and the files are written
@@ -54,6 +59,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ValueError as error:
         return _fail(str(error), 1)
     return 0
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Imports make many objects that never die. Searching those for cycles slows short runs."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _fail(message: str, status: int) -> int:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -87,6 +88,14 @@ class Estimator(Summarised):
             X = X.astype(float).filled(np.nan)
         values = validate_data(self, X, reset=fitting, ensure_all_finite=False)
         return np.asarray(values, float) if values.dtype.hasobject else values
+
+    def _light(self) -> Self:
+        """A copy that predicts on one thread and holds nothing for each row, to send to workers."""
+        light = copy(self).set_params(n_jobs=1)
+        vars(light).update(
+            dict.fromkeys(vars(self).keys() & {"labels_", "_optional", "_partitions"})
+        )
+        return light
 
     def fit_resumable(self, checkpoint: str | os.PathLike[str], *data: Any, **more: Any) -> Self:
         """`fit(*data, **more)`, which keeps its progress in the file `checkpoint` until it is done.

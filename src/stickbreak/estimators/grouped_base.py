@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -149,6 +150,11 @@ class GroupedMixture(ClusterMixin, Tabular):
         self._describe()
         warn_if_unfinished(self)
         return self
+
+    def _light(self) -> Self:
+        light = super()._light()
+        light._fit = replace(self._fit, labels=np.zeros(0, int))
+        return light
 
     def _salvage(self, offers: dict[type, Any], n: int) -> bool:
         if (best := offers.get(Grouped) or offers.get(Posterior)) is None:

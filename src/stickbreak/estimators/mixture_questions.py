@@ -12,6 +12,7 @@ from stickbreak.inference.conditional import Choice, Conditional
 from stickbreak.inference.prediction import Predictor
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_level, whole
+from stickbreak.numerics.limits import check_numbers
 
 Answer = TypeVar("Answer")
 
@@ -46,7 +47,8 @@ class MixtureQuestions(Tabular):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Rows drawn from the posterior predictive, and their clusters (-1 for a new one)."""
         check_is_fitted(self)
-        values, labels = self._predictor.sample(whole("n_samples", n_samples), self._rng())
+        check_numbers("lower n_samples", whole("n_samples", n_samples), self.n_features_in_)
+        values, labels = self._predictor.sample(int(n_samples), self._rng())
         return self._decoded(values), labels
 
     def impute(self, X: Any, n_draws: int | None = None) -> Any:
@@ -59,6 +61,8 @@ class MixtureQuestions(Tabular):
             rows, rng = self._rows(X, pool), self._rng()
             closed = self._design.kinds == "categories"
             count = whole("n_draws", 1 if n_draws is None else n_draws)
+            if count > 1:
+                check_numbers("lower n_draws", count, len(rows), self.n_features_in_)
             if not isinstance(rows.values, np.ndarray):  # a sparse matrix has no gaps
                 tables = [X.copy() for _ in range(count)]
             else:

@@ -24,6 +24,7 @@ from stickbreak.families.stated.base import Stated
 from stickbreak.families.stated.discrete import Categorical
 from stickbreak.families.stated.product import Product
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.limits import check_columns
 from stickbreak.numerics.pool import Pool
 
 
@@ -94,6 +95,7 @@ class Tabular(Estimator):
         return tags
 
     def _take_names(self, X: Any, table: Table) -> None:
+        check_columns(table.shape[1], sparse.issparse(table.matrix))
         first = X if table.frame is None else table.frame.to_native()
         plain = table.frame is None and table.matrix is not None
         validate_data(self, table.matrix if plain else first, skip_check_array=True)

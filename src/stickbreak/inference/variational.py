@@ -20,6 +20,7 @@ from stickbreak.inference.result import Result
 from stickbreak.inference.search import Search, start
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.limits import check_start
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +67,7 @@ class Variational:
         whole("max_iter", self.max_iter)
         if self.tol != 0:
             positive("tol", self.tol)
-        if self.init_clusters is not None:
-            whole("init_clusters", self.init_clusters)
+        check_start(self.init_clusters)
 
     def run(
         self, blank: Posterior, rows: Rows, power: float | None, rng: np.random.Generator

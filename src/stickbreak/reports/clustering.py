@@ -1,9 +1,10 @@
 """What there is to say about a clustering."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, astuple, dataclass, replace
 from functools import cached_property
-from typing import Any
+from operator import add
+from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
@@ -27,9 +28,11 @@ class Totals:
     sizes: Array
     sure: int
     gaps: int
+    groups: Any = 0
+    """The rows of each group, if there are groups."""
 
     def __add__(self, other: "Totals") -> "Totals":
-        return Totals(self.sizes + other.sizes, self.sure + other.sure, self.gaps + other.gaps)
+        return Totals(*map(add, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,10 @@ class Clustering:
     of_all: Totals | None = None
     """And the totals of that table."""
 
+    def of_rows(self, frame: pl.DataFrame, rows: Array, labels: Array | None) -> Self:
+        """The verdict on other rows of the table."""
+        return replace(self, frame=frame.select(self.frame.columns), rows=rows, given=labels)
+
     @cached_property
     def numbers(self) -> Array:
         return np.arange(self.frame.height) if self.rows is None else self.rows
@@ -62,7 +69,11 @@ class Clustering:
             np.bincount(self.labels, minlength=len(self.model.weights_)),
             int((self.probabilities >= _SURE).sum()),
             sum((c.fill_nan(None) if c.dtype.is_float() else c).null_count() for c in used),
+            self._group_sizes(),
         )
+
+    def _group_sizes(self) -> Any:
+        return 0
 
     @property
     def n_rows(self) -> int:
@@ -101,14 +112,21 @@ class Clustering:
             cells[:] = found if column.categories is None else codes(found, column.categories[:-1])
         return values
 
+    @property
+    def known(self) -> Array | None:
+        """The labels, if they need not be predicted."""
+        return self.model.labels_ if self.fitted_here and self.given is None else self.given
+
+    def _chances(self, part: slice) -> Array:
+        return np.asarray(self.model.predict_proba(self.frame[part]))
+
     @cached_property
     def _verdicts(self) -> tuple[Array, Array]:
         """Each row's cluster and its probability."""
         labels, probabilities = [], []
-        given = self.model.labels_ if self.fitted_here and self.given is None else self.given
         for start in range(0, self.frame.height, size := _CHUNK_NUMBERS // self.model.n_clusters_):
-            chances = self.model.predict_proba(self.frame.slice(start, size))
-            own = chances.argmax(1) if given is None else given[start : start + size]
+            chances = self._chances(slice(start, start + size))
+            own = chances.argmax(1) if self.known is None else self.known[start : start + size]
             labels.append(own)
             probabilities.append(chances[np.arange(len(own)), own])
         return np.concatenate(labels), np.concatenate(probabilities)
@@ -159,9 +177,15 @@ class Clustering:
             for row, p in zip(rows, chances, strict=True)
         ]
 
+    @cached_property
+    def oddness(self) -> Array:
+        """By which rows are listed as unusual."""
+        return np.asarray(self.model.unusualness(self.frame))
+
     def most_unusual(self, count: int) -> list[tuple[int, float]]:
-        scores = self.model.unusualness(self.frame)
-        return [(row, scores[row]) for row in np.argsort(-scores, kind="stable")[:count]]
+        return [
+            (row, self.oddness[row]) for row in np.argsort(-self.oddness, kind="stable")[:count]
+        ]
 
     @cached_property
     def pictures(self) -> Array | None:

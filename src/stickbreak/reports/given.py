@@ -72,7 +72,7 @@ def clustering(model: Any, X: Any, groups: Any = None) -> Clustering:
         raise ValueError(f"a {type(model).__name__} takes no groups")
     if hasattr(model, "cluster_centers_"):
         labels = model.predict(X) if groups is None else model.predict(X, groups=groups)
-        return HardClustering(*facts, labels, pl.DataFrame())
+        return HardClustering(*facts, pl.DataFrame(), given=labels)
     return Clustering(*facts)
 
 

@@ -1,10 +1,10 @@
 """The report of `stickbreak cluster --groups`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -19,9 +19,13 @@ from stickbreak.reports.page import image, label, render
 from stickbreak.reports.profiles import Column
 from stickbreak.reports.provenance import provenance
 
-_CHUNK_NUMBERS = 4_000_000
 _MOST_GROUPS, _MOST_CLUSTERS, _MOST_PROFILES = 60, 14, 200
 _PANELS, _ACROSS, _GRID = 12, 4, 60
+
+
+def named(frame: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """With the columns `keys` as text. Rows without a group make up one of their own."""
+    return frame.with_columns(frame[key].cast(pl.String).fill_null("(missing)") for key in keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,28 +43,33 @@ class GroupedClustering(Clustering):
             for name, kind in model.columns_.items()
         ]
 
+    def of_rows(self, frame: pl.DataFrame, rows: Array, labels: Array | None) -> Self:
+        groups = named(frame.select(self.groups.columns), self.groups.columns)
+        return replace(super().of_rows(frame, rows, labels), groups=groups)
+
+    def _chances(self, part: slice) -> Array:
+        groups = self.groups[part] if self.groups.width else None
+        return np.asarray(self.model.predict_proba(self.frame[part], groups))
+
     @cached_property
-    def _verdicts(self) -> tuple[Array, Array]:
-        labels, chances, size = [], [], _CHUNK_NUMBERS // self.model.n_clusters_
-        for first in range(0, self.frame.height, size):
-            part = slice(first, first + size)
-            groups = self.groups[part] if self.groups.width else None
-            found = self.model.predict_proba(self.frame[part], groups)
-            labels.append(self.model.labels_[part] if self.fitted_here else found.argmax(axis=1))
-            chances.append(found[np.arange(len(found)), labels[-1]])
-        return np.concatenate(labels), np.concatenate(chances)
+    def oddness(self) -> Array:
+        return np.zeros(self.frame.height)
 
     @cached_property
     def keys(self) -> list[tuple[Any, ...]]:
         return [key if isinstance(key, tuple) else (key,) for key in self.model.groups_]
 
-    @cached_property
+    @property
     def sizes(self) -> Array:
+        return np.asarray(self.totals.groups)
+
+    def _group_sizes(self) -> Array:
         """The rows here of each of the model's groups."""
-        found = {}
+        found: dict[tuple[str, ...], int] = {}
         for depth in range(1, self.groups.width + 1):
-            for key, rows in self.groups.group_by(self.groups.columns[:depth]):
-                found[tuple(map(str, key))] = rows.height
+            keys = self.groups.select(self.groups.columns[:depth]).to_struct("key")
+            counts = keys.value_counts()
+            found |= {tuple(map(str, key.values())): size for key, size in counts.iter_rows()}
         return np.array([found.get(tuple(map(str, key)), 0) for key in self.keys])
 
     @cached_property

@@ -26,7 +26,6 @@ _MARKED = 3.0  # a range of penalties narrower than this ratio arises by chance
 class HardClustering(Clustering):
     """Each row is wholly in one cluster, so its probability is 1."""
 
-    assigned: Array
     groups: pl.DataFrame
     """The columns that name each row's group, if any."""
 
@@ -40,10 +39,14 @@ class HardClustering(Clustering):
 
     @cached_property
     def _verdicts(self) -> tuple[Array, Array]:
-        return self.assigned, np.ones(len(self.assigned))
+        if (labels := self.known) is None:
+            X = self.frame if hasattr(self.model, "feature_names_in_") else self.values
+            labels = self.model.predict(X, **{"groups": self.groups} if self.groups.width else {})
+        return labels, np.ones(len(labels))
 
     @cached_property
-    def distances(self) -> Array:
+    def oddness(self) -> Array:
+        """Each row's distance from its centre."""
         return np.asarray(
             np.linalg.norm(self.values - self.model.cluster_centers_[self.labels], axis=1)
         )
@@ -74,7 +77,7 @@ class HardClustering(Clustering):
         return lines
 
     def per_row(self) -> pl.DataFrame:
-        return super().per_row().with_columns(distance=self.distances)
+        return super().per_row().with_columns(distance=self.oddness)
 
     def summary(self) -> dict[str, Any]:
         model, names = self.model, self.frame.columns
@@ -106,7 +109,7 @@ def hard_cluster_page(found: HardClustering, reading: Sequence[str] = ()) -> str
         model=model,
         profiles=found.profiles[:_MOST_CLUSTERS],
         groups=list(found.group_counts.items())[:_MOST_GROUPS],
-        farthest=np.argsort(-found.distances, kind="stable")[:10],
+        farthest=np.argsort(-found.oddness, kind="stable")[:10],
         picture=image(partial(draw_clusters, found=found), 5.2),
         path=path,
     )

@@ -31,6 +31,7 @@ def add_to(verb: ArgumentParser) -> None:
         choices=["variational", "gibbs", "slice", "em"],
         help="samplers give the posterior of the count (default: variational; em for finite)",
     )
+    add("--device", choices=["cpu", "cuda"], help="pass over the rows on a GPU (PyTorch or CuPy)")
     add("--draws", type=int, metavar="N", help="sweeps to keep from each of a sampler's chains")
     add(
         "--covariance",

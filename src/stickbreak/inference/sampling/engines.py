@@ -26,6 +26,7 @@ from stickbreak.mcmc.chains import run_chains
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.kmeans import cut
+from stickbreak.numerics.limits import check_chains, check_start
 from stickbreak.numerics.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -65,8 +66,8 @@ class Sampler(ABC):
         positive("memory", self.memory)
         if self.split_merge != 0:
             positive("split_merge", self.split_merge)
-        if self.init_clusters is not None:
-            whole("init_clusters", self.init_clusters)
+        check_start(self.init_clusters)
+        check_chains(self.n_draws, self.n_chains)
 
     @abstractmethod
     def _kind(self, blank: Posterior, rows: Rows) -> type[Chain]:
