@@ -123,7 +123,7 @@ def _names(model: Any) -> list[Any]:
 def _means(model: Any, noun: str, means: Any, more: dict[str, Any]) -> Table:
     """Each group's share, and its means or commonest categories in the first few columns."""
     names, shares = _names(model), getattr(model, "category_shares_", {})
-    known = np.isfinite(means).all(axis=0)
+    known = np.isfinite(means).any(axis=0)
     places = [j for j, name in enumerate(names) if known[j] or name in shares]
     places = [j for j in places if names[j] not in getattr(model, "set_aside_", ())]
     shown = places[:_COLUMNS]
@@ -136,15 +136,17 @@ def _means(model: Any, noun: str, means: Any, more: dict[str, Any]) -> Table:
     rows = (
         [k, f"{share:.1%}", *(own[k] for own in more.values()), *(typical(k, j) for j in shown)]
         for k, share in enumerate(model.weights_)
+        if share  # a stream can leave a number vacant
     )
-    about = f"{counted(len(means), noun)} in {counted(len(names), 'column')}"
+    count = int(np.count_nonzero(model.weights_))
+    about = f"{counted(count, noun)} in {counted(len(names), 'column')}"
     if hasattr(model, "groups_"):
         about += f", shared by {counted(len(model.groups_), 'group')}"
     if hasattr(model, "n_group_clusters_"):
         about += f" of {counted(model.n_group_clusters_, 'kind')}"
     about += f". The first {len(shown)} columns:" if len(shown) < len(places) else "."
     titles = [names[j] if isinstance(names[j], str) else f"column {j}" for j in shown]
-    return Table(about, [noun, "share", *more, *titles], rows, len(means))
+    return Table(about, [noun, "share", *more, *titles], rows, count)
 
 
 def _clusters(model: Any) -> Table:

@@ -88,7 +88,10 @@ class HardClustering(Clustering):
             "columns": dict.fromkeys(names, "numbers"),
             "set_aside": self.set_aside,
             "sizes": self.totals.sizes.tolist(),
-            "means": [dict(zip(names, mean, strict=True)) for mean in model.cluster_centers_],
+            "means": [
+                dict(zip(names, mean, strict=True)) if share else None
+                for mean, share in zip(model.cluster_centers_, model.weights_, strict=True)
+            ],
             "penalty": model.penalty_,
             "objective": model.objective_,
             "path": path_summary(model),
