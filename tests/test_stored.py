@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import stickbreak as sb
 from stickbreak.data import parquet, stored
+from stickbreak.data.schema import Schema
+from stickbreak.data.table import Table
 from stickbreak.numerics.pool import Pool
 
 SIZES = [20_000, 12_000, 8000, 30]
@@ -149,3 +152,16 @@ def test_a_lost_worker_changes_nothing(X, local, client, tmp_path):
     assert killed[0] > 0
     assert_array_equal(model.labels_, local.labels_)
     assert_allclose(model.means_, local.means_)
+
+
+@pytest.mark.parametrize("kind", ["str", "category", "object", "polars", "arrow", "dictionary"])
+def test_long_columns_of_text_are_coded_as_short_ones_are(kind):
+    cells = pd.DataFrame({"t": pd.Series(["b", None, "new", "1", "a"] * 2500, dtype="str")})
+    convert = {
+        "polars": pl.from_pandas,
+        "arrow": pa.table,
+        "dictionary": lambda frame: pa.table(frame.astype("category")),
+    }.get(kind, lambda frame: frame.astype(kind))
+    table, schema = Table(convert(cells)), Schema({0: np.array(["a", "b", 1], object)}, {})
+    assert_array_equal(table.encoded(schema, ["t"])[:, 0], [1, np.nan, 3, 2, 0] * 2500)
+    assert table.values_of(0) == ["1", "a", "b", "new"]

@@ -9,9 +9,18 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from stickbreak.data.resident import Resident
-from stickbreak.data.schema import MOST_CATEGORIES, Schema, cells_of, cells_of_objects, distinct
+from stickbreak.data.schema import (
+    MOST_CATEGORIES,
+    Schema,
+    cells_of,
+    cells_of_objects,
+    codes,
+    distinct,
+)
 from stickbreak.data.stored import Stored
 from stickbreak.numerics.arrays import Array
+
+_MANY = 10_000  # rows
 
 
 class Table:
@@ -53,6 +62,19 @@ class Table:
             return cells_of_objects(self.cells[:, place])
         return cells_of(self.frame.get_column(self.frame.columns[place]))
 
+    def _text(self, place: int) -> Any:
+        """A frame's column, if it is typed as text. Its library is quicker at that than we are."""
+        if self.frame is None or len(self.frame) < _MANY:
+            return None
+        column = self.frame.get_column(self.frame.columns[place])
+        typed = str(getattr(column.to_native(), "dtype", "")) not in ("object", "category")
+        return column if typed and column.dtype in (nw.String, nw.Categorical, nw.Enum) else None
+
+    def values_of(self, place: int) -> list[Any]:
+        """The distinct values of a column."""
+        text = self._text(place)
+        return distinct(self.column(place) if text is None else cells_of(text.unique()))
+
     def telling(self, coded: Collection[int], named: bool) -> dict[int, Array]:
         """The columns that may be categories or identifiers."""
         suspects: Collection[int] = range(self.shape[1])
@@ -61,13 +83,22 @@ class Table:
             suspects = sorted({*coded, *np.flatnonzero(first == np.floor(first)).tolist()})
         return {j: self.column(j) for j in suspects}
 
-    def encoded(self, schema: Schema, names: list[Any], known: Mapping[int, Array]) -> Any:
-        """As one matrix. `known` are columns that have been read already."""
-        if self.matrix is not None and not schema.categories:
-            return self.matrix
-        wanted = (j for j in range(len(names)) if j not in schema.skipped)
-        columns = {j: known[j] if j in known else self.column(j) for j in wanted}
-        return schema.encode(columns, names, self.shape[0])
+    def encoded(
+        self, schema: Schema, names: list[Any], places: Mapping[int, int] | None = None
+    ) -> Any:
+        """As one matrix. `places` says which of the schema's columns to read, and where."""
+        if places is None:
+            if self.matrix is not None and not schema.categories:
+                return self.matrix
+            places = {j: j for j in range(len(names)) if j not in schema.skipped}
+        texts = {j: self._text(place) for j, place in places.items() if j in schema.categories}
+        columns = {j: self.column(place) for j, place in places.items() if texts.get(j) is None}
+        matrix = schema.encode(columns, names, self.shape[0])
+        for j in places.keys() - columns.keys():
+            if len(values := cells_of((text := texts[j].cast(nw.String)).drop_nulls().unique())):
+                found = codes(values, schema.categories[j]).tolist()
+                matrix[:, j] = text.replace_strict(list(values), found, return_dtype=nw.Float64)
+        return matrix
 
 
 class StoredTable(Table):
@@ -87,7 +118,7 @@ class StoredTable(Table):
 
         def values_in(block: Any, _: slice) -> list[list[Any]]:
             table = Table(block)
-            return [distinct(table.column(j))[: MOST_CATEGORIES + 1] for j in texts]
+            return [table.values_of(j)[: MOST_CATEGORIES + 1] for j in texts]
 
         found: list[set[Any]] = [set() for _ in texts]
         for block in self.stored.each(values_in) if texts else ():
@@ -98,9 +129,9 @@ class StoredTable(Table):
             columns[j][: len(values)] = list(values)
         return columns
 
-    def encoded(self, schema: Schema, names: list[Any], known: Mapping[int, Array]) -> Stored:
+    def encoded(self, schema: Schema, names: list[Any], places: Any = None) -> Stored:
         def encode(block: Any, _: slice) -> Array:
-            return np.ascontiguousarray(Table(block).encoded(schema, names, {}))
+            return np.ascontiguousarray(Table(block).encoded(schema, names))
 
         return self.stored.converted(encode, len(names))
 

@@ -19,10 +19,12 @@ MOST_BYTES = 2**31
 MOST_PACKING = 300  # tables pack 3 to 30 times, and files made to have no end 500 to 1,000
 _ANY_PACKING = 2**25
 
-codecs.register_error(
-    "stickbreak-windows",
-    lambda e: (e.object[e.start : e.end].decode("cp1252", "replace"), e.end),  # type: ignore[attr-defined]
-)
+
+def _as_windows(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("stickbreak-windows", _as_windows)
 
 
 class _Bounded(io.RawIOBase):
@@ -124,8 +126,9 @@ def read_text(path: Path, most: int = MOST_BYTES) -> str:
 @contextmanager
 def blaming(path: Path, *kinds: type[Exception]) -> Iterator[None]:
     """A ValueError, or an error of these kinds, becomes one line that names the file."""
+    kinds += (ValueError,)
     try:
         yield
-    except (ValueError, *kinds) as error:
+    except kinds as error:
         name = "standard input" if str(path) == "-" else path
         raise ValueError(f"{name}: {str(error).partition(chr(10))[0]}") from error

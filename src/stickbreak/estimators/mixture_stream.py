@@ -144,7 +144,7 @@ def _encoded(table: Table, columns: Columns, stream: Stream | None) -> tuple[Sch
     vocabulary = Schema({}, {}) if stream is None else stream.vocabulary
     cells = table.telling({*columns.coded, *vocabulary.categories}, False)
     vocabulary = columns.grown(vocabulary, cells, older)
-    values = table.encoded(vocabulary, columns.names, cells)
+    values = table.encoded(vocabulary, columns.names)
     if thin:
         return vocabulary, sparse.csr_array(values, dtype=float, copy=True)
     values = np.array(values, float, order="C")

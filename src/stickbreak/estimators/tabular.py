@@ -60,10 +60,8 @@ class _Reader:
         if sparse.issparse(table.matrix) and (self.unknown is not None or not design.takes_sparse):
             table.matrix = table.matrix.toarray()
         if table.matrix is None or design.schema.categories or self.unknown is not None:
-            columns = {j: table.column(places[j]) for j in wanted}
-            rows = Rows(design.schema.encode(columns, names, table.shape[0]), pool=pool).select(
-                design.used
-            )
+            values = table.encoded(design.schema, names, {j: places[j] for j in wanted})
+            rows = Rows(values, pool=pool).select(design.used)
         else:
             rows = Rows(table.matrix, pool=pool).select(np.array([places[j] for j in wanted]))
         rows = replace(rows, start=start)
@@ -128,8 +126,9 @@ class Tabular(Estimator):
             raise ValueError("Categorical does not take sparse input: make it dense")
         columns = table.telling(coded, hasattr(self, "feature_names_in_"))
         schema = Schema.infer(columns, names, {j for _, own in declared for j in own}, coded)
-        rows = Rows(table.encoded(schema, names, columns), weigh(table.shape[0]), pool=pool)
-        del table, columns
+        del columns
+        rows = Rows(table.encoded(schema, names), weigh(table.shape[0]), pool=pool)
+        del table
         self._design, family = Design.plan(declared, numeric, schema, rows, names, rng)
         return family, self._design.thinned(rows.select(self._design.used))
 
