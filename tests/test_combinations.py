@@ -64,8 +64,6 @@ def test_the_tables_hold_every_public_model_family_and_engine():
 
 @pytest.mark.parametrize(("model", "family", "engine"), list(product(MODELS, FAMILIES, ENGINES)))
 def test_models_families_and_engines(model, family, engine):
-    if (model, engine) == ("finite mixtures", "em") and family != "not conjugate":
-        pytest.xfail("EM runs with every component that the prior allows")
     entry, (stated, X) = MODELS[model][0], FAMILIES[family]
     settings, labels = {"family": stated, "inference": ENGINES[engine], "power": 1}, np.zeros(6)
     if not offered(model, family, engine):

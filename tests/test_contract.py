@@ -32,7 +32,6 @@ CHECKED = ENTRIES | {
 # Faults that are known and not yet fixed, by the start of the test's name and the estimator.
 OPEN = {
     ("test_far_groups", "FiniteMixture"): "BIC charges too much for covariances in many columns",
-    ("test_extreme_outliers", "FiniteMixture"): "a component of one row has infinite BIC",
     ("test_constant_duplicate", "BPMeans"): "noise that columns share becomes features",
     ("test_constant_duplicate", "IndianBuffetFactorization"): "as for BPMeans",
 }
