@@ -10,6 +10,7 @@ import json
 import os
 import platform
 import pstats
+import resource
 import subprocess
 import sys
 import tempfile
@@ -24,20 +25,20 @@ from common import row
 ESTIMATORS = {
     "DirichletProcessMixture": (300, 100_000),
     "DirichletProcessMixture:mixed": (300, 20_000),
-    "DirichletProcessMixture:gibbs": (100, 1000),
+    "DirichletProcessMixture:gibbs": (100, 500),
     "DirichletProcessMixture:slice": (300, 3000),
     "PitmanYorMixture": (300, 100_000),
     "MixtureOfFiniteMixtures": (300, 100_000),
-    "FiniteMixture": (300, 20_000),
+    "FiniteMixture": (300, 10_000),
     "HierarchicalDirichletProcessMixture": (300, 20_000),
     "HierarchicalDirichletProcessMixture:gibbs": (300, 2000),
-    "NestedDirichletProcessMixture": (300, 2000),
+    "NestedDirichletProcessMixture": (300, 1000),
     "HierarchicalNormal": (100, 2000),
-    "HDPTopicModel": (100, 2000, "documents"),
+    "HDPTopicModel": (100, 1000, "documents"),
     "NestedCRPTopicModel": (100, 1000, "documents"),
     "HDPHMM": (300, 20_000),
-    "HDPHMM:gibbs": (300, 2000),
-    "BetaProcessHMM": (300, 2000),
+    "HDPHMM:gibbs": (100, 1000),
+    "BetaProcessHMM": (100, 1000),
     "DPMeans": (300, 100_000),
     "HDPMeans": (300, 100_000),
     "BPMeans": (300, 10_000),
@@ -62,9 +63,9 @@ VERBS = {
     "cluster:mixed": (300, 20_000),
     "cluster:groups": (300, 20_000),
     "cluster:dp-means": (300, 100_000),
-    "topics": (100, 2000, "documents"),
+    "topics": (100, 1000, "documents"),
     "segment": (300, 20_000),
-    "diarize": (30, 300, "seconds"),
+    "diarize": (20, 120, "seconds"),
     "features": (300, 10_000),
     "regress": (100, 1000),
     "regress:linear": (100, 100_000),
@@ -95,61 +96,113 @@ def estimator_steps(name, n, rng, folder, options):
         yield sb.load(folder / "model.npz")
 
 
-def child(task, name, size, folder, options):
-    """Write a verb's input, run the verb, or time an estimator. Gives the seconds of its steps."""
+def write_inputs(name, sizes, folder, options):
+    """In a child: the files and the command line of a verb, in a folder for each size."""
     import numpy as np
+    import workloads
 
-    rng, n = np.random.default_rng([options.seed, SIZES.index(size)]), size_of(name, size)[0]
-    if task == "write":
-        import workloads
+    for size in sizes:
+        rng, own = np.random.default_rng([options.seed, SIZES.index(size)]), folder / size
+        own.mkdir()
+        words = workloads.arguments(name, size_of(name, size)[0], rng, own)
+        words += ["--quiet", f"--out={own}/out", *[f"--jobs={options.jobs}"] * bool(options.jobs)]
+        (own / "arguments").write_text(json.dumps(words))
 
-        words = [*workloads.arguments(name, n, rng, folder), "--quiet", f"--out={folder}/out"]
-        words += [f"--jobs={options.jobs}"] if options.jobs else []
-        return (folder / "arguments").write_text(json.dumps(words))
-    clock, profile = time.process_time if options.cpu else time.perf_counter, cProfile.Profile()
-    if name in ESTIMATORS:
-        warnings.simplefilter("ignore")
-        first = size_of(name, "small")[0], np.random.default_rng(options.seed)
+
+def time_estimator(name, sizes, folder, options):
+    """In a child: prints a line for each size, and ends after one that had to compile."""
+    import numpy as np
+    from numba.core.event import install_recorder
+
+    warnings.simplefilter("ignore")
+    clock = time.process_time if options.cpu else time.perf_counter
+    with install_recorder("numba:compile") as compiled:
+        first = size_of(name, "small")[0], np.random.default_rng([options.seed, len(SIZES)])
         list(estimator_steps(name, *first, folder, options))
-        next(steps := estimator_steps(name, n, rng, folder, options))
-    with profile if options.profile else nullcontext():
-        if name in VERBS:
-            from stickbreak.command.main import main
+        for size in sizes:
+            rng = np.random.default_rng([options.seed, SIZES.index(size)])
+            next(steps := estimator_steps(name, size_of(name, size)[0], rng, folder, options))
+            with cProfile.Profile() if options.profile else nullcontext() as profile:
+                times = [clock(), *(clock() for _ in steps)]
+            if profile:
+                profile.dump_stats(folder / f"{size}.profile")
+            peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))
+            print(json.dumps([np.diff(times).tolist(), peak, bool(compiled.buffer)]))
+            if compiled.buffer:
+                return
 
-            if status := main(json.loads((folder / "arguments").read_text())):
-                sys.exit(status)
-        times = [clock(), *(clock() for _ in steps)] if name in ESTIMATORS else []
-    if options.profile:
-        profile.dump_stats(folder / "profile")
-    return np.diff(times).tolist()
+
+def megabytes(usage):
+    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def run(task, name, size, folder, options, cache=None):
-    """The seconds of a child's steps and of its whole life, its peak MB, and if it compiled."""
-    command = [sys.executable, __file__, *sys.argv[1:], "--child", task, name, size, folder]
+def run(arguments, options, cache=None):
+    """What a Python process printed, its seconds and its peak megabytes."""
+    command = [sys.executable, *arguments]
     settings = os.environ | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
+    if "stickbreak" in arguments:  # a verb then prints whether it compiled
+        settings["NUMBA_DEBUG_CACHE"] = "1"
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=settings) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=settings, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
     seconds = usage.ru_utime + usage.ru_stime if options.cpu else time.perf_counter() - start
-    steps, compiled = json.loads(output.splitlines()[-1])
-    return steps, seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), compiled
+    return output, seconds, megabytes(usage)
 
 
-def measure(name, size, folder, options):
-    """The seconds of each step, the peak megabytes, and the seconds that a first run adds."""
-    job, extra = (name, size, folder, options), ""
+def child(name, sizes, folder):
+    return [__file__, *sys.argv[1:], "--child", name, ",".join(sizes), folder]
+
+
+def verb(size, folder):
+    return ["-m", "stickbreak", *json.loads((folder / size / "arguments").read_text())]
+
+
+def measure(name, sizes, folder, options):
+    """For some first `sizes`: the seconds of each step, the peak MB, and whether it compiled."""
+    if name in ESTIMATORS:
+        return list(map(json.loads, run(child(name, sizes, folder), options)[0].splitlines()))
+    profiling = ["-m", "cProfile", "-o", folder / f"{sizes[0]}.profile"] * options.profile
+    output, seconds, peak = run(profiling + verb(sizes[0], folder), options)
+    return [([seconds], peak, "[cache] data saved" in output)]
+
+
+def results(name, sizes, folder, options):
+    """Each size, the seconds of its steps and its peak. A run that compiled is made again."""
+    left, repeated = list(sizes), set()
+    while left:
+        for steps, peak, compiled in measure(name, left, folder, options):
+            if compiled and left[0] not in repeated:
+                repeated.add(left[0])
+            else:
+                yield left.pop(0), steps, peak
+
+
+def compile_seconds(name, size, folder, options):
+    """What an empty cache adds to a run."""
+    command = verb(size, folder) if name in VERBS else child(name, [size], folder)
+    cold, warm = (run(command, options, folder / "cache")[1] for _ in range(2))
+    return max(cold - warm, 0)
+
+
+def table(name, width, folder, options):
+    sizes, totals = [size for size in SIZES if size in options.sizes], {}
     if name in VERBS:
-        run("write", *job)
-    steps, whole, peak, compiled = run("time", *job)
-    if compiled:
-        steps, whole, peak, _ = run("time", *job)
-    if options.compile and size == "small":
-        extra = f"{max(run('time', *job, cache=folder / 'cache')[1] - whole, 0):.1f}"
-    return steps or [whole], peak, extra
+        run(child(name, sizes, folder), options)
+    for size, steps, peak in results(name, sizes, folder, options):
+        totals[size] = sum(steps)
+        grown = size == "large" and "usual" in totals
+        cells = [f"{seconds:.3f}" for seconds in steps] + [""] * (width - len(steps))
+        cells += [f"{totals[size] / totals['usual']:.1f}" if grown else "", round(peak)]
+        if options.compile:
+            first = size == sizes[0]
+            cells += [f"{compile_seconds(name, size, folder, options):.1f}" if first else ""]
+        row(name, "{:,} {}".format(*size_of(name, size)), *cells)
+        if options.profile:
+            stats = pstats.Stats(str(folder / f"{size}.profile"), stream=sys.stderr)
+            stats.sort_stats("cumulative").print_stats("stickbreak", 25)
 
 
 def main():
@@ -157,19 +210,17 @@ def main():
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=", ".join(ESTIMATORS | VERBS))
     add("--sizes", nargs="+", choices=SIZES, default=SIZES)
-    add("--compile", action="store_true", help="also time the small size with an empty cache")
+    add("--compile", action="store_true", help="also time the first size with an empty cache")
     add("--cpu", action="store_true", help="CPU seconds, for a machine that is not quiet")
     add("--profile", action="store_true", help="print where the main thread spends its time")
     add("--jobs", type=int, help="threads (default: every core)")
     add("--seed", type=int, default=0)
-    add("--child", nargs=4, help=argparse.SUPPRESS)
+    add("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        from numba.core.event import install_timer
-
-        with install_timer("numba:compile", (compiling := []).append):
-            steps = child(*options.child[:3], Path(options.child[3]), options)
-        return print(json.dumps([steps, bool(compiling)]))
+        name, sizes, folder = options.child
+        task = write_inputs if name in VERBS else time_estimator
+        return task(name, sizes.split(","), Path(folder), options)
     if unknown := set(options.names) - {*ESTIMATORS, *VERBS}:
         parser.error(f"there is no job {unknown.pop()!r}")
     clock = "CPU" if options.cpu else "wall-clock"
@@ -184,23 +235,8 @@ def main():
             row(title, "Size", *columns, "Growth", "Peak MB", *["Compile"] * options.compile)
             row(*["---"] * (len(columns) + 4 + options.compile))
         for name in names:
-            table(name, len(columns), options)
-
-
-def table(name, width, options):
-    totals = {}
-    for size in (size for size in SIZES if size in options.sizes):
-        with tempfile.TemporaryDirectory() as folder:
-            steps, peak, compiling = measure(name, size, Path(folder), options)
-            totals[size] = sum(steps)
-            grown = size == "large" and "usual" in totals
-            growth = f"{totals[size] / totals['usual']:.1f}" if grown else ""
-            cells = [f"{seconds:.3f}" for seconds in steps] + [""] * (width - len(steps))
-            amount = "{:,} {}".format(*size_of(name, size))
-            row(name, amount, *cells, growth, round(peak), *[compiling] * options.compile)
-            if options.profile:
-                stats = pstats.Stats(str(Path(folder) / "profile"), stream=sys.stderr)
-                stats.sort_stats("cumulative").print_stats("stickbreak", 25)
+            with tempfile.TemporaryDirectory() as folder:
+                table(name, len(columns), Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,10 @@ REQUESTS = {
     "rows of a function": ("5,000", lambda: saved("GPRegressor").sample_y(noise(5001, 3))),
     "functions": ("500,000,000", lambda: saved("GPRegressor").sample_y(X, MANY)),
     "linear columns": ("2,000", lambda: fit("BayesianLinearRegression", noise(9, 2002))),
-    "probit draws": ("10,000,000", lambda: fit("BayesianProbitRegression", inference=sb.Gibbs(MANY))),
+    "probit draws": (
+        "10,000,000",
+        lambda: fit("BayesianProbitRegression", inference=sb.Gibbs(MANY)),
+    ),
     "table": ("33,554,432", lambda: table_over(9, 10)),
     "junction tree": ("1 GiB", lambda: sb.Ising(noise(1000, 1000)).marginals(method="exact")),
     "lattice sample": ("500,000,000", lambda: sb.Ising(noise(100, 100)).sample(10**7)),
