@@ -72,10 +72,17 @@ class BayesianLinearRegression(RegressorMixin, Supervised):
             centred, sizes = y - y.mean(), (basis.design**2).sum(axis=0)
             projections = centred @ basis.design
 
+            # Where the columns can fit every row, the evidence cannot rule out zero noise.
+            grid = np.arange(-7.0, 13.0 if n > X.shape[1] + 1 else 0.5)
+            widest = np.exp(grid[-1] + 1) if learned else 1.0
+            weights = projections / (sizes + widest**-2)
+            errors = centred - basis.design @ weights
+            least = prior_squares + errors @ errors + weights @ weights / widest**2
+
             def squares(width: float) -> float:
-                weights = projections / (sizes + width**-2)
-                errors = centred - basis.design @ weights
-                return prior_squares + errors @ errors + weights @ weights / width**2
+                """As an excess over those of the widest prior, so that nothing cancels."""
+                excess = (width**-2 - widest**-2) / (sizes + width**-2)
+                return least + (projections * weights) @ excess
 
             def loss(log_width: float) -> float:
                 volume = np.log1p(sizes * np.exp(2 * log_width)).sum()
@@ -83,8 +90,6 @@ class BayesianLinearRegression(RegressorMixin, Supervised):
 
             best = 0.0
             if learned:
-                # Where the columns can fit every row, the evidence cannot rule out zero noise.
-                grid = np.arange(-7.0, 13.0 if n > X.shape[1] + 1 else 0.5)
                 best = min(grid, key=loss)
                 best = optimize.minimize_scalar(loss, bounds=(best - 1, best + 1)).x
             self.noise_ = float(squares(np.exp(best)) / self.dof_)

@@ -20,6 +20,7 @@ from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.special import LOG_TAU
 
 _MOST_GROUPS = 256
+_MOST_IN_TURN = 4096  # values; with more, one mode stands out, and EP updates all at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +117,7 @@ def fit_clutter(
         raise ValueError(f"inference must be one of {list(ENGINES)}, got {inference!r}")
     likelihood = sites.Clutter(x, share, positive("clutter_variance", clutter_variance))
     space = Weights(np.full((len(x), 1), scale))
-    if inference == "ep":
+    if inference == "ep" and len(x) <= _MOST_IN_TURN:
         engine = partial(ENGINES["ep"], groups=min(len(x), _MOST_GROUPS))
     else:  # these climb to the nearest mode, so start near the highest
         peak = max(
