@@ -5,6 +5,7 @@
 Needs tomotopy and pandas. `news` takes about twenty minutes, nearly all of it in tomotopy.
 """
 
+import time
 import tracemalloc
 
 import numpy as np
@@ -66,6 +67,71 @@ def starts(data):
             ours(data, name, init_topics=first)
 
 
+def offers(data):
+    """Counts by the size of the corpus and of the offer, and where a long exact chain goes."""
+    train, test = corpus(data, "cora")
+    counts, held = matrix(train), matrix(test)
+    held.resize((len(test), counts.shape[1]))
+    row("corpus", "settings", "topics", "perplexity", "with the model's own prior")
+    for step, settings in (4, {}), (1, {}), (1, {"init_topics": 500}), (1, {"n_draws": 1500}):
+        model = sb.HDPTopicModel(random_state=0, **settings).fit(counts[::step])
+        perplexities = scoring(data).perplexity(model.components_, test), model.perplexity(held)
+        row(f"cora/{step}", settings, model.draws_["n_topics"][0, -1], *perplexities)
+
+
+def overlapping(data):
+    """Documents, their length, and the Dirichlet parameters of topics and of documents."""
+    for count, n, length, words, shares in [
+        (20, 1000, 100, 0.05, 0.5),
+        (20, 1000, 100, 0.5, 0.1),
+        (20, 1000, 100, 0.3, 0.3),
+        (20, 1000, 100, 0.1, 1.0),
+        (60, 500, 30, 0.02, 0.01),
+    ]:
+        found = []
+        for seed in range(3):
+            rng = np.random.default_rng(seed)
+            topics = rng.dirichlet(np.full(1000, words), count)
+            counts = rng.multinomial(length, rng.dirichlet(np.full(count, shares), n) @ topics)
+            found.append(sb.HDPTopicModel(random_state=seed).fit(counts).n_topics_)
+        row(f"{count} topics", n, length, words, shares, found)
+
+
+def stream(data):
+    """AP in one pass of 200 documents at a time, and as a whole."""
+    compile_kernels()
+    train, test = corpus(data, "ap")
+    counts, held = matrix(train), matrix(test)
+    held.resize((len(test), counts.shape[1]))
+    for size in 200, None:
+        model, began = sb.HDPTopicModel(random_state=0), time.perf_counter()
+        for first in range(0, len(train), size) if size else ():
+            model.partial_fit(counts[first : first + size])
+        model = model if size else model.fit(counts)
+        seconds = f"{time.perf_counter() - began:.1f} s"
+        perplexities = scoring(data).perplexity(model.components_, test), model.perplexity(held)
+        row(size or "whole", f"{model.n_topics_} topics", *perplexities, seconds)
+
+
+def cluster(data):
+    """Five copies of AP: one thread, two threads, and two worker processes on loopback."""
+    from distributed import LocalCluster
+
+    counts = sparse.vstack([matrix(corpus(data, "ap")[0])] * 5)
+    model = sb.HDPTopicModel(n_warmup=0, n_draws=20, random_state=0)
+
+    def fit(name, n_jobs):
+        seconds, _ = timed(lambda: model.set_params(n_jobs=n_jobs).fit(counts), 2)
+        row(name, f"{seconds / 20:.3f} s a sweep", f"checksum {model.components_.std():.15g}")
+
+    fit("one thread", 1)
+    fit("two threads", 2)
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    workers = LocalCluster(n_workers=2, threads_per_worker=1, **settings)
+    with workers, sb.use_cluster(workers.scheduler_address):
+        fit("two workers", 1)
+
+
 def planted(data):
     for seed in range(5):
         rng = np.random.default_rng(seed)
@@ -98,7 +164,7 @@ def scale(data):
             np.random.default_rng(0),
         )
         shards = Shards.of(counts, counts.sum(axis=1), counts.sum(axis=0), Pool())
-        chain = first_run(shards, Fixed(10.0, 4.0), 250, (0, 0), rng).chain
+        chain = first_run(shards, None, Fixed(10.0, 4.0), 250, (0, 0), rng).chain
 
         def sweep(chain=chain):
             chain.sweep()
@@ -114,5 +180,6 @@ def scale(data):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ap, long, starts, planted, tree, scale)}
+    plain = ap, long, starts, offers, planted, overlapping, stream, tree, scale, cluster
+    parts = {part.__name__: part for part in plain}
     run(__doc__, parts | {"cora": grid("cora"), "news_fifth": grid("news/5"), "news": grid("news")})

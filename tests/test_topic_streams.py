@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 import stickbreak as sb
-from stickbreak.inference.topics import stream
+from stickbreak.inference.topics import franchise, stream
 
 TOPICS = np.random.default_rng(0).dirichlet(np.full(300, 0.05), 9)
 
@@ -68,6 +69,22 @@ def test_few_documents_are_held_and_none_is_lost(monkeypatch):
     model = fed([batch(range(4), 0, 600)])
     assert model._stream.tokens.shape[1] <= 6000
     assert model._sizes.sum() == pytest.approx(30_000, rel=0.02)
+
+
+def test_blurred_topics_do_not_multiply():
+    rng = np.random.default_rng(0)
+    topics = rng.dirichlet(np.full(300, 0.5), 5)
+    counts = rng.multinomial(100, rng.dirichlet(np.full(5, 0.1), 700) @ topics)
+    assert 5 <= fed(np.split(counts, [300, 400, 500, 600])).n_topics_ <= 6
+
+
+def test_a_stream_that_fills_every_slot_warns_and_goes_on(monkeypatch):
+    monkeypatch.setattr(franchise, "MOST_CELLS", 16 * 300)
+    topics = np.kron(np.eye(30), np.full(10, 0.1)).reshape(5, 6, 300).repeat(15, axis=1)
+    with pytest.warns(ConvergenceWarning, match="most topics"):
+        model = fed(np.random.default_rng(0).multinomial(50, topics), half_life=1e-3)
+    assert model.n_topics_ <= 16
+    assert np.isfinite(model.transform(np.ones((1, 300)))).all()
 
 
 def test_a_bad_or_empty_batch_changes_nothing():

@@ -40,6 +40,33 @@ def test_overlapping_topics_do_not_collapse_into_one():
     assert 9 <= sb.HDPTopicModel(random_state=0).fit(counts).n_topics_ <= 11
 
 
+@pytest.mark.parametrize(("word_prior", "document_prior"), [(0.5, 0.1), (0.3, 0.3)])
+def test_blurred_topics_are_neither_fragments_nor_one(word_prior, document_prior):
+    rng = np.random.default_rng(0)
+    topics = rng.dirichlet(np.full(300, word_prior), 8)
+    counts = rng.multinomial(100, rng.dirichlet(np.full(8, document_prior), 500) @ topics)
+    model = sb.HDPTopicModel(random_state=0).fit(counts)
+    assert 8 <= model.n_topics_ <= 10
+    assert (np.sqrt(topics) @ np.sqrt(model.components_).T).max(axis=1).min() > 0.9
+    assert not model.count_limited_
+
+
+def test_more_topics_are_found_than_the_warm_up_offers():
+    rng = np.random.default_rng(0)
+    topics = rng.dirichlet(np.full(1000, 0.02), 60)
+    counts = rng.multinomial(30, rng.dirichlet(np.full(60, 0.01), 500) @ topics)
+    model = sb.HDPTopicModel(random_state=0).fit(counts)
+    assert 57 <= model.n_topics_ <= 63
+    assert not model.count_limited_
+
+
+def test_a_count_that_follows_the_offer_is_marked():
+    """Every document repeats words of its own, as real ones do, so finer topics always help."""
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(60, rng.dirichlet(np.full(2000, 0.01), 300))
+    assert sb.HDPTopicModel(n_warmup=20, n_draws=5, random_state=0).fit(counts).count_limited_
+
+
 def test_a_planted_tree_is_recovered_and_places_new_documents():
     counts, paths = planted_tree(400)
     model = sb.NestedCRPTopicModel(random_state=0).fit(counts[:300])

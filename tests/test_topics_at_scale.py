@@ -15,7 +15,7 @@ from sklearn.exceptions import DataConversionWarning
 
 import stickbreak as sb
 from stickbreak.checkpoints import Interrupted
-from stickbreak.inference.topics import flat, shards
+from stickbreak.inference.topics import flat, run, shards
 
 X, TOPICS = planted(6, 240, 50, 200)
 X[7] = 0
@@ -28,8 +28,9 @@ BRIEF = clone(FLAT).set_params(n_warmup=6, n_draws=2)
 def brief(monkeypatch):
     """The local fit in two shards, with one round of moves, as tasks take long."""
     monkeypatch.setattr(shards, "shards_for", lambda n: 2)
-    monkeypatch.setattr(flat.Run, "_settled", lambda run: len(run.counts) > 1)
-    monkeypatch.setattr(flat, "_ROUND", 2)
+    monkeypatch.setattr(run.Run, "_settled", lambda run: len(run.counts) > 1)
+    monkeypatch.setattr(run, "_ROUND", 2)
+    monkeypatch.setattr(flat, "warmed", lambda run: run)
     return clone(BRIEF).fit(X)
 
 
@@ -97,6 +98,14 @@ def test_a_resumed_fit_reaches_the_unbroken_result(model, message, count, tmp_pa
     assert_array_equal(second.components_, unbroken.components_)
     assert_array_equal(second.transform(X), unbroken.transform(X))
     assert second.n_iter_ == unbroken.n_iter_
+
+
+def test_a_fit_is_resumed_after_its_pilot_and_in_its_second_offer(tmp_path):
+    blurred = np.random.default_rng(0).multinomial(40, 0.5 * TOPICS[np.arange(300) % 3] + 0.5 / 200)
+    many = np.random.default_rng(0).poisson(np.kron(np.eye(40), np.full((6, 10), 3)))
+    for counts, count in (blurred, 7), (many, 33):
+        unbroken, second = resumed(FLAT, tmp_path, "warming up", count, counts)
+        assert_array_equal(second.components_, unbroken.components_)
 
 
 def test_a_fit_in_shards_is_resumed(brief, tmp_path):

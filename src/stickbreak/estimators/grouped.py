@@ -19,6 +19,7 @@ class HierarchicalDirichletProcessMixture(GroupedMixture):
     family : "auto" or a family
         What one cluster looks like, as in `DirichletProcessMixture`.
     inference : "variational", "gibbs", or one of those engines
+        There is one sampler, which "slice" names as well.
     concentration : float, optional
         A larger value gives more clusters in all. Left out, learned.
     group_concentration : float, or one for each column of groups, optional

@@ -33,6 +33,7 @@ from stickbreak.inference.sampling.engines import Gibbs, Sampler
 from stickbreak.inference.variational import Variational, sample_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, stated_power, whole
+from stickbreak.numerics.limits import check_numbers
 from stickbreak.numerics.pool import Pool
 
 _SAMPLER = Gibbs(n_draws=1000, n_warmup=200, n_chains=2)
@@ -219,7 +220,8 @@ class GroupedMixture(ClusterMixin, Tabular):
     def sample(self, n_samples: int = 1, group: Any = None) -> tuple[Array, Array]:
         """Rows of one group, given as in `groups_`, and their clusters (-1 for a new one)."""
         check_is_fitted(self)
+        check_numbers("lower n_samples", whole("n_samples", n_samples), self.n_features_in_)
         cells = None if group is None else GroupCells.of([group], Pool())
         mixture = self._fit.predictor.at(self._group_names.nodes(cells, 1)[0])
-        values, labels = mixture.sample(whole("n_samples", n_samples), self._rng())
+        values, labels = mixture.sample(n_samples, self._rng())
         return self._decoded(values), labels

@@ -12,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from stickbreak.archive import require
 from stickbreak.estimators.topic_counts import CountReader, check_size
 from stickbreak.inference.topics.corpus import Fixed
+from stickbreak.inference.topics.folding import completion
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.limits import check_chains
 from stickbreak.numerics.pool import Pool
 
 _ADVICE = {
@@ -60,7 +62,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountReader)
         fixed = Fixed(**{k: positive(k, v) for k, v in given.items() if v is not None})
         if not 1e-12 <= (fixed.word_prior or 1) <= 1e12:
             raise ValueError(f"word_prior must be from 1e-12 to 1e12, got {self.word_prior!r}")
-        return fixed, (whole("n_warmup", self.n_warmup, least=0), whole("n_draws", self.n_draws))
+        sweeps = whole("n_warmup", self.n_warmup, least=0), whole("n_draws", self.n_draws)
+        check_chains(self.n_draws)
+        return fixed, sweeps
 
     def _name_words(self, vocabulary: Any) -> None:
         words = self._names if vocabulary is None else vocabulary
@@ -119,18 +123,10 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountReader)
 
     def perplexity(self, X: Any) -> float:
         """Of held-out documents: half of each one's tokens predict the others. Lower is better."""
-        counts = self._counts(X)
-        seen = counts.copy()
-        # Alternate tokens would split each repeated word evenly, and so flatter the model.
-        rng = np.random.default_rng(0)
-        seen.data = rng.binomial(counts.data.astype(np.int64), 0.5).astype(float)
-        unseen, shares, total = counts - seen, self._proportions(seen), 0.0
-        if not unseen.sum():
+        total, n = completion(self._counts(X), self.components_, self._proportions)
+        if not n:
             raise ValueError("the documents have too few words to be scored")
-        for own, first, last in zip(shares, unseen.indptr, unseen.indptr[1:], strict=False):
-            chances = own @ self.components_[:, unseen.indices[first:last]]
-            total += unseen.data[first:last] @ np.log(chances)
-        return float(np.exp(-total / unseen.sum()))
+        return float(np.exp(-total / n))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log probability of a held-out word: minus the logarithm of `perplexity`."""

@@ -93,6 +93,17 @@ def in_memory(counts: Any) -> Any:
     return counts
 
 
+def thinned(counts: Any, step: float) -> Any:
+    """One document in every `step`, in memory."""
+
+    def some(block: Any, span: slice) -> Any:
+        return block[np.diff(np.arange(span.start - 1, span.stop) // max(step, 1)) > 0]
+
+    if isinstance(counts, Stored):
+        return sparse.vstack(list(counts.each(some)), "csr")
+    return some(counts, slice(0, counts.shape[0]))
+
+
 def check_size(lengths: Array, n_words: int, first: bool = True) -> None:
     """Of documents that a model is to learn from, the `first` that it sees or not."""
     if first and not lengths.any():

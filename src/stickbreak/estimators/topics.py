@@ -6,11 +6,12 @@ import numpy as np
 
 from stickbreak.archive import require
 from stickbreak.estimators.topic_base import TopicModel
-from stickbreak.estimators.topic_counts import check_size, in_memory
-from stickbreak.inference.topics.corpus import Corpus
-from stickbreak.inference.topics.flat import Sketch, Topics, first_run, fit_topics
+from stickbreak.estimators.topic_counts import check_size, in_memory, thinned
+from stickbreak.inference.topics.flat import first_run, fit_topics
 from stickbreak.inference.topics.folding import by_blocks, proportions
 from stickbreak.inference.topics.franchise import most_topics
+from stickbreak.inference.topics.pilot import SAMPLE_TOKENS
+from stickbreak.inference.topics.run import Sketch, Topics
 from stickbreak.inference.topics.shards import Shards
 from stickbreak.inference.topics.stream import Stream, begun, continued, pieces
 from stickbreak.numerics.arrays import Array
@@ -40,6 +41,9 @@ class HDPTopicModel(TopicModel):
     Attributes
     ----------
     n_topics_ : int
+    count_limited_ : bool
+        Whether `n_topics_` stayed near the number that the warm-up offered, as it does on real
+        text. It is then a resolution and no finding: a larger `init_topics` gives finer topics.
     components_ : array of shape (topics, words)
         Each topic's word probabilities. `fit` numbers topics by falling size.
     weights_ : array of shape (topics,)
@@ -54,7 +58,15 @@ class HDPTopicModel(TopicModel):
         "completed" says that the sweeps were run, and makes no claim that the chain has mixed.
     """
 
-    _saved = (*TopicModel._saved, "word_prior_", "draws_", "_sizes", "_tables", "_stream")
+    _saved = (
+        *TopicModel._saved,
+        "word_prior_",
+        "draws_",
+        "count_limited_",
+        "_sizes",
+        "_tables",
+        "_stream",
+    )
     _stream: Stream | None
 
     def __init__(
@@ -86,7 +98,8 @@ class HDPTopicModel(TopicModel):
 
     def _fit(self, counts: Any, sums: tuple[Array, Array], pool: Pool) -> None:
         (fixed, sweeps), first = self._settings(), self._first()
-        run = first_run(Shards.of(counts, *sums, pool), fixed, first, sweeps, self._rng())
+        sample = thinned(counts, sums[0].sum() / SAMPLE_TOKENS)
+        run = first_run(Shards.of(counts, *sums, pool), sample, fixed, first, sweeps, self._rng())
         self._adopt(fit_topics(run))
 
     def _salvage(self, offers: dict[type, Any]) -> bool:
@@ -108,12 +121,12 @@ class HDPTopicModel(TopicModel):
             check_size(lengths, len(frequencies), new)
             if new or vocabulary is not None:
                 self._name_words(vocabulary)
-            for batch in map(Corpus.of, pieces(in_memory(counts), half_life)):
+            for batch in pieces(in_memory(counts), half_life):
                 if not hasattr(self, "components_"):
                     self._adopt(*begun(batch, fixed, self._first(), sweeps, half_life, self._rng()))
                     continue
                 found = self.components_, self._sizes, self._tables, self.word_prior_, self.draws_
-                topics = Topics(*found, self.n_iter_, self.stop_reason_)
+                topics = Topics(*found, self.n_iter_, self.stop_reason_, self.count_limited_)
                 stream = self._stream or Stream.after(topics)
                 self._adopt(*continued(topics, stream, batch, fixed, sweeps, half_life))
         return self._advise()
@@ -122,6 +135,7 @@ class HDPTopicModel(TopicModel):
         self.components_, self.weights_ = found.words, found.sizes / found.sizes.sum()
         self._sizes, self._tables, self._stream = found.sizes, found.tables, stream
         self.word_prior_, self.draws_ = found.word_prior, found.draws
+        self.count_limited_ = found.limited
         self.concentration_ = float(found.draws["concentration"].mean())
         self.document_concentration_ = float(found.draws["document_concentration"].mean())
         self.n_iter_, self.stop_reason_ = found.n_iter, found.stop_reason

@@ -26,6 +26,19 @@ def by_blocks(fold: Callable[..., Array], counts: Any, pool: Pool, *model: Array
     return np.concatenate(list(pool.map(visit, range(0, counts.shape[0], _BLOCK))))
 
 
+def completion(
+    counts: Any, topics: Array, fold: Callable[[Any], Array], seed: int = 0
+) -> tuple[float, float]:
+    """The log probability of about half of the tokens given the others, and their number."""
+    seen, total = counts.copy(), 0.0
+    # Alternate tokens would split each repeated word evenly, and so flatter the model.
+    seen.data = np.random.default_rng(seed).binomial(counts.data.astype(int), 0.5).astype(float)
+    unseen = counts - seen
+    for own, first, last in zip(fold(seen), unseen.indptr, unseen.indptr[1:], strict=False):
+        total += unseen.data[first:last] @ np.log(own @ topics[:, unseen.indices[first:last]])
+    return total, unseen.sum()
+
+
 @kernel
 def proportions(starts: Array, words: Array, times: Array, by_word: Array, pulls: Array) -> Array:
     """Each document's expected counts of the topics plus `pulls`, normalised: a fixed point."""

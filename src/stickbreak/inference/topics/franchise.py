@@ -11,10 +11,10 @@ With one shard the sampler is exact. With more, a sweep has a turn for each run 
 shards take different runs as far as they can, and see each other's counts as of the turn's start.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -52,6 +52,10 @@ class Past:
     def __len__(self) -> int:
         return len(self.tables)
 
+    def widened(self, count: int) -> "Past":
+        """With `count` topics that keep their slots."""
+        return Past(*(padded(part, count) for part in (self.words, self.tables, self.guide)))
+
 
 def padded(values: Any, count: int) -> Any:
     """An array or CSR matrix with `count` rows, the new ones zero."""
@@ -73,6 +77,8 @@ class Franchise:
     prior: DirichletPrior
     rng: np.random.Generator
     past: Past
+    closed: bool = False
+    """Whether no topic may be born."""
 
     def __post_init__(self) -> None:
         self.most = most_topics(len(self.shards.frequencies))
@@ -91,6 +97,15 @@ class Franchise:
         """Keep the labels here. A checkpoint needs them, and a lost shard is made from them."""
         self.labels = self.shards.ask(Shard.labels)
         self.shards.deal(self.labels)
+
+    def keeping(self, slots: Array, past: Past) -> Self:
+        """A closed chain of one shard with these topics, which share out the others' tokens."""
+        numbers = np.full(len(self.sizes), -1, np.int16)
+        numbers[slots] = np.arange(len(slots))
+        labels, sizes = numbers[self.shards.ask(Shard.labels)[0]], self.tables[slots]
+        loose = np.flatnonzero(labels < 0)
+        labels[loose] = self.rng.choice(len(slots), len(loose), p=sizes / sizes.sum())
+        return replace(self, labels=[labels], past=past, closed=True)
 
     def seeds(self) -> list[int]:
         return list(self.rng.integers(2**63, size=len(self.shards)).tolist())
@@ -185,7 +200,8 @@ class Franchise:
 
     def _menu(self, pulls: Array, spare: Array) -> Menu:
         decays = np.append(0.0, self.rng.standard_exponential(len(spare)).cumsum())
-        left = self.document_concentration * self.unborn * np.exp(-decays / self.concentration)
+        unborn = 0.0 if self.closed else self.document_concentration * self.unborn
+        left = unborn * np.exp(-decays / self.concentration)
         return Menu(self.sizes, pulls, spare, left, np.zeros(1, np.int64))
 
     def _words(self, run: int) -> Words:

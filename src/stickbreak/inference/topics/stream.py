@@ -6,7 +6,7 @@ into older ones. A topic that has been given a number keeps it.
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
@@ -15,10 +15,11 @@ from scipy import sparse
 
 from stickbreak.archive import require, stored
 from stickbreak.inference.topics.corpus import Corpus, DirichletPrior, Fixed, tally
-from stickbreak.inference.topics.flat import TOKENS_PER_OFFER, Run, Topics, first_run, offer_for
-from stickbreak.inference.topics.franchise import Franchise, Past, most_topics, padded
+from stickbreak.inference.topics.flat import TOKENS_PER_OFFER, first_run, offer_for, warmed
+from stickbreak.inference.topics.franchise import Franchise, Past, most_topics
+from stickbreak.inference.topics.pilot import is_blurred
+from stickbreak.inference.topics.run import NEAR, Run, Topics
 from stickbreak.inference.topics.shards import Shards, cuts
-from stickbreak.inference.topics.tokens import MOST_TOPICS
 from stickbreak.numerics.arrays import Array
 
 _PIECE_TOKENS = 100_000  # a larger batch is learned in pieces
@@ -26,8 +27,9 @@ _WINDOW_TOKENS = 20_000, 200_000  # the least and the most that are held,
 _WINDOW_BATCHES = 3  # and between those, as many as in this many batches
 _FEWEST_DOCUMENTS = 100  # are held or learned at a time, however short the half-life
 _FEWEST_OFFERS = 3
+_SHARING_SWEEPS = 5  # for the tokens of topics that got no number to find others
 _TRACE = 0.01  # a count that has faded below this is dropped
-_NOVEL = 0.5, 5  # the share of the mean size, and the tables, of a topic that is sure of a number
+_NOVEL_SHARE, _NOVEL_TABLES = 0.005, 5  # in the window, for a topic that is sure of a number
 
 
 @stored("topic stream")
@@ -61,7 +63,7 @@ class Stream:
 
     def check_against(self, n_topics: int, n_words: int) -> None:
         (documents, words, topics), (old_topics, old_words) = self.tokens, self.cells
-        ends = self.n_documents, n_words, most_topics(n_words), n_topics, n_words
+        ends = self.n_documents, n_words, n_topics, n_topics, n_words
         parts = zip((documents, words, topics, old_topics, old_words), ends, strict=True)
         inside = all(((own >= 0) & (own < end)).all() for own, end in parts)
         if not inside or len(self.tables) != n_topics or self.n_documents > len(words):
@@ -88,7 +90,7 @@ def pieces(counts: Any, half_life: float | None) -> list[Any]:
 
 
 def begun(
-    batch: Corpus,
+    counts: Any,
     fixed: Fixed,
     first: int | None,
     sweeps: tuple[int, int],
@@ -96,29 +98,34 @@ def begun(
     rng: np.random.Generator,
 ) -> tuple[Topics, Stream]:
     """From the first batch, which gets the run of a whole fit."""
-    run = first_run(Shards.whole(batch), fixed, first, sweeps, rng)
-    return _finished(run, batch, len(batch), half_life)
+    batch = Corpus.of(counts)
+    run = first_run(Shards.whole(batch), counts, fixed, first, sweeps, rng)
+    return _finished(warmed(run), batch, len(batch), half_life)
 
 
 def continued(
     topics: Topics,
     stream: Stream,
-    batch: Corpus,
+    counts: Any,
     fixed: Fixed,
     sweeps: tuple[int, int],
     half_life: float | None,
 ) -> tuple[Topics, Stream]:
     rng, (known, n_words) = np.random.default_rng(stream.seed), topics.words.shape
+    batch = Corpus.of(counts)
     fading = 0.5 ** (batch.n_documents / (half_life or np.inf))
     words = sparse.csr_array((fading * stream.counts, tuple(stream.cells)), (known, n_words))
-    held = tally(stream.tokens[2], stream.tokens[1], (MOST_TOPICS, n_words))
-    past = Past(words, fading * stream.tables, words + held[:known])
+    held = tally(stream.tokens[2], stream.tokens[1], (known, n_words))
+    past = Past(words, fading * stream.tables, words + held)
 
     living = past.guide.sum(axis=1) >= 1
     due = offer_for(past.guide.sum() + len(batch), n_words) - np.count_nonzero(living)
     fresh = max(min(due, len(batch) // TOKENS_PER_OFFER), _FEWEST_OFFERS)
-    slots = int(stream.tokens[2].max(initial=known - 1)) + 1
-    offered = np.r_[living, np.ones(slots - known + fresh, bool)][: most_topics(n_words)]
+    recent = tally(*stream.tokens[:2], (stream.n_documents, n_words))
+    if is_blurred(sparse.vstack((recent, counts), "csr")):  # offers would stay, needed or not
+        fresh = int(not living.any())
+    offered = np.r_[living, np.ones(fresh, bool)][: most_topics(n_words)]
+    offered |= not offered.any()
     dealt = rng.choice(np.flatnonzero(offered), len(batch))
     tokens = np.hstack((stream.tokens, [stream.n_documents + batch.documents, batch.words, dealt]))
     documents, own, labels = tokens[:, np.argsort(tokens[1], kind="stable")].astype(np.int32, "C")
@@ -136,60 +143,54 @@ def continued(
         past,
     )
     run = Run(chain, fixed, offered, -(-sweeps[0] // 4), -(-sweeps[1] // 3))
-    return _finished(run, corpus, len(batch), half_life)
+    found, stream = _finished(run, corpus, len(batch), half_life)
+    enough = NEAR * offer_for(found.sizes.sum(), n_words)
+    return replace(found, limited=bool(topics.limited and len(found.sizes) > enough)), stream
 
 
 def _finished(run: Run, corpus: Corpus, new: int, half_life: float | None) -> tuple[Topics, Stream]:
-    """Run the chain, give numbers to new topics, and let the oldest documents go."""
-    chain, past, draws = run.chain, run.chain.past, []
+    """Give numbers to the topics that earn one, and average over draws with those alone."""
+    run.chain.shards.deal(run.chain.labels)
+    while not run.warm:
+        run.advance()
+    kept, reason = _numbered(run), run.stop_reason
+    chain, draws = run.chain.keeping(kept, run.chain.past.widened(len(kept))), []
+    for _ in range(_SHARING_SWEEPS):
+        chain.sweep()
+        chain.reweigh(())
+    run = replace(run, chain=chain, n_warmup=0)
     while not run.done:
         run.advance()
-        draws += chain.labels if run.measures else []
-    sketch = run.sketch()
-    held = sketch.counts.T / np.float64(run.n_draws)
-    held *= len(corpus) / held.sum()
-    order, count = _numbered(held.sum(axis=1), sketch.tables, sketch.least, past, run)
-    numbers, kept = np.argsort(order), order[:count]
-    counts = held[kept] + padded(past.words, count).toarray()
-    topics = sketch.of(counts, sketch.tables[kept], run.stop_reason)
+        draws += chain.labels
+    sketch, count = run.sketch(), len(kept)
+    counts = sketch.counts.T[:count] / np.float64(run.n_draws) + chain.past.words.toarray()
+    topics = sketch.of(counts, sketch.tables[:count], reason)
 
     n, most = corpus.n_documents, max((half_life or np.inf) / 2, _FEWEST_DOCUMENTS)
     room = np.clip(_WINDOW_BATCHES * new, *_WINDOW_TOKENS)
     staying = int(min(np.searchsorted(corpus.lengths[::-1].cumsum(), room, "right"), most))
     leaving = corpus.documents < n - staying
-    ages = n - 1 - corpus.documents[leaving]
-    weights = np.tile(0.5 ** (ages / (half_life or np.inf)) / len(draws), len(draws))
-    cells = (
-        numbers[np.hstack([own[leaving] for own in draws])],
-        np.tile(corpus.words[leaving], len(draws)),
-    )
-    left = sparse.csr_array((weights, cells), (len(order), corpus.n_words))[:count]
-    tables = padded(past.tables, count)
-    shares = np.minimum(left.sum(axis=1) / (held[kept].sum(axis=1) + 1e-9), 1)
-    tables += shares * np.maximum(topics.tables - tables, 0)
-
-    labels = numbers[chain.labels[0]]
-    tokens = np.array([corpus.documents - (n - staying), corpus.words, labels], np.int32)[
-        :, ~leaving
-    ]
-    others = tokens[2] >= count
-    tokens[2, others] = count + np.unique(tokens[2, others], return_inverse=True)[1]
-    behind = _cells(padded(past.words, count) + left)
-    return topics, Stream(chain.seeds()[0], tokens, staying, *behind, tables)
+    weights = 0.5 ** ((n - 1 - corpus.documents[leaving]) / (half_life or np.inf)) / len(draws)
+    cells = ((own[leaving], corpus.words[leaving]) for own in draws)
+    left: Any = sum(sparse.csr_array((weights, own), counts.shape) for own in cells)
+    shares = left.sum(axis=1) / np.maximum(np.bincount(draws[-1], minlength=count), 1)
+    tables = chain.past.tables + np.minimum(shares, 1) * abs(topics.tables - chain.past.tables)
+    tokens = np.array([corpus.documents - (n - staying), corpus.words, draws[-1]], np.int32)
+    behind = _cells(chain.past.words + left)
+    return topics, Stream(chain.seeds()[0], tokens[:, ~leaving], staying, *behind, tables)
 
 
-def _numbered(sizes: Array, tables: Array, least: float, past: Past, run: Run) -> tuple[Array, int]:
-    """The slots in their new order, and how many of them have a number.
+def _numbered(run: Run) -> Array:
+    """The slots of the topics that have or get a number, in the order of those numbers.
 
     Real text would give small new topics without end. So beyond as many as a whole fit would be
     offered, a topic must be of some size and in several documents.
     """
-    known, old = len(past), past.words.sum(axis=1)
-    new = known + np.argsort(-sizes[known:], kind="stable")
-    living = np.count_nonzero(old + sizes[:known] >= 1)
-    due = offer_for(old.sum() + sizes.sum(), past.words.shape[1]) - living if known else len(new)
-    mean = sizes.sum() / np.count_nonzero(sizes >= least)
-    novel = (sizes[new] >= _NOVEL[0] * mean) & (tables[new] >= _NOVEL[1])
-    taken = (sizes[new] >= least) & (novel | (np.arange(len(new)) < due))
-    taken &= known + taken.cumsum() <= max(0.9 * run.chain.most, 1)
-    return np.r_[:known, new[taken], new[~taken]], known + int(taken.sum())
+    chain, known = run.chain, len(run.chain.past)
+    new = known + np.argsort(-chain.sizes[known:], kind="stable")
+    living = np.count_nonzero(chain.sizes[:known] >= 1)
+    due = offer_for(chain.sizes.sum(), len(chain.prior.pulls)) - living if known else len(new)
+    large = max(_NOVEL_SHARE * sum(chain.shards.tokens), TOKENS_PER_OFFER)
+    novel = (chain.sizes[new] >= large) & (chain.tables[new] >= _NOVEL_TABLES)
+    taken = (chain.sizes[new] >= run.least) & (novel | (np.arange(len(new)) < due))
+    return np.r_[:known, new[taken]]
