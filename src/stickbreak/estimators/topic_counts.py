@@ -50,14 +50,14 @@ class CountReader(Estimator):
         if stored is None:
             counts = self._checked(X, fitting)
         else:
-            self._checked(*stored.map(lambda block, _: _first_row(block), {0: None}), fitting)
+            self._checked(next(stored.map(_first_row, {0: None})), fitting)
             reader = clone(self).set_params(random_state=None)  # small enough to send to workers
             names = {"n_features_in_", "feature_names_in_"} & set(vars(self))
             vars(reader).update({name: getattr(self, name) for name in names})
             counts = stored.converted(lambda b, _: reader._checked(b, False), self.n_features_in_)
             counts = counts if isinstance(counts, Remote) else in_memory(counts)
         remote = isinstance(counts, Stored)
-        lengths, frequencies, fractions = [], 0, False
+        lengths, frequencies, fractions = [], np.zeros(self.n_features_in_), False
         for by_row, by_word, fractional in counts.each(_sums) if remote else [_sums(counts)]:
             lengths.append(by_row)
             frequencies, fractions = frequencies + by_word, fractions or fractional
@@ -67,7 +67,7 @@ class CountReader(Estimator):
             counts = (
                 counts.converted(lambda b, _: b.ceil(), counts.width) if remote else counts.ceil()
             )
-        return counts, np.concatenate(lengths), np.asarray(frequencies)
+        return counts, np.concatenate(lengths), frequencies
 
     def _counts(self, X: Any, fitting: bool = False) -> Any:
         """`X` as a CSR matrix of whole doubles."""
@@ -75,7 +75,7 @@ class CountReader(Estimator):
             return in_memory(self._read(X, pool, fitting)[0])
 
 
-def _first_row(block: Any) -> Any:
+def _first_row(block: Any, _: None) -> Any:
     frame = nw.from_native(block, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         return frame.head(1).to_native()

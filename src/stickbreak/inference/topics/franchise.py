@@ -11,6 +11,7 @@ With one shard the sampler is exact. With more, a sweep has a turn for each run 
 shards take different runs as far as they can, and see each other's counts as of the turn's start.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -19,9 +20,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from stickbreak.data.rows import added
 from stickbreak.inference.grouped.seating import GROUP_RATE, redraw_concentration
 from stickbreak.inference.topics.corpus import MOST_CELLS, DirichletPrior
-from stickbreak.inference.topics.shard import Shard
+from stickbreak.inference.topics.shard import Shard, as_matrix, narrow
 from stickbreak.inference.topics.shards import TURNS, Shards, cuts
 from stickbreak.inference.topics.tokens import MOST_TOPICS, RUN, Menu, Words
 from stickbreak.numerics.arrays import Array
@@ -121,7 +123,7 @@ class Franchise:
         order = order[: kept + np.count_nonzero(sizes[kept:])]
         self.sizes, self.weights = sizes[order], weights[order]
         if len(self.shards) > 1:
-            counts = sum(self.shards.ask(Shard.word_counts))
+            counts = _summed(self.shards.ask(Shard.word_counts))
             self.known = [counts[first:last] for first, last in pairwise(self.word_cuts)]
         self.reweigh(learn=())
 
@@ -136,7 +138,7 @@ class Franchise:
         if len(self.shards) > 1:
             counts = sparse.vstack(self.known, "csr")
         else:
-            counts = self.shards.ask(Shard.word_counts)[0]
+            counts = _summed(self.shards.ask(Shard.word_counts))
             counts = counts + self.known[0] if len(self.past) else counts
         return counts.T.tocsr()[: len(self.sizes)].astype(float)
 
@@ -150,7 +152,7 @@ class Franchise:
                 self.document_concentration, self.shards.lengths, own.sum(), GROUP_RATE, rng
             )
         if "concentration" in learn:
-            total, alive = self.tables.sum(keepdims=True), np.count_nonzero(self.tables >= 1)
+            total, alive = self.tables.sum(keepdims=True), int((self.tables >= 1).sum())
             self.concentration = redraw_concentration(
                 self.concentration, total, alive, TOP_RATE, rng
             )
@@ -183,7 +185,7 @@ class Franchise:
             pulls = np.max(all_pulls, axis=0)
             spare = spare[pulls[spare] == 0]
             for run in range(min(turns, count) if count > 1 else 0):
-                self.known[runs[run]] = self.known[runs[run]] + sum(changes[run::turns])
+                self.known[runs[run]] = self.known[runs[run]] + _summed(changes[run::turns])
         self.weights = pulls / self.document_concentration
         if record and count > 1:
             cells = sparse.vstack(self.known, "csr").tocoo()
@@ -206,6 +208,11 @@ class Franchise:
 
     def _words(self, run: int) -> Words:
         (first, last), known = self.word_cuts[run : run + 2], self.known[run]
-        counts = known.indptr.astype(np.int64), known.indices.astype(np.int16), known.data
+        whole = len(self.shards) > 1
+        places = known.indptr.astype(np.int32), known.indices.astype(np.int16)
         prior = self.prior.pulls[first:last].copy(), self.prior.total
-        return Words(first, *prior, *counts, len(self.shards) > 1)
+        return Words(first, *prior, *places, narrow(known.data) if whole else known.data, whole)
+
+
+def _summed(counts: Iterable[tuple[Array, Array, Array]]) -> Any:
+    return added(as_matrix(*own) for own in counts)

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
+from stickbreak.data.rows import added
 from stickbreak.inference.topics.corpus import DirichletPrior, log_rising, starts_of, tally
 from stickbreak.inference.topics.franchise import Franchise, padded
 from stickbreak.inference.topics.shard import Shard
@@ -58,7 +59,7 @@ def merge(chain: Franchise) -> None:
     """Offer each topic to those most like it in words and in documents. Two with a past stay."""
     words, weights, slots = chain.word_counts(), chain.weights.copy(), len(chain.sizes)
     alive = np.flatnonzero(chain.sizes)
-    shared = sum(chain.shards.ask(partial(_shared_documents, slots=slots)))[alive][:, alive]
+    shared = added(chain.shards.ask(partial(_shared_documents, slots=slots)))[alive][:, alive]
     others = np.append(nearest(words[alive]), _likest(shared.toarray(), shared.diagonal()))
     a, b = np.unique(np.sort([np.tile(alive, 2), alive[others]], axis=0), axis=1)
     free = (a != b) & (b >= len(chain.past))
@@ -66,6 +67,7 @@ def merge(chain: Franchise) -> None:
     a, b, gains = a[gains > 0], b[gains > 0], gains[gains > 0]
     if len(gains):
         both, pulls = np.column_stack((a, b)), chain.document_concentration * weights
+        words = sparse.diags_array(np.isin(np.arange(slots), both) * 1.0, format="csr") @ words
         doubts = partial(_doubts, pairs=both, words=words, pulls=pulls, prior=chain.prior)
         gains -= np.maximum(sum(chain.shards.ask(doubts)) - _LENIENCY * len(alive), 0.0)
     gainful = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
@@ -130,7 +132,7 @@ def split(chain: Franchise) -> None:
         leaders, halves = np.tile(np.argmax(sizes, axis=0), 2), np.arange(2 * slots)
         stacked = sparse.vstack([words for words, _ in found], "csr")
         found = _offer(chain, stacked[leaders * 2 * slots + halves])
-    words, spread = (sum(parts) for parts in zip(*found, strict=True))
+    words, spread = added(found)
     spread = (spread + padded(chain.past.tables, 2 * slots)).reshape(2, slots)
     weights = chain.weights * spread / np.maximum(spread.sum(axis=0), 1)
     held, words, first = words.sum(axis=1).reshape(2, slots), words + past, np.arange(slots)

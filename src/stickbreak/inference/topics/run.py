@@ -112,7 +112,7 @@ class Run:
         self.chain.anchor()
 
     def _warm_up(self) -> None:
-        for _ in range(min(_ROUND, self.n_warmup - self.n_iter)):
+        for _ in range(min(2 * _ROUND, self.n_warmup - self.n_iter)):
             log.info("warming up: sweep %d of %d", self.n_iter + 1, self.n_warmup)
             self.chain.level(self.offered)
             self.chain.sweep()

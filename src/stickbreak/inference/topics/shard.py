@@ -44,8 +44,8 @@ class Shard:
     def labels(self) -> Array:
         return self.topics
 
-    def word_counts(self) -> Any:
-        """(words, MOST_TOPICS)"""
+    def word_counts(self) -> tuple[Array, Array, Array]:
+        """For `as_matrix`."""
         return _changes(self.corpus.word_starts, self.topics[:0], self.topics)
 
     def document_counts(self, slots: int) -> Any:
@@ -85,10 +85,22 @@ class Shard:
             np.random.default_rng(seed).random(starts[-1] - starts[0]),
             np.zeros((0, 0), np.float32) if sums is None else sums,
         )
+        words = words._replace(counts=words.counts.astype(float))
         sweep_words(tokens, words, menu, np.empty((5, len(menu.sizes))))
         changes = _changes(starts, self.topics, after.topics) if words.whole else None
         return after, (menu.sizes, menu.pulls, changes)
 
 
-def _changes(starts: Array, before: Array, after: Array) -> Any:
-    return sparse.csr_array(count_changes(starts, before, after), (len(starts) - 1, MOST_TOPICS))
+def narrow(counts: Array) -> Array:
+    """Whole numbers in the fewest bytes, as they may have to travel."""
+    return counts.astype(np.min_scalar_type(-1 - int(abs(counts).max(initial=0))))
+
+
+def as_matrix(counts: Array, topics: Array, starts: Array) -> Any:
+    """(words, MOST_TOPICS), from what `count_changes` gives."""
+    return sparse.csr_array((counts, topics, starts), (len(starts) - 1, MOST_TOPICS), float)
+
+
+def _changes(starts: Array, before: Array, after: Array) -> tuple[Array, Array, Array]:
+    counts, topics, ends = count_changes(starts, before, after)
+    return narrow(counts), topics.astype(np.int16), ends

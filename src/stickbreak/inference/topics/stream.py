@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from stickbreak.archive import require, stored
+from stickbreak.data.rows import added
 from stickbreak.inference.topics.corpus import Corpus, DirichletPrior, Fixed, tally
 from stickbreak.inference.topics.flat import TOKENS_PER_OFFER, first_run, offer_for, warmed
 from stickbreak.inference.topics.franchise import Franchise, Past, most_topics
@@ -85,7 +86,7 @@ def pieces(counts: Any, half_life: float | None) -> list[Any]:
     counts = counts[np.diff(counts.indptr) > 0]
     by_age = counts.shape[0] / max(half_life or np.inf, _FEWEST_DOCUMENTS)
     count = int(np.ceil(max(counts.sum() / _PIECE_TOKENS, by_age)))
-    ends = np.unique(cuts(counts.sum(axis=1), count)) if count else []
+    ends = np.unique(cuts(counts.sum(axis=1), count)) if count else np.zeros(0, int)
     return [counts[first:last] for first, last in pairwise(ends)]
 
 
@@ -119,9 +120,9 @@ def continued(
     past = Past(words, fading * stream.tables, words + held)
 
     living = past.guide.sum(axis=1) >= 1
-    due = offer_for(past.guide.sum() + len(batch), n_words) - np.count_nonzero(living)
+    due = offer_for(past.guide.sum() + len(batch), n_words) - int(living.sum())
     fresh = max(min(due, len(batch) // TOKENS_PER_OFFER), _FEWEST_OFFERS)
-    recent = tally(*stream.tokens[:2], (stream.n_documents, n_words))
+    recent = tally(stream.tokens[0], stream.tokens[1], (stream.n_documents, n_words))
     if is_blurred(sparse.vstack((recent, counts), "csr")):  # offers would stay, needed or not
         fresh = int(not living.any())
     offered = np.r_[living, np.ones(fresh, bool)][: most_topics(n_words)]
@@ -172,7 +173,7 @@ def _finished(run: Run, corpus: Corpus, new: int, half_life: float | None) -> tu
     leaving = corpus.documents < n - staying
     weights = 0.5 ** ((n - 1 - corpus.documents[leaving]) / (half_life or np.inf)) / len(draws)
     cells = ((own[leaving], corpus.words[leaving]) for own in draws)
-    left: Any = sum(sparse.csr_array((weights, own), counts.shape) for own in cells)
+    left = added(sparse.csr_array((weights, own), counts.shape) for own in cells)
     shares = left.sum(axis=1) / np.maximum(np.bincount(draws[-1], minlength=count), 1)
     tables = chain.past.tables + np.minimum(shares, 1) * abs(topics.tables - chain.past.tables)
     tokens = np.array([corpus.documents - (n - staying), corpus.words, draws[-1]], np.int32)
