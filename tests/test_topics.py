@@ -133,6 +133,7 @@ def test_degenerate_corpora_give_a_model(kind, counts):
         (sb.HDPTopicModel(), ["some text"], "CountVectorizer"),
         (sb.HDPTopicModel(), [[1e12, 1]], "document 0 has"),
         (sb.HDPTopicModel(), np.full((300, 1), 1e6), "fit a sample"),
+        (sb.HDPTopicModel(), sparse.eye_array(2, 10**9), "the vocabulary has"),
         (sb.HDPTopicModel(init_topics=5000), X, "at most 2048"),
         (sb.HDPTopicModel(word_prior=0), X, "word_prior must be"),
         (sb.NestedCRPTopicModel(depth=1), X, "depth must be"),

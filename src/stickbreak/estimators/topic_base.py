@@ -89,7 +89,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountReader)
         self._settings()
         with self._fitting(X, self._salvage) as pool:
             counts, lengths, frequencies = self._read(X, pool, fitting=True)
-            check_size(lengths, len(frequencies))
+            check_size(lengths)
             self._name_words(vocabulary)
             self._fit(counts, (lengths, frequencies), pool)
         return self._advise()

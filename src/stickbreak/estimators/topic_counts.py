@@ -36,6 +36,8 @@ class CountReader(Estimator):
                 raise ValueError("counts must not be missing (NaN) or infinite")
         else:
             X = validate_data(self, X, reset=fitting, accept_sparse="csr", dtype=float)
+        if X.shape[1] > MOST_WORDS:
+            raise ValueError(f"the vocabulary has {X.shape[1]:,} words, over {MOST_WORDS:,}")
         check_non_negative(X, type(self).__name__)
         counts = sparse.csr_array(X, dtype=float, copy=True)
         counts.sum_duplicates()
@@ -104,12 +106,10 @@ def thinned(counts: Any, step: float) -> Any:
     return some(counts, slice(0, counts.shape[0]))
 
 
-def check_size(lengths: Array, n_words: int, first: bool = True) -> None:
+def check_size(lengths: Array, first: bool = True) -> None:
     """Of documents that a model is to learn from, the `first` that it sees or not."""
     if first and not lengths.any():
         raise ValueError("every document is empty")
-    if n_words > MOST_WORDS:
-        raise ValueError(f"the vocabulary has {n_words:,} words, over {MOST_WORDS:,}")
     if lengths.max() > LONGEST_DOCUMENT:
         raise ValueError(
             f"document {lengths.argmax()} has {lengths.max():,.0f} tokens, over the limit of "

@@ -117,8 +117,8 @@ class HDPTopicModel(TopicModel):
         (fixed, sweeps), new = self._settings(), not hasattr(self, "components_")
         half_life = None if half_life is None else positive("half_life", half_life)
         with self._fitting(X) as pool:
-            counts, lengths, frequencies = self._read(X, pool, fitting=new)
-            check_size(lengths, len(frequencies), new)
+            counts, lengths, _ = self._read(X, pool, fitting=new)
+            check_size(lengths, new)
             if new or vocabulary is not None:
                 self._name_words(vocabulary)
             for batch in pieces(in_memory(counts), half_life):
