@@ -192,3 +192,13 @@ def test_the_iteration_limit_is_not_convergence():
 def test_what_cannot_work_is_refused(model, n, classes, message):
     with pytest.raises(ValueError, match=message):
         model.fit(np.resize(X, (n, 2)), np.arange(n) % classes)
+
+
+@pytest.mark.parametrize("estimator", [sb.GPRegressor, sb.GPClassifier])
+def test_very_wide_rows_need_a_shared_length_scale(estimator):
+    X, y = np.random.default_rng(0).normal(size=(12, 2001)), np.arange(12) % 2
+    with pytest.raises(ValueError, match="up to 2,000 columns"):
+        estimator().fit(X, y)
+    model = estimator(sb.kernels.Matern("shared")).fit(X, y)
+    with pytest.raises(ValueError, match="lower n_samples"):
+        model.sample_y(X, 10**9)

@@ -18,6 +18,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.cholesky import normal_draws
 from stickbreak.numerics.devices import HOST, choose_device, to_host
+from stickbreak.numerics.limits import check_numbers
 
 MOST_DRAWN_ROWS = 5000
 
@@ -188,3 +189,4 @@ def check_draws(X: Any, n_samples: int) -> None:
     whole("n_samples", n_samples)
     if not 0 < len(X) <= MOST_DRAWN_ROWS:
         raise ValueError(f"a joint draw takes from 1 to {MOST_DRAWN_ROWS:,} rows, not {len(X):,}")
+    check_numbers("lower n_samples", len(X), n_samples)

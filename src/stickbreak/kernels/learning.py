@@ -21,6 +21,7 @@ Limits = tuple[int, float]
 
 _RANGE = np.log([1e-8, 1e4])  # how far a value may move from its start
 _LONGEST_STEP = 2.0
+MOST_COLUMNS = 2000  # with a value of their own, as the climb keeps a matrix of all pairs
 _PRIOR_SD = 0.6  # of the columns' log length scales about their mean, in spreads of the column
 
 
@@ -64,6 +65,12 @@ class Search:
 
     def __init__(self, started: Kernel, spreads: Array) -> None:
         self.first = started.settled(len(spreads))
+        values = (getattr(leaf, name) for leaf in self.first.leaves() for name in leaf.learned)
+        if (widest := max(map(np.size, values))) > MOST_COLUMNS:
+            raise ValueError(
+                f"a kernel has a value for each of up to {MOST_COLUMNS:,} columns, not {widest:,}: "
+                'give one such as Matern(length_scale="shared")'
+            )
         logs, first = log_values(self.first), 0
         self.free, self._usual = np.zeros(len(logs), bool), np.zeros(len(logs))
         precision = np.zeros((len(logs), len(logs)))
