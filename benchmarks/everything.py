@@ -229,6 +229,7 @@ def main():
         f"Times are {clock} seconds. Growth is the ratio to the usual size, for ten times the job."
     )
     headings = ["Estimator", "Fit", "Predict", "Save", "Load"], ["Verb", "Whole run"]
+    status = 0
     for jobs, (title, *columns) in zip((ESTIMATORS, VERBS), headings, strict=True):
         if names := [name for name in jobs if name in (options.names or jobs)]:
             print()
@@ -236,8 +237,13 @@ def main():
             row(*["---"] * (len(columns) + 4 + options.compile))
         for name in names:
             with tempfile.TemporaryDirectory() as folder:
-                table(name, len(columns), Path(folder), options)
+                try:
+                    table(name, len(columns), Path(folder), options)
+                except subprocess.CalledProcessError as error:
+                    row(name, f"failed with status {error.returncode}")
+                    status = 1
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
