@@ -116,6 +116,12 @@ def test_rows_fade_by_half_lives_however_they_are_batched(name):
         np.testing.assert_allclose(shares, np.bincount(labels, weights) / weights.sum(), atol=1e-3)
 
 
+@pytest.mark.parametrize("model", [sb.FiniteMixture(3), sb.DPMeans(n_clusters=3)])
+def test_a_fixed_count_of_clusters_keeps_to_its_numbers(model):
+    X, labels = in_order([300, 200, 200])
+    assert streamed(clone(model).set_params(random_state=0), X, 100).max() == labels.max()
+
+
 def test_numbers_outlast_merges_and_splits():
     old, ones = np.repeat([0, 1, 2], [50, 40, 30]), np.ones(120)
     merged = np.array([1, 1, 0])[old]

@@ -215,7 +215,8 @@ class DPMeans(ClusterMixin, Estimator):
                     summary = summary.scattered(rng)
                 points, hidden = summary.after(points, factor), factor * summary.hidden
                 found, state = goal.solve(points, rng)
-                numbering, places = summary.numbered(self.cluster_centers_, found, factor, pool)
+                before, most = self.cluster_centers_, goal.count or np.inf
+                numbering, places = summary.numbered(before, found, factor, most, pool)
             centres = numbering.spread(found.centres, places, np.nan)
             sizes, error = numbering.spread(found.sizes, places, 0.0), found.error + hidden
             labels = nearest(batch, centres)[0]

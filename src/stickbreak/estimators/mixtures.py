@@ -26,6 +26,7 @@ from stickbreak.inference.variational import Variational
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.processes.partitions import FiniteDirichlet, MixtureOfFinite
 
+_MOST_COMPONENTS = 2000
 _PATIENCE = 3  # counts past the best BIC
 
 
@@ -179,6 +180,8 @@ class FiniteMixture(StreamingMixture):
         if self.n_components is None:
             return itertools.count(1)
         counts = [whole("n_components", k) for k in np.ravel(self.n_components).tolist()]
+        if max(counts, default=0) > _MOST_COMPONENTS:
+            raise ValueError(f"n_components can be up to {_MOST_COMPONENTS:,}")
         return counts or [whole("n_components", self.n_components)]
 
     def _prior(self, count: int | None = None) -> Allocation:

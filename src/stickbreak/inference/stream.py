@@ -177,9 +177,9 @@ class Stream:
             memory, fit = reviewer.onward(warm.posterior, warm.power, design, after.memory, rng)
         new = _numbered(design, fit, memory, pool)
         sizes = new.predictor.claims[:, :-1] @ _counts(new) * (self.memory.scale / memory.scale)
-        numbering, numbers = old.numbering.carried(
-            old.labels(self.memory, pool), new.labels(self.memory, pool), self.memory.weights, sizes
-        )
+        labels = old.labels(self.memory, pool), new.labels(self.memory, pool)
+        most = np.inf if reviewer.prior is None else reviewer.prior.most
+        numbering, numbers = old.numbering.carried(*labels, self.memory.weights, sizes, most)
         new = replace(new, numbering=numbering, clusters=np.append(numbers, SHARED)[new.clusters])
         patience = self.patience
         if len(new.stats) > len(old.stats):

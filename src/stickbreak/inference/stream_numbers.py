@@ -59,11 +59,14 @@ class Numbering:
         placed[numbers] = values
         return placed
 
-    def carried(self, old: Array, new: Array, weights: Array, sizes: Array) -> tuple[Self, Array]:
+    def carried(
+        self, old: Array, new: Array, weights: Array, sizes: Array, most: float = np.inf
+    ) -> tuple[Self, Array]:
         """The numbering after a change of clusters, and the number of each new cluster.
 
         Earlier rows with `weights` have the numbers `old`, and now lie in the clusters `new`. The
-        `sizes` of those, in the same unit, include the latest rows.
+        `sizes` of those, in the same unit, include the latest rows. A model of at `most` so many
+        clusters gives vacant numbers out again rather than go beyond that.
         """
         shared = sparse.coo_array((weights, (old, new)), (len(self), len(sizes))).tocsr()
         numbers = _matched(shared)
@@ -75,7 +78,8 @@ class Numbering:
             free = ~np.isin(np.arange(len(heirs)), numbers)
             # A cluster that parts from another takes back a number that went into that one.
             own = free & (heirs == parents[cluster]) & parted[cluster]
-            numbers[cluster] = (own if own.any() else free & (issued < _FEW)).argmax()
+            unused = free & (issued < _FEW) & (np.arange(len(heirs)) < most)
+            numbers[cluster] = next(some for some in (own, unused, free) if some.any()).argmax()
         heirs[: len(self)] = numbers[homes[self.heirs]]
         heirs[numbers] = numbers
         count = 1 + max(numbers.max(), np.flatnonzero(issued >= _FEW).max(initial=0))

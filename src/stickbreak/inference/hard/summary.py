@@ -58,13 +58,13 @@ class Summary:
         return as_points(rows, np.append(batch.weights, sizes[kept]), batch.pool)
 
     def numbered(
-        self, centres: Array, found: Solution, factor: float, pool: Pool
+        self, centres: Array, found: Solution, factor: float, most: float, pool: Pool
     ) -> tuple[Numbering, Array]:
         """The numbers of the clusters `found`, which follow those with `centres`."""
         points = Points(self.means, self.sizes, pool)
         old, new = (nearest(points, own)[0] for own in (centres, found.centres))
         numbering = self.numbering or Numbering.of(np.bincount(old, self.sizes, len(centres)))
-        return numbering.carried(old, new, self.sizes, found.sizes / max(factor, 1e-100))
+        return numbering.carried(old, new, self.sizes, found.sizes / max(factor, 1e-100), most)
 
 
 def _room(width: int) -> int:
