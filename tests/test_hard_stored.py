@@ -106,3 +106,12 @@ def test_ctrl_c_keeps_the_best_model_so_far(path, tmp_path):
     assert (model.stop_reason_, len(model.labels_)) == ("interrupted", 0)
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(sb.load(tmp_path / "model").predict(FRAME), LABELS)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_chosen_penalty_admits_a_rare_cluster_if_any_penalty_would(stored, tmp_path):
+    rows = X.copy()
+    rows[-50:] -= [60, 60, 60, 30]  # it gains under twice what halving the largest cluster does
+    np.save(tmp_path / "rows.npy", rows)
+    rows = np.load(tmp_path / "rows.npy", mmap_mode="r" if stored else None)
+    np.testing.assert_array_equal(sb.DPMeans(random_state=0).fit_predict(rows), LABELS)

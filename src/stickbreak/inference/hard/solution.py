@@ -10,7 +10,7 @@ from stickbreak.inference.hard.descent import Descent, Partition, by_size, check
 from stickbreak.inference.hard.path import PenaltyPath, choose
 from stickbreak.inference.hard.points import Points
 from stickbreak.inference.hard.published import farthest_first, published
-from stickbreak.inference.hard.search import warm_start
+from stickbreak.inference.hard.search import warm_start, with_rare
 from stickbreak.numerics.arrays import Array
 
 
@@ -78,7 +78,10 @@ class Goal:
         )
         if self.in_order:
             return descent, None, path
-        return descent, descent.assign(choice.centres) if choice else warm_start(descent, rng), path
+        if choice is None:
+            return descent, warm_start(descent, rng), path
+        state = descent.assign(choice.centres)
+        return (descent, state, path) if self.rough_count else (*with_rare(descent, state), path)
 
     def _descend(
         self, descent: Descent, state: Partition, path: PenaltyPath | None
