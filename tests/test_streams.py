@@ -141,6 +141,7 @@ def test_a_failed_call_changes_nothing(name):
     bad[3, 1] = np.inf
     for match, batch, more in [
         ("column 1 at row 3 is inf", bad, {}),
+        ("column 1 at row 3 is inf", bad, {"half_life": 0.01}),
         ("has 2 features", X[:, :2], {}),
         ("half_life must be a positive", X, {"half_life": 0}),
         ("sample_weight has shape", X, {"sample_weight": [1, 2]}),

@@ -39,7 +39,7 @@ def numbers(model: Estimator, X: Any, fitting: bool, gaps: bool = False) -> Any:
         values.sum_duplicates()
     else:
         values = model._matrix(X, fitting)
-    _require_usable(values, model._names, gaps)
+    require_usable(values, model._names, gaps)
     return values
 
 
@@ -71,17 +71,18 @@ def _block(names: list[Any], named: bool, block: Any, span: slice) -> Array:
     if named and isinstance(frame, nw.DataFrame):
         block = frame.select(names).to_native()
     values = np.ascontiguousarray(Table(block).encoded(Schema({}, {}), names, {}))
-    _require_usable(values, names, False, span.start)
+    require_usable(values, names, False, span.start)
     return values
 
 
-def _require_usable(values: Any, names: Sequence[Any], gaps: bool, start: int = 0) -> None:
+def require_usable(values: Any, names: Sequence[Any], gaps: bool, start: int = 0) -> None:
+    """Name a cell that is out of range or, unless there may be `gaps`, missing."""
     cells = values.data if sparse.issparse(values) else values
     if -LARGEST <= float(cells.min(initial=0)) <= float(cells.max(initial=0)) <= LARGEST:
         return
     rows = Rows(values, start=start)
     extent = Extent.of(rows)
-    for j in [] if gaps else np.flatnonzero(extent.gapped):
+    for j in [] if gaps else np.flatnonzero(extent.gapped).tolist():
         row = np.isnan(dense(rows.select(np.array([j])).read(slice(None))[0])).argmax()
         raise ValueError(
             f"column {names[j]!r} at row {start + row} is missing (NaN): "

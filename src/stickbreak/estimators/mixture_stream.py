@@ -13,6 +13,7 @@ from stickbreak.data.schema import Schema
 from stickbreak.data.table import Table
 from stickbreak.estimators.base import as_evidence, check_weights
 from stickbreak.estimators.fitted import warn_if_unfinished
+from stickbreak.estimators.inputs import require_usable
 from stickbreak.estimators.mixture_base import Mixture
 from stickbreak.inference.em import EM, WEIGHT
 from stickbreak.inference.stream import Stream, model_of
@@ -70,6 +71,7 @@ class StreamingMixture(Mixture):
             self._optional = dict(getattr(self, "_optional", {}) if stream else {})
             columns = Columns(list(self._names), *self._declared())
             vocabulary, values = _encoded(table, columns, stream)
+            require_usable(values, columns.names, gaps=True)
             batch = Memory.of(values, np.ones(n) if weights is None else weights, copies)
             run = partial(self._run, engine)
             reviewer = Reviewer(columns, engine, prior, power, run, scale, pool)

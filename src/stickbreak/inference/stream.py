@@ -146,7 +146,7 @@ class Stream:
             return self._reviewed(after, None, reviewer, rng)
 
         model, rows = self.model, batch.rows(self.model.design, pool).at_power(self.model.power)
-        if np.isnan(batch.values.sum()):
+        if np.isnan(batch.values.sum(axis=0)[model.design.used]).any():
             family, stats = model.family.for_gaps(model.stats)
             model = replace(model, family=family, stats=stats)
         # One Gaussian row in ten thousand is as odd as this.
