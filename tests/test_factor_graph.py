@@ -7,10 +7,17 @@ from helpers import rises
 from sklearn.exceptions import ConvergenceWarning
 
 import stickbreak as sb
+from stickbreak.messages import cutsets, gibbs, methods
 
 KINDS = ["bayes", "markov", "mixed"]
 METHODS = ["exact", "loopy", "mean_field", "gibbs"]
 SAME = np.eye(2)
+
+
+@pytest.fixture
+def without_cutsets(monkeypatch):
+    """They would draw the whole of a graph this small."""
+    monkeypatch.setattr(methods, "choose_cutsets", lambda *_: [])
 
 
 def binary(n, factors=()):
@@ -95,12 +102,43 @@ def test_the_mean_field_bound_rises_and_stays_below(zeros):
 
 @pytest.mark.parametrize("method", ["exact", "gibbs"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_draws_match_enumeration(kind, method):
+def test_draws_match_enumeration(kind, method, without_cutsets):
     for seed in range(6):
         model, evidence, weights = random_model(seed, kind, zeros=0.15, n=5)
         draws = model.sample(20_000, evidence, method, random_state=seed, n_jobs=1)
         assert (draws.method, draws.converged, len(draws[0])) == (method, True, 20_000)
         assert distance(draws.values(), weights) < 0.03
+
+
+@pytest.mark.parametrize("kind", ["bayes", "markov"])
+def test_moves_by_cutsets_match_enumeration(kind, monkeypatch):
+    """Alone, but for the draws of what has nothing observed below it."""
+
+    def choose(*arguments):
+        chosen.extend(found := cutsets.choose_cutsets(*arguments))
+        return found
+
+    def only_leaves(graph, active, constrained):
+        sizes = np.where(np.isin(range(len(graph.sizes)), graph.heads[~active]), graph.sizes, 1)
+        return blocks(graph._replace(sizes=sizes), active, constrained)
+
+    chosen, blocks = [], gibbs.choose_blocks
+    monkeypatch.setattr(methods, "choose_cutsets", choose)
+    monkeypatch.setattr(gibbs, "choose_blocks", only_leaves)
+    monkeypatch.setattr(gibbs, "_BETWEEN", 1)
+    monkeypatch.setattr(cutsets, "_ENTRIES", 1.3)
+    for seed in range(3):
+        model, evidence, weights = random_model(seed, kind, zeros=0)
+        found = model.marginals(evidence, "gibbs", n_warmup=20, random_state=seed, n_jobs=1)
+        assert_marginals(found, weights, 0.03)
+    assert any(cutset.shifts.nnz for cutset in chosen)
+
+
+def test_cutsets_free_chains_that_copies_would_trap():
+    copies = binary(9, [((0,), [1, 3]), *(((v, v + 1), SAME) for v in range(8))])
+    found = copies.marginals(method="gibbs", random_state=0)
+    assert found.converged
+    assert found[8][1] == pytest.approx(0.75, abs=0.04)
 
 
 def test_gibbs_marginals_and_joint_do_not_depend_on_threads():
@@ -112,7 +150,7 @@ def test_gibbs_marginals_and_joint_do_not_depend_on_threads():
     np.testing.assert_allclose(list(joint.values()), margin(weights, 4, 1).ravel(), atol=0.02)
 
 
-def test_gibbs_crosses_a_logical_gate():
+def test_gibbs_crosses_a_logical_gate(without_cutsets):
     model = binary(4).add_conditional(0, [], [0.9, 0.1]).add_conditional(1, [], [0.8, 0.2])
     model.add_conditional(2, [0, 1], SAME[[[0, 1], [1, 1]]])
     model.add_conditional(3, 2, [[0.8, 0.2], [0.1, 0.9]])
@@ -121,7 +159,7 @@ def test_gibbs_crosses_a_logical_gate():
 
 
 @pytest.mark.parametrize("n_chains", [1, 4])
-def test_stuck_chains_say_so(n_chains):
+def test_stuck_chains_say_so(n_chains, without_cutsets):
     copies = binary(9, [((v, v + 1), SAME) for v in range(8)])
     with pytest.warns(ConvergenceWarning, match="stuck"):
         found = copies.marginals(method="gibbs", random_state=0, n_chains=n_chains)

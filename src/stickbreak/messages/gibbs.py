@@ -2,7 +2,8 @@
 
 A sweep draws each variable given the others. Then it draws together the variables of each factor
 that has zeros, which may allow no move by one of them alone. Last come the variables with nothing
-observed below them, which are drawn from their own tables.
+observed below them, which are drawn from their own tables. Every few sweeps, all but a cutset
+are drawn at once.
 """
 
 from typing import NamedTuple
@@ -10,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 
+from stickbreak.messages.cutsets import Cutset
 from stickbreak.messages.graph import Graph, choose, lookup
 from stickbreak.messages.loopy import Beliefs, expand
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel
 
 _BLOCK = 1024  # the most joint states that are drawn together
+_BETWEEN = 8  # sweeps for each move by a cutset
 
 
 class Blocks(NamedTuple):
@@ -30,9 +33,16 @@ class Blocks(NamedTuple):
 class Sweeps(NamedTuple):
     graph: Graph
     blocks: Blocks
+    cutsets: list[Cutset]
 
     def __call__(self, state: Array, count: int, visits: Array, rng: np.random.Generator) -> None:
-        sweep(*self, state, rng.random((count, len(self.blocks.starts))), visits)
+        graph, blocks, cutsets = self
+        step = _BETWEEN if cutsets else count
+        for done in range(0, count, step):
+            sweeps = min(step, count - done)
+            if cutsets and rng.random() * step < sweeps:
+                cutsets[rng.integers(len(cutsets))].redraw(state, rng)
+            sweep(graph, blocks, state, rng.random((sweeps, len(blocks.starts))), visits)
 
 
 @kernel

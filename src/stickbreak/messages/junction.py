@@ -34,15 +34,15 @@ class Tree(NamedTuple):
 
 def collect(graph: Graph, max_memory: float, maximise: bool = False) -> tuple[Tree, float]:
     """The tree with its messages sent up, and the log of the sum or maximum over all states."""
-    tree = _build(graph, plan(graph, max_memory))
-    total = _upward(tree, maximise)
+    tree = build(graph, plan(graph, max_memory))
+    total = upward(tree, maximise)
     if total == -np.inf:
         raise Impossible
     return tree, total
 
 
 @kernel
-def _build(graph: Graph, elimination: Elimination) -> Tree:
+def build(graph: Graph, elimination: Elimination) -> Tree:
     n, factors, order = len(graph.sizes), len(graph.offsets), elimination.order
     steps = np.full(n, n)
     for step in range(n):
@@ -138,7 +138,7 @@ def _exponentiate(clique: Array, column: int, length: int, size: int) -> tuple[f
 
 
 @kernel
-def _upward(tree: Tree, maximise: bool) -> float:
+def upward(tree: Tree, maximise: bool) -> float:
     clique, index, strides = _buffers(tree)
     for step in range(len(tree.order)):
         start, length = _fill(tree, step, clique, index, strides)

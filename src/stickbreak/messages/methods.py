@@ -3,6 +3,7 @@
 import numpy as np
 
 from stickbreak.messages import gibbs, junction, loopy, mean_field
+from stickbreak.messages.cutsets import choose_cutsets
 from stickbreak.messages.elimination import TooLarge
 from stickbreak.messages.graph import BEST, Graph, informative, log_weight
 from stickbreak.messages.runs import Outcome, Settings, iterate, sample
@@ -145,7 +146,12 @@ def _sample(graph: Graph, settings: Settings, n: int) -> tuple[Outcome, Array]:
         flat.logs[beliefs.logs == -np.inf] = -np.inf
         return _possible_state(graph, active, flat, settings, rng=rng)
 
-    outcome, draws = sample(gibbs.Sweeps(graph, blocks), start, graph.slots[-1], settings, n)
+    cutsets = choose_cutsets(graph, active, settings.rng())
+    outcome, draws = sample(
+        gibbs.Sweeps(graph, blocks, cutsets), start, graph.slots[-1], settings, n
+    )
+    if any(cutset.shifts.nnz == 0 for cutset in cutsets):  # which reaches every state
+        return outcome, draws
     expected = loopy.conclude(graph, beliefs)[0] * settings.n_draws * settings.n_chains
     if stop_reason == "converged" and (expected[outcome.values == 0] > _OVERDUE).any():
         outcome = outcome._replace(stop_reason="not_mixed")

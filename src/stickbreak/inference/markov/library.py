@@ -10,6 +10,7 @@ numbers, so it is a density over sets of them, with no factor for their order.
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -140,15 +141,23 @@ class Library:
         """The log of the prior mean of the transitions among `n` features."""
         return np.log(self.pulls(n) / (n * self.concentration + self.stickiness))
 
-    @cached_property
-    def log_paths(self) -> float:
-        log = 0.0
-        for member in self.members:
-            pulls, n = self.pulls(len(member.features)), len(member.features)
-            total = n * self.concentration + self.stickiness
-            log += (gammaln(pulls + member.counts) - gammaln(pulls)).sum() - math.log(n)
-            log -= (gammaln(total + member.counts.sum(axis=1)) - gammaln(total)).sum()
-        return float(log)
+    def path_density(self) -> Callable[[float, float], float]:
+        """The log chance of the paths, as a function of the concentration and the stickiness."""
+        tables = [member.counts for member in self.members]
+        sizes = np.array([len(table) for table in tables])
+        stays = np.concatenate([table.diagonal() for table in tables])
+        switches = np.concatenate([table[~np.eye(len(table), dtype=bool)] for table in tables])
+        totals = np.concatenate([table.sum(axis=1) for table in tables])
+        switches, widths, firsts = switches[switches > 0], sizes.repeat(sizes), np.log(sizes).sum()
+
+        def rising(pulls: Any, counts: Array) -> float:
+            return float((gammaln(pulls + counts) - gammaln(pulls)).sum())
+
+        def density(concentration: float, stickiness: float) -> float:
+            moves = rising(concentration + stickiness, stays) + rising(concentration, switches)
+            return moves - rising(widths * concentration + stickiness, totals) - firsts
+
+        return density
 
     @cached_property
     def log_evidence(self) -> float:
@@ -158,7 +167,8 @@ class Library:
     def log_joint(self) -> float:
         sizes = list(self.owners.values())
         buffet = IndianBuffet(self.mass).log_efpf(sizes, len(self.members))
-        return buffet + math.lgamma(len(sizes) + 1) + self.log_paths + self.log_evidence
+        paths = self.path_density()(self.concentration, self.stickiness)
+        return buffet + math.lgamma(len(sizes) + 1) + paths + self.log_evidence
 
     def with_members(self, changed: dict[int, Member]) -> Self:
         return replace(self, members=tuple(changed.get(i, m) for i, m in enumerate(self.members)))

@@ -24,6 +24,8 @@ from stickbreak.processes.buffet import IndianBuffet
 MOST_SEQUENCES = 500
 MASS = 1.0, 0.5  # the shape and rate of its gamma prior
 PRIORS = {"concentration": (1.0, 1.0), "stickiness": STICKINESS}
+# Metropolis steps on their logs. Paths tell little but their ratio, so they also move together.
+_STEPS = np.kron([[1.5], [0.7], [0.3], [1.0]], [[1, 0], [0, 1], [1, 1]])
 _BIRTHS = 6  # sequences offered a birth or a death in each sweep
 
 
@@ -65,12 +67,17 @@ def _among(recording: Recording, library: Array, has: Array, scores: Array, gamm
 
 
 def with_hyperparameters(state: Library, learn_mass: bool, rng: np.random.Generator) -> Library:
-    for name, (shape, rate) in PRIORS.items():
-        value, step = getattr(state, name), rng.normal(0.0, 0.4)
-        rival = replace(state, **{name: value * math.exp(step)})
-        prior = shape * step - rate * value * math.expm1(step)
-        if rival.log_paths - state.log_paths + prior > -rng.standard_exponential():
-            state = rival
+    paths, (shapes, rates) = state.path_density(), np.transpose(list(PRIORS.values()))
+
+    def density(logs: Array) -> float:
+        return paths(*(values := np.exp(logs))) + float(shapes @ logs - rates @ values)
+
+    logs = np.log([state.concentration, state.stickiness])
+    height = density(logs)
+    for step in rng.normal(size=(len(_STEPS), 1)) * _STEPS:
+        if (rival := density(logs + step)) - height > -rng.standard_exponential():
+            logs, height = logs + step, rival
+    state = replace(state, concentration=math.exp(logs[0]), stickiness=math.exp(logs[1]))
     if not learn_mass:
         return state
     rate = MASS[1] + IndianBuffet().expected_features(len(state.members))

@@ -54,14 +54,21 @@ class Search:
         return posterior
 
     def shaken(self, best: Posterior, shakes: int) -> Posterior:
-        """The best of `best` and of climbs from fresh starts with too many states."""
+        """The best of `best` and of climbs from fresh starts with too many states.
+
+        It stops early once two of those have ended where the best did.
+        """
+        agreed = 0
         for turn in range(shakes):
             loose = replace(best, family=best.family.loosened())
             count = min(2 * len(best) + 6, MOST_STATES)
             first = start(loose, self.series, count, self.rng, by_time=turn % 3 < 2)
             with offers():  # a rival is not the best so far
                 rival = self.climb(first, 0)
+            agreed += len(rival) == len(best) and abs(rival.bound - best.bound) < 2 * _MARGIN
             so_far(best := max(best, rival, key=lambda posterior: posterior.bound))
+            if agreed == 2:
+                break
         return best
 
     def _step(self, posterior: Posterior, patience: int) -> Posterior | None:
