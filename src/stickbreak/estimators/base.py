@@ -67,13 +67,30 @@ class Estimator(Summarised):
     @property
     def _names(self) -> Sequence[Any]:
         """The names of the columns, or their numbers if they have none."""
-        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
+        names = getattr(self, "feature_names_in_", None)
+        return range(self.n_features_in_) if names is None else list(names)
+
+    def _aligned(self, X: Any, fitting: bool) -> Any:
+        """`X`, collected if it is a lazy frame, in the fitted order if its headings are not text.
+
+        scikit-learn takes such headings, years for one, as no names at all.
+        """
+        if nw.dependencies.is_polars_lazyframe(X):
+            return X.collect()
+        numbered = nw.dependencies.is_pandas_dataframe(X) and X.columns.inferred_type != "string"
+        headings = list(map(str, X.columns)) if numbered else []
+        if fitting:
+            self._headings = headings
+        known, places = getattr(self, "_headings", []), {h: j for j, h in enumerate(headings)}
+        if known not in ([], headings) and len(places) == len(headings) and {*known} <= {*places}:
+            return X.iloc[:, [places[heading] for heading in known]]
+        return X
 
     def _matrix(self, X: Any, fitting: bool) -> Array:
         """`X` as a numeric matrix, without a copy where it is one already."""
         if not fitting:
             check_is_fitted(self)
-        X = self._in_memory(X)
+        X = self._aligned(self._in_memory(X), fitting)
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
             if not fitting and hasattr(self, "feature_names_in_"):
@@ -120,7 +137,7 @@ class Estimator(Summarised):
         parameters = self.get_params(deep=False)
         if not isinstance(self.random_state, int | np.integer):
             parameters["random_state"] = None
-        names = (*self._saved, "n_features_in_", "feature_names_in_")
+        names = (*self._saved, "n_features_in_", "feature_names_in_", "_headings")
         fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
         archive.write(path, type(self).__name__, {"parameters": parameters, "fitted": fitted})
 
@@ -130,6 +147,7 @@ class Estimator(Summarised):
             setattr(self, name, fitted[name])
         if "feature_names_in_" in fitted:
             self.feature_names_in_ = fitted["feature_names_in_"]
+        self._headings = fitted.get("_headings", [])
         if len(self._names) != self.n_features_in_:
             raise ValueError("the column names do not match the columns")
 

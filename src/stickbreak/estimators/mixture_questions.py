@@ -56,7 +56,7 @@ class MixtureQuestions(Tabular):
 
         The best value is the posterior mean, rounded for counts, or the most probable category.
         """
-        X = self._in_memory(X)
+        X = self._aligned(self._in_memory(X), fitting=False)
         with self._pool() as pool:
             rows, rng = self._rows(X, pool), self._rng()
             closed = self._design.kinds == "categories"

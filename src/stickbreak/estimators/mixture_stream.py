@@ -98,7 +98,7 @@ class StreamingMixture(Mixture):
 
     def _batch_table(self, X: Any) -> Table:
         """With its columns in the order of the first batch."""
-        table = Table(X)
+        table = Table(X := self._aligned(X, not self.__sklearn_is_fitted__()))
         if not self.__sklearn_is_fitted__():
             self._take_names(X, table)
         elif table.frame is not None and hasattr(self, "feature_names_in_"):

@@ -65,7 +65,7 @@ class Supervised(Estimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        X, y = to_host(X), to_host(y)
+        X, y = self._aligned(self._in_memory(X), fitting=True), to_host(y)
         frame, dates = nw.from_native(X, eager_only=True, pass_through=True), []
         if isinstance(frame, nw.DataFrame) and 0 not in frame.shape:
             validate_data(self, X, skip_check_array=True)
@@ -86,7 +86,7 @@ class Supervised(Estimator):
 
     def _inputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = to_host(X)
+        X = self._aligned(self._in_memory(X), fitting=False)
         frame, names = nw.from_native(X, eager_only=True, pass_through=True), list(self._names)
         if not isinstance(frame, nw.DataFrame) or frame.is_empty():
             values = self._matrix(X, fitting=False).astype(float)

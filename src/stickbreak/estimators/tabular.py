@@ -118,7 +118,7 @@ class Tabular(Estimator):
         self, X: Any, weigh: Any, pool: Pool, rng: np.random.Generator
     ) -> tuple[Family, Rows]:
         """Decide on a family for each column. `weigh` gives the weights for a number of rows."""
-        stored = as_stored(X, pool)
+        stored = as_stored(X := self._aligned(X, fitting=True), pool)
         table = Table(as_resident(X, pool)) if stored is None else StoredTable(stored)
         self._take_names(X, table)
         names, (declared, numeric, coded) = list(self._names), self._declared()
@@ -138,7 +138,7 @@ class Tabular(Estimator):
         named = hasattr(self, "feature_names_in_")
         reader = _Reader(type(self).__name__, self._design, list(self._names), named, unknown)
         if (stored := as_stored(X, pool)) is None:
-            return reader.rows(as_resident(X, pool), pool)
+            return reader.rows(as_resident(self._aligned(X, fitting=False), pool), pool)
         return Rows(stored.converted(reader.block, len(self._design.used)), pool=pool)
 
     def _place(self, column: Any) -> int:

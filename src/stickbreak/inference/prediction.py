@@ -80,7 +80,8 @@ class Predictor:
         return rows.fill(out, answer, self.family.cost, len(self.stats), self.family.portable)
 
     def _cluster_shares(self, tile: Tile) -> Array:
-        return beside(self.claims, tile.values) @ self.shares(tile, self._claiming)
+        shares = self.shares(tile, self._claiming)
+        return beside(self.claims, shares) @ shares
 
     def shares(self, tile: Tile, offsets: Array) -> Array:
         """(components, rows), with `offsets` for log weights."""
@@ -112,7 +113,8 @@ class Predictor:
         def visit(tiles: Iterator[Tile]) -> Array:
             stats = np.zeros_like(self.stats)
             for tile in tiles:
-                shares = self.shares(tile, self._claiming) * beside(tile.weights, tile.values)
+                shares = self.shares(tile, self._claiming)
+                shares = shares * beside(tile.weights, shares)
                 stats += family.accumulate(shares, family.expand(tile.values), expected)
             return stats
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -51,7 +52,9 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Sequence[Any])
 
     The task of a lost worker is run again, so `function` must not change a future's result.
     """
-    return list(client.map(function, *arguments, key="stickbreak", pure=False))
+    with warnings.catch_warnings():  # scattering, which Dask would advise, cannot be repeated
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return list(client.map(function, *arguments, key="stickbreak", pure=False))
 
 
 def results(client: Any, futures: list[Any]) -> Iterator[Any]:
