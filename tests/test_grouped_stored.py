@@ -80,6 +80,13 @@ def test_folders_named_after_groups_are_a_column(tmp_path):
     assert_same(model, clone(HDP).fit(SMALL[COLUMNS], groups=SMALL["site"]))
 
 
+def test_long_identifiers_stay_apart():
+    ids = 2**60 + SMALL["site"]
+    model = clone(HDP).fit(SMALL[COLUMNS], groups=ids)
+    assert model.groups_ == [2**60 + site for site in range(4)]
+    assert model.score(SMALL, groups=ids.to_numpy()) > model.score(SMALL) + 0.3
+
+
 def test_bad_groups_are_named(path):
     for X, groups, message in [
         (path, ["side", "town"], "X has no column 'town'"),

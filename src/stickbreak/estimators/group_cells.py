@@ -49,8 +49,9 @@ class GroupCells:
         firsts = np.cumsum([0, *(len(part.columns[0]) for part in parts)])
         kind, columns = np.min_scalar_type(firsts[-1]), []
         for cells in zip(*(part.columns for part in parts), strict=True):
-            mixed = len({own.dtype for own in cells}) > 1  # a block of text may be all gaps
-            columns.append(cells_of_objects(np.hstack(cells)) if mixed else np.hstack(cells))
+            columns.append(own := np.hstack(cells))
+            if own.dtype == object:  # a block of text may be all gaps, and so look like numbers
+                own[own != own] = None
         each = zip(parts, firsts.astype(kind), strict=False)
         return cls(parts[0].names, columns, np.hstack([part.lines + at for part, at in each]))
 
@@ -66,13 +67,11 @@ class GroupCells:
 def _brief(block: Any, named: bool = True) -> GroupCells:
     block, names = nw.from_native(block, eager_only=True, allow_series=True, pass_through=True), []
     if isinstance(block, nw.DataFrame):
-        columns, names = [*map(cells_of, block.iter_columns())], block.columns if named else []
-    elif isinstance(block, nw.Series):
-        columns = [cells_of(block)]
-    elif block.dtype.kind in "biuf":
-        columns = list(np.atleast_2d(block.T).astype(float))
+        columns, names = [*map(_cells, block.iter_columns())], block.columns if named else []
     else:
-        columns = [*map(cells_of_objects, np.atleast_2d(block.T))]
+        columns = [
+            *map(_cells, [block] if isinstance(block, nw.Series) else np.atleast_2d(block.T))
+        ]
     if not 0 < len(columns) <= MOST_LEVELS:
         raise ValueError(f"groups must have from 1 to {MOST_LEVELS} columns, got {len(columns)}")
     lines = np.zeros(len(columns[0]), np.int64)
@@ -82,6 +81,18 @@ def _brief(block: Any, named: bool = True) -> GroupCells:
         _, firsts, lines = np.unique(lines * (len(values) + 1) + coded, True, True)
     short = lines.astype(np.min_scalar_type(len(firsts)))
     return GroupCells(list(names), [cells[firsts] for cells in columns], short)
+
+
+def _cells(column: Any) -> Array:
+    """As the schema has them, but for identifiers so long that doubles would join some."""
+    if isinstance(column, nw.Series):
+        cells = cells_of(column)
+    else:
+        cells = column.astype(float) if column.dtype.kind in "biuf" else cells_of_objects(column)
+    if cells.dtype == object or not (abs(cells) >= 2**53).any():
+        return cells
+    exact = column.to_list() if isinstance(column, nw.Series) else column.tolist()
+    return np.where(np.isnan(cells), np.array(None), np.array(exact, object))
 
 
 def apart(X: Any, groups: Any, pool: Pool) -> tuple[Any, GroupCells | None]:
