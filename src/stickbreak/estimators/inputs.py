@@ -70,7 +70,7 @@ def _block(names: list[Any], named: bool, block: Any, span: slice) -> Array:
     frame = nw.from_native(block, eager_only=True, pass_through=True)
     if named and isinstance(frame, nw.DataFrame):
         block = frame.select(names).to_native()
-    values = np.ascontiguousarray(Table(block).encoded(Schema({}, {}), names, {}))
+    values = np.ascontiguousarray(Table(block).encoded(Schema({}, {}), names))
     require_usable(values, names, False, span.start)
     return values
 
