@@ -11,17 +11,7 @@ from registry import ENTRIES
 pytest.importorskip("resource")
 import oversized
 
-PENDING = {
-    "components",
-    "words",
-    "groups by columns",
-    "grouped sample",
-    "topic draws",
-    "buffet draws",
-    "process columns",
-    "functions",
-}
-REQUESTS = [name for name in oversized.REQUESTS if name not in PENDING]
+REQUESTS = list(oversized.REQUESTS)
 GROWING = [name for name in ENTRIES if name != "GPClassifier"]  # quadratic up to 2,500 rows
 MANUAL = Path(__file__).parents[1] / "docs" / "limits.md"
 
