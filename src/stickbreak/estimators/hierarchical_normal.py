@@ -68,7 +68,7 @@ class HierarchicalNormal(Estimator, Diagnosed):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: None = None, groups: Any = None, standard_errors: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, standard_errors: Any = None) -> Self:
         """Several columns of `groups` nest, outermost first.
 
         With `standard_errors` each row is an estimate of known precision and, without `groups`, a
