@@ -52,6 +52,7 @@ def files(folder):
 
 def passes(folder):
     """One pass over 5,000,000 x 8 steps, with six states."""
+    import dask
     from distributed import Client, LocalCluster
 
     X, lengths = planted(5_000_000, 8, 6)[0], [LENGTH] * (5_000_000 // LENGTH)
@@ -69,6 +70,8 @@ def passes(folder):
     row("run on", "seconds a pass", "bytes on the wire a pass", "same labels")
     for count in 1, 2:
         measure(f"{count} threads", Pool(count))
+    # Dask's default makes a worker hand back, and fault in again, every array of a pass.
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     for count in 1, 2:
         settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
         with LocalCluster(n_workers=count, **settings) as cluster, Client(cluster) as client:

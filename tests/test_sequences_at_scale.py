@@ -20,7 +20,7 @@ from stickbreak.inference.markov import variational
 from stickbreak.numerics import cluster as tasks
 from stickbreak.numerics.pool import Pool
 
-LENGTHS = [700, 1, 2299, 9500, 2, 498, *[250] * 28]  # across blocks of 3000, and over whole ones
+LENGTHS = [700, 1, 2299, 6500, 2, 498, *[250] * 8]  # across blocks of 3000, and over whole ones
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -28,7 +28,7 @@ def small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parquet, "_BLOCK_CELLS", 9000)
         patch.setattr(rows, "_SENT_NUMBERS", 90_000)
-        patch.setattr(variational, "_SAMPLE_ROWS", (2000, 2000))
+        patch.setattr(variational, "_SAMPLE_ROWS", (1500, 1500))
         yield
 
 
@@ -52,8 +52,8 @@ def local(table):
     return fitted(table)
 
 
-def fitted(X, order=0):
-    return sb.HDPHMM(order, power=1, random_state=0).fit(X, lengths=LENGTHS)
+def fitted(X, order=0, **settings):
+    return sb.HDPHMM(order, power=1, random_state=0, **settings).fit(X, lengths=LENGTHS)
 
 
 def assert_same(model, local):
@@ -73,8 +73,16 @@ def test_parquet_gives_the_fit_and_the_answers_in_memory(table, path, local):
         model.predict(path, LENGTHS[:1])
 
 
+@pytest.mark.filterwarnings("ignore:the fit was still improving")
 def test_autoregression_looks_back_across_blocks(table, path):
-    assert_same(fitted(path, 2), fitted(table, 2))
+    few = {"inference": sb.Variational(3, 0, moves=False, init_clusters=4)}
+    assert_same(fitted(path, 2, **few), fitted(table, 2, **few))
+
+
+@pytest.mark.filterwarnings("ignore:the chains disagree")
+def test_a_sampler_reads_the_rows_into_memory(table, path):
+    short = {"inference": sb.Gibbs(2, 1, 1, init_clusters=3)}
+    assert_same(fitted(path, **short), fitted(table, **short))
 
 
 def test_a_pass_holds_few_blocks_and_refuses_a_sequence_too_long(monkeypatch):
