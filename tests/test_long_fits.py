@@ -1,6 +1,9 @@
 """Chains and restarts on a cluster, resumed and interrupted, for all but the mixtures."""
 
+from pathlib import Path
+
 import numpy as np
+import polars as pl
 import pytest
 from interruptions import at_message, ctrl_c, resumed
 from numpy.testing import assert_array_equal, assert_equal
@@ -9,7 +12,8 @@ from sklearn.base import clone
 
 import stickbreak as sb
 from stickbreak import checkpoints
-from stickbreak.estimators import linear_classifiers
+from stickbreak.command.main import main
+from stickbreak.estimators import beta_hmm, linear_classifiers
 from stickbreak.inference.features import search
 from stickbreak.inference.markov import sampling
 from stickbreak.messages import runs
@@ -141,6 +145,15 @@ def test_ctrl_c_leaves_the_features(name, tmp_path):
     assert_array_equal(model.transform(SUMS), HAS[:, np.argsort(-HAS.sum(axis=0))])
 
 
+def test_ctrl_c_leaves_features_in_the_columns_of_a_wide_table():
+    model, X = sb.BPMeans(n_init=2, random_state=0), np.tile(SUMS[:40], 5)
+    with at_message("restart", 2, ctrl_c), pytest.raises(checkpoints.Interrupted):
+        model.fit(X)
+    error = ((model.inverse_transform(model.transform(X)) - X) ** 2).sum()
+    assert model.inertia_ == pytest.approx(error, rel=0.05)
+    assert error < 0.02 * X.size
+
+
 @pytest.mark.parametrize(("name", "drawn"), [("probit", True), ("logit", False)])
 def test_ctrl_c_leaves_the_draws_or_else_the_first_fit(name, drawn, tmp_path):
     model, (whole, data, _, _) = interrupted(name, tmp_path, count=4), case(name)
@@ -188,3 +201,28 @@ def test_samplers_of_a_density_spread_their_chains(sampler, client, submitted):
         there = draws()
     assert submitted == [4]
     assert_equal(there, draws())
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("segment steps.csv --power 1", "pass"),
+        ("segment steps.csv --model beta-process", "sweep"),
+        ("features sums.csv", "restart"),
+    ],
+)
+def test_the_command_keeps_a_usable_model_and_resumes(job, message, tmp_path, monkeypatch):
+    def run(more):
+        return main([*job.split(), "--seed", "0", "--quiet", *more.split()])
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(beta_hmm, "_ENGINE", sb.Gibbs(9, 3, 1))
+    monkeypatch.setattr(checkpoints, "EVERY", 0.0)
+    pl.DataFrame(STEPS).write_csv("steps.csv")
+    pl.DataFrame(SUMS).write_csv("sums.csv")
+    with at_message(message, 2, ctrl_c):
+        assert run("--out cut") == 130
+    assert len(list(Path("cut").glob("checkpoint*"))) == 1
+    assert main(["apply", "cut", job.split()[1], "--out", "applied", "--quiet"]) == 0
+    assert run("--out cut --resume") == run("--out whole") == 0
+    assert_same(sb.load("cut/model.npz"), sb.load("whole/model.npz"))

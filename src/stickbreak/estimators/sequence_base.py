@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
@@ -81,7 +81,7 @@ class SequenceModel(ClusterMixin, Tabular):
     order: int
     power: Any
 
-    _saved = (
+    _saved: ClassVar[tuple[str, ...]] = (
         "_design",
         "_predictor",
         "_fallback",
@@ -120,10 +120,8 @@ class SequenceModel(ClusterMixin, Tabular):
         with self._fitting(X, self._salvage) as pool:
             family, rows = self._plan(X, lambda n: None, pool, rng)
             _refuse_lengths_as(y, len(rows))
-            blocks = self._in_blocks
-            series = (
-                series_of(rows, lengths, send=True) if blocks else Series.of(rows.held(), lengths)
-            )
+            rows = rows if self._in_blocks else rows.held()
+            series = series_of(rows, lengths, send=self._in_blocks)
             del rows  # or a cluster would keep them beside the sequences
             family, series, self._fallback = prepared(family, series, order, rng)
             so_far((fit := self._run(family, series, power, rng)).posterior)
@@ -162,7 +160,7 @@ class SequenceModel(ClusterMixin, Tabular):
         sizes = np.bincount(found["state"], found["stop"] - found["start"], len(predictor))
         sizes = sizes if len(self.labels_) else predictor.sizes
         self.weights_ = sizes / sizes.sum()
-        self.change_points_ = np.setdiff1d(self.segments_["start"][1:], self.lengths_.cumsum())
+        self.change_points_ = np.setdiff1d(found["start"][1:], self.lengths_.cumsum())
         blend = (predictor.owners == np.arange(len(predictor))[:, None]) * predictor.weights
         _, d, lags = predictor.slopes.shape
         self.means_ = design.restore(blend @ predictor.components.means()[:, lags:])
