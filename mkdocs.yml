@@ -63,10 +63,15 @@ nav:
       - Graphical models: graphical-models.md
   - Use:
       - The command: command.md
+      - Files: files.md
       - Summaries and plots: plots.md
+      - Large data and long fits: scaling.md
+      - Streams: streams.md
+      - GPUs: gpu.md
       - From other libraries: coming-from.md
   - Reference:
       - API: api.md
+      - Size limits: limits.md
       - Families: families.md
       - Random processes: processes.md
       - How a mixture is fitted: method.md

@@ -57,10 +57,11 @@ def pictures(model: Any, shape: tuple[int, ...] | None = None, *, ax: Axes | Non
     if name == "components_":
         tiles = np.array([portrait(model, k) for k in range(len(values))])
     else:
-        tiles = cluster_figures.as_ink(values) if len(shape) == 2 else values / values.max()
+        tiles = cluster_figures.as_ink(values) if len(shape) == 2 else values / np.nanmax(values)
     across = min(math.ceil(1.4 * math.sqrt(len(tiles))), cluster_figures.PICTURES_ACROSS)
     tiles = tiles.reshape(-1, *shape)
-    return _on(ax, cluster_figures.draw_tiles, tiles, dict(enumerate(model.weights_)), across)
+    shares = {k: share for k, share in enumerate(model.weights_) if share}
+    return _on(ax, cluster_figures.draw_tiles, tiles, shares, across)
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:

@@ -114,7 +114,9 @@ class Topics:
     def remarks(self) -> list[str]:
         empty = np.count_nonzero(self.lengths == 0)
         note = f"Documents with no word to go by keep their row, with no topic: {empty:,}."
-        return self.notes + [note] * bool(empty)
+        limited = getattr(self.model, "count_limited_", False)
+        count = "The text would bear finer topics: their number is a resolution, not a finding."
+        return self.notes + [note] * bool(empty) + [count] * limited
 
     def per_document(self) -> pl.DataFrame:
         """`topic` is the largest or, in a tree, the leaf."""
