@@ -32,6 +32,14 @@ def scoring(data):
     return module
 
 
+def local_cluster(workers):
+    """A client with worker processes of its own, on loopback, of one thread each."""
+    from distributed import Client
+
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    return Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=quiet)
+
+
 def timed(function, repeats=1):
     """The least seconds that `function` takes, and its result."""
     seconds = []

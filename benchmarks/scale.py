@@ -17,7 +17,7 @@ import polars as pl
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from common import row, run, timed
+from common import local_cluster, row, run, timed
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
@@ -76,8 +76,6 @@ def files(folder):
 
 def passes(folder):
     """One variational pass over 10,000,000 x 8 rows with 10 components."""
-    from distributed import Client, LocalCluster
-
     X = np.concatenate(list(parts_of(10_000_000)))
     model = sb.DirichletProcessMixture(random_state=0).fit(X)
     state = Posterior(model._predictor.family, model._allocation, model._predictor.stats[:-1])
@@ -95,8 +93,7 @@ def passes(folder):
         one = found if threads == 1 else one  # noqa: F821
         row(f"{threads} threads", found, one / found, "", "", "")
     for workers in 1, 2:
-        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with LocalCluster(n_workers=workers, **settings) as cluster, Client(cluster) as client:
+        with local_cluster(workers) as client:
             found, sent, blocks = seconds(Pool(1, client))
             one = found if workers == 1 else one
             with sb.use_cluster(client):
@@ -116,8 +113,6 @@ def loopback_bytes():
 
 def interruptions(folder):
     """On 10,000,000 rows of Parquet, with two workers where there is a cluster."""
-    from distributed import Client, LocalCluster
-
     path, out = written(folder, 10_000_000), folder / "cut"
     whole = measured(path, "--out", folder / "out")[0]
     labels = (folder / "out" / "labels.csv").read_bytes()
@@ -137,9 +132,8 @@ def interruptions(folder):
     rest = measured(path, "--out", out, "--resume")[0]
     same = (out / "labels.csv").read_bytes() == labels
     row("killed at 60%, resumed: seconds, of unbroken, same file", rest, whole, same)
-    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
-        process = start("--scheduler", cluster.scheduler_address)
+    with local_cluster(2) as client:
+        process = start("--scheduler", client.scheduler.address)
         time.sleep(0.6 * whole)
         os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
         process.wait()

@@ -1,11 +1,15 @@
 """Which Dask cluster, if any, a call should use, and the one way to run tasks on it."""
 
+import ctypes
 import logging
+import os
+import platform
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -54,7 +58,22 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Sequence[Any])
     """
     with warnings.catch_warnings():  # scattering, which Dask would advise, cannot be repeated
         warnings.filterwarnings("ignore", "Sending large graph")
-        return list(client.map(function, *arguments, key="stickbreak", pure=False))
+        return list(client.map(partial(_task, function), *arguments, key="stickbreak", pure=False))
+
+
+def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+    _keep_small_memory()
+    return function(*arguments)
+
+
+@cache
+def _keep_small_memory() -> None:
+    """Dask has glibc hand back freed memory from 64 kB up. Each tile's arrays would then be paged
+    in anew, which makes a pass five times slower. This lets a thread keep up to 32 MB."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim, mapped, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim, 32 << 20)
+        mallopt(mapped, 16 << 20)
 
 
 def results(client: Any, futures: list[Any]) -> Iterator[Any]:
