@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from stickbreak.data.resident import Resident
+from stickbreak.data.samples import draw, merged
 from stickbreak.data.stored import Stored, from_loaders
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.devices import HOST, Device
@@ -19,7 +20,7 @@ from stickbreak.numerics.simd import LANES
 
 Result = TypeVar("Result")
 
-_TILE_NUMBERS = 48_000  # a tile's terms and scores together stay in a 512 kB cache
+_TILE_NUMBERS = 200_000  # terms and scores; with fewer, threads spend their time on the GIL
 _BLOCK_WORK = 12_000_000  # multiply-adds that are worth handing to a thread
 _BLOCK_NUMBERS = 500_000  # at most this much of the input is copied for a block
 _SPARSE_ROWS = 2000
@@ -271,35 +272,10 @@ class Rows:
         So neither the order of a small table nor the choice between repeating a row and
         weighting it changes a result.
         """
-        factor: Array | float = 1.0
-        if len(self) <= size:
-            index = np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
-        elif self.weights is None:
-            index, factor = np.sort(rng.choice(len(self), size, replace=False)), len(self) / size
-        else:
-            index, factor = self._draw_by_weight(size, rng)
+        index, factor = draw(len(self), self.weights, size, rng)
         values, weights = self.read(index)
-        keys = values
-        if sparse.issparse(values):
-            keys = values @ np.random.default_rng(0).random((values.shape[1], 1))
-        order = np.argsort(keys[:, 0])
-        if not (np.diff(keys[order, 0]) > 0).all():
-            order = np.lexsort((np.nansum(keys, axis=1), *keys.T[:32][::-1]))
-        keys = np.nan_to_num(keys[order], copy=False, nan=np.inf)
-        starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).any(axis=1)])
-        weights = np.add.reduceat((weights * factor)[order], starts)
-        values = values[order[starts]]
+        values, weights = merged(values, weights * factor)
         return replace(self, values=values, weights=weights, columns=None, marks=None)
-
-    def _draw_by_weight(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Row numbers drawn in proportion to weight, and one over the chance of each."""
-        assert self.weights is not None
-        drawn = []
-        for block in self.blocks():
-            chance = self.weights[block] * (size / self.count)
-            drawn.append(block.start + np.flatnonzero(rng.random(len(chance)) < chance))
-        index = np.concatenate(drawn)
-        return index, np.maximum(1.0, self.count / size / self.weights[index])
 
 
 def added(parts: Iterable[Any]) -> Any:

@@ -52,6 +52,11 @@ class Family(ABC):
     def expand(self, rows: Array) -> Any:
         """Each row's statistics, (width, rows), or any form that the next three methods take."""
 
+    @property
+    def gram_form(self) -> tuple[Array, Array, Array, bool] | None:
+        """What `gram.expand` takes after the rows, if that is all there is to `expand`."""
+        return None
+
     def matrix(self, terms: Any) -> Array:
         """Expanded rows as (width, rows)."""
         return terms

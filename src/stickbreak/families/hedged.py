@@ -66,6 +66,10 @@ class Hedged(Family):
         if type(self.learned) is not type(self.vague) or self.learned.width != self.vague.width:
             raise ValueError("the two priors of a family do not match")
 
+    @property
+    def gram_form(self) -> tuple[Array, Array, Array, bool]:
+        return self.learned.gram_form
+
     def expand(self, rows: Array) -> Array:
         return self.learned.expand(rows)
 

@@ -35,8 +35,12 @@ class Quadratic(Family):
         d = self.n_columns
         return (d + 1) * (d + 2) // 2 if self.cross else 2 * d + 1
 
+    @property
+    def gram_form(self) -> tuple[Array, Array, Array, bool]:
+        return self.units.centre, self.units.spread, self.units.floor, self.cross
+
     def expand(self, rows: Array) -> Array:
-        return gram.expand(rows, self.units.centre, self.units.spread, self.units.floor, self.cross)
+        return gram.expand(rows, *self.gram_form)
 
     def gaps(self, rows: Array) -> IndependentGaps:
         kind = CorrelatedGaps if self.cross else IndependentGaps

@@ -11,7 +11,9 @@ from stickbreak.allocations.base import Allocation
 from stickbreak.data.rows import Rows, Tile
 from stickbreak.families.base import Family
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.products import THIN
 from stickbreak.numerics.softmax import softmax
+from stickbreak.numerics.sweeps import sweep_gram
 
 _EMPTY = 0.02  # a component with less than this share of the lightest row is dropped
 
@@ -21,7 +23,11 @@ def sweep(
 ) -> tuple[Array, float]:
     """Share rows out among components. Returns their statistics and the entropy of the shares."""
     stats, entropy = np.zeros((len(components), family.width)), 0.0
+    form = family.gram_form if family.width <= THIN else None
     for tile in tiles:
+        if form and isinstance(tile.values, np.ndarray):
+            entropy += sweep_gram(tile.values, tile.weights, form, components, log_weights, stats)
+            continue
         terms = family.expand(tile.values)
         shares = family.log_likelihood(components, terms)
         entropy += softmax(shares, log_weights, tile.weights)

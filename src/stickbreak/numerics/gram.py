@@ -21,7 +21,7 @@ def expand(rows: Array, centre: Array, spread: Array, floor: Array, cross: bool)
 
     `floor` is added to the squares. Without `cross` the terms are 1, then x, then x squared.
     """
-    form = _expand if isinstance(rows, np.ndarray) else _expand_on_device
+    form = expand_kernel if isinstance(rows, np.ndarray) else _expand_on_device
     return form(rows, centre, spread, floor, cross)
 
 
@@ -47,7 +47,7 @@ def _expand_on_device(rows: Any, centre: Array, spread: Array, floor: Array, cro
 
 
 @kernel
-def _expand(rows: Array, centre: Array, spread: Array, floor: Array, cross: bool) -> Array:
+def expand_kernel(rows: Array, centre: Array, spread: Array, floor: Array, cross: bool) -> Array:
     n, d = rows.shape
     terms = aligned((d + 1) * (d + 2) // 2 if cross else 2 * d + 1, n)
     for i in range(n):

@@ -11,25 +11,29 @@ from stickbreak.numerics.devices import beside, to_host
 from stickbreak.numerics.jit import vector_kernel
 from stickbreak.numerics.simd import LANES, WIDE, aligned, full, load, store, total
 
-_THIN = 600 if WIDE else 16  # terms; the limit is higher where 32 wide registers hold the sums
+THIN = 600 if WIDE else 16  # terms; the limit is higher where 32 wide registers hold the sums
 
 
 def project(coefficients: Array, terms: Array) -> Array:
     """(components, terms) times (terms, rows), where the terms are."""
-    return _project(coefficients, terms) if _is_thin(terms) else beside(coefficients, terms) @ terms
+    return (
+        project_kernel(coefficients, terms)
+        if _is_thin(terms)
+        else beside(coefficients, terms) @ terms
+    )
 
 
 def collect(shares: Array, terms: Array) -> Array:
     """(components, rows) times the transpose of (terms, rows), on the host."""
-    return _collect(shares, terms) if _is_thin(terms) else to_host(shares @ terms.T)
+    return collect_kernel(shares, terms) if _is_thin(terms) else to_host(shares @ terms.T)
 
 
 def _is_thin(terms: Array) -> bool:
-    return isinstance(terms, np.ndarray) and len(terms) <= _THIN and terms.shape[1] % LANES == 0
+    return isinstance(terms, np.ndarray) and len(terms) <= THIN and terms.shape[1] % LANES == 0
 
 
 @vector_kernel
-def _project(coefficients: Array, terms: Array) -> Array:
+def project_kernel(coefficients: Array, terms: Array) -> Array:
     last, (width, n) = len(coefficients) - 1, terms.shape
     out = aligned(last + 1, n)
     for i in range(0, n, LANES):
@@ -48,7 +52,7 @@ def _project(coefficients: Array, terms: Array) -> Array:
 
 
 @vector_kernel
-def _collect(shares: Array, terms: Array) -> Array:
+def collect_kernel(shares: Array, terms: Array) -> Array:
     last, (width, n) = len(shares) - 1, terms.shape
     out = np.empty((last + 1, width))
     for p in range(0, width, 3):

@@ -33,7 +33,7 @@ def softmax(scores: Array, offsets: Array, weights: Array) -> float:
     Works in place, on a multiple of `LANES` rows. Each row's responsibilities sum to its weight.
     Returns their weighted entropy.
     """
-    form = _softmax if isinstance(scores, np.ndarray) else _softmax_on_device
+    form = softmax_kernel if isinstance(scores, np.ndarray) else _softmax_on_device
     return form(scores, offsets, weights)
 
 
@@ -49,7 +49,7 @@ def _softmax_on_device(scores: Any, offsets: Array, weights: Array) -> float:
 
 
 @vector_kernel
-def _softmax(scores: Array, offsets: Array, weights: Array) -> float:
+def softmax_kernel(scores: Array, offsets: Array, weights: Array) -> float:
     n_components, n = scores.shape
     strip = aligned(n_components, LANES)
     entropy = full(0.0)
