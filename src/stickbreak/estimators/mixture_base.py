@@ -163,7 +163,9 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
                 delattr(self, name)
             self._optional: dict[str, Any] = {}
             if rows.weights is not None:  # `partial_fit` must put later weights on the same scale
-                self._optional["_scale"] = rows.count / len(rows) / float(np.mean(sample_weight))
+                self._optional["_scale"] = (
+                    rows.count / len(rows) / float(np.asarray(to_host(sample_weight)).mean())
+                )
             classes, known = _known(to_host(known_labels), len(rows))
             if len(classes):
                 self._optional["classes_"] = classes
