@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import stickbreak as sb
-from stickbreak.inference.stream_numbers import Numbering
+from stickbreak.inference.streams.numbering import Numbering
 
 MODELS = {
     "Dirichlet": sb.DirichletProcessMixture(random_state=0),

@@ -22,7 +22,7 @@ from stickbreak.inference.hard.points import Points
 from stickbreak.inference.hard.solution import Goal, Solution, nearest
 from stickbreak.inference.hard.stored import DRAWN, StoredPoints
 from stickbreak.inference.hard.summary import Summary
-from stickbreak.inference.stream_numbers import FORGOTTEN, Numbering, fading
+from stickbreak.inference.streams.numbering import FORGOTTEN, Numbering, fading
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.devices import HOST, Device, choose_device, on_device

@@ -16,11 +16,11 @@ from stickbreak.estimators.fitted import warn_if_unfinished
 from stickbreak.estimators.inputs import require_usable
 from stickbreak.estimators.mixture_base import Mixture
 from stickbreak.inference.em import EM, WEIGHT
-from stickbreak.inference.stream import Stream, model_of
-from stickbreak.inference.stream_columns import Columns
-from stickbreak.inference.stream_memory import Memory
-from stickbreak.inference.stream_numbers import fading
-from stickbreak.inference.stream_review import Reviewer
+from stickbreak.inference.streams.columns import Columns
+from stickbreak.inference.streams.memory import Memory
+from stickbreak.inference.streams.mixture import Stream, model_of
+from stickbreak.inference.streams.numbering import fading
+from stickbreak.inference.streams.review import Reviewer
 from stickbreak.inference.variational import Optimum, Variational
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import stated_power

@@ -10,7 +10,7 @@ from stickbreak.archive import require, stored
 from stickbreak.inference.hard.descent import Descent, Partition
 from stickbreak.inference.hard.points import Points, as_points
 from stickbreak.inference.hard.solution import Solution, nearest
-from stickbreak.inference.stream_numbers import FORGOTTEN, Numbering
+from stickbreak.inference.streams.numbering import FORGOTTEN, Numbering
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
 

@@ -19,7 +19,7 @@ from stickbreak.families.base import Family
 from stickbreak.families.design import Design
 from stickbreak.inference.membership import Membership
 from stickbreak.inference.posterior import Posterior
-from stickbreak.inference.stream_numbers import FORGOTTEN
+from stickbreak.inference.streams.numbering import FORGOTTEN
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
 

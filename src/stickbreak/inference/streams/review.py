@@ -17,8 +17,8 @@ from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.rare import highest, with_births
 from stickbreak.inference.result import Result
 from stickbreak.inference.search import Search
-from stickbreak.inference.stream_columns import Columns
-from stickbreak.inference.stream_memory import Memory, blended, surprises
+from stickbreak.inference.streams.columns import Columns
+from stickbreak.inference.streams.memory import Memory, blended, surprises
 from stickbreak.inference.variational import Optimum, Variational, converge, sample_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool

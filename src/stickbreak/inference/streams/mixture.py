@@ -22,10 +22,10 @@ from stickbreak.families.design import Design
 from stickbreak.inference.membership import Membership
 from stickbreak.inference.posterior import Posterior, sweep
 from stickbreak.inference.prediction import SHARED, Clustering, Predictor
-from stickbreak.inference.stream_columns import outgrown, ranges, reopened
-from stickbreak.inference.stream_memory import Memory, surprises
-from stickbreak.inference.stream_numbers import Numbering
-from stickbreak.inference.stream_review import Reviewer
+from stickbreak.inference.streams.columns import outgrown, ranges, reopened
+from stickbreak.inference.streams.memory import Memory, surprises
+from stickbreak.inference.streams.numbering import Numbering
+from stickbreak.inference.streams.review import Reviewer
 from stickbreak.inference.variational import Optimum
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool

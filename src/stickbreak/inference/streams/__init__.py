@@ -1,0 +1,1 @@
+"""Learning batch by batch, in bounded memory."""
