@@ -12,9 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import stickbreak as sb
+from stickbreak.checkpoints import Interrupted, so_far
 from stickbreak.inference.hard.descent import Descent
 from stickbreak.inference.hard.grouped import GroupedDescent
 from stickbreak.inference.hard.points import SparsePoints, as_points
+from stickbreak.inference.hard.solution import Goal
 from stickbreak.numerics.pool import Pool
 from stickbreak.processes import ChineseRestaurant
 
@@ -194,7 +196,7 @@ def test_groups_come_in_any_form():
     both = pl.DataFrame({"a": groups // 3, "b": (groups % 3).astype(str)})
     for form in list(names), pd.Series(names, dtype="category"), pl.Series(names), both:
         np.testing.assert_array_equal(sb.HDPMeans().fit_predict(rows, groups=form), expected)
-    with pytest.raises(ValueError, match="group of row 1 is missing"):
+    with pytest.raises(ValueError, match="missing at row 1"):
         sb.HDPMeans().fit(rows[:2], groups=pd.Series(["a", None], dtype="string"))
 
 
@@ -258,3 +260,33 @@ def test_the_iteration_limit_is_not_convergence():
 def test_bad_input_is_named(settings, table, cause):
     with pytest.raises(ValueError, match=cause):
         sb.DPMeans(**settings).fit(table)
+
+
+def test_groups_of_the_hard_hdp_are_matched_by_name():
+    rows, groups, _ = grouped(gap=3.5)
+    named = pd.DataFrame({"site": groups // 3, "day": groups % 3})
+    frame = pd.DataFrame(rows).add_prefix("x").join(named)
+    model = sb.HDPMeans(rough_count=4, random_state=0).fit(frame, groups=["site", "day"])
+    assert model.groups_[:2] == [(0, 0), (0, 1)]
+    for form in named[["day", "site"]], named.astype(float):
+        np.testing.assert_array_equal(model.predict(frame, groups=form), model.labels_)
+    np.testing.assert_array_equal(model.predict(frame, groups=named * np.nan), model.predict(frame))
+
+
+@pytest.mark.parametrize("kind", [sb.DPMeans, sb.HDPMeans])
+def test_ctrl_c_that_saves_nothing_leaves_the_model_as_it_was(kind, monkeypatch):
+    """A second Ctrl-C cuts the salvage short, and the hard HDP's pooled fit is not its model."""
+    rows, _ = blobs([50, 50])
+    model, solve = kind(random_state=0).fit(rows), Goal.solve
+    before = dict(vars(model))
+
+    def ctrl_c(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Goal, "solve", lambda *given: ctrl_c(so_far(solve(*given)[0])))
+    if kind is sb.DPMeans:
+        monkeypatch.setattr(kind, "_describe", ctrl_c)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        model.fit(rows[:, :1])
+    assert not isinstance(caught.value, Interrupted)
+    assert all(value is before[name] for name, value in vars(model).items())

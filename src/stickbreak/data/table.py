@@ -1,6 +1,6 @@
 """The tables that users pass, in memory or stored, as columns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
 import narwhals as nw
@@ -23,20 +23,30 @@ from stickbreak.numerics.arrays import Array
 _MANY = 10_000  # rows
 
 
+def as_frame(X: Any) -> Any:
+    """`X` as a Narwhals frame, or None if it is no data frame."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def require_columns(fitted: Iterable[Any], present: Container[Any]) -> None:
+    if missing := [name for name in fitted if name not in present]:
+        raise ValueError(f"the model was fitted on columns that are missing: {missing}")
+
+
 class Table:
     """The user's table as columns by place and, if it holds plain numbers only, as a matrix."""
 
     def __init__(self, X: Any) -> None:
-        self.frame = nw.from_native(X, eager_only=True, pass_through=True)
+        self.frame = as_frame(X)
         self.matrix: Any = None
-        if isinstance(self.frame, nw.DataFrame):
+        if self.frame is not None:
             self.shape = self.frame.shape
             if 0 in self.shape:
                 raise ValueError(f"the table has {self.shape[0]} rows and {self.shape[1]} columns")
             if all(kind.is_numeric() for kind in self.frame.schema.values()):
                 self.matrix = matrix if (matrix := self.frame.to_numpy()).dtype != object else None
             return
-        self.frame = None
         if isinstance(X, Resident):
             self.matrix, self.shape = X, X.shape
             return
@@ -136,12 +146,24 @@ class StoredTable(Table):
         return self.stored.converted(encode, len(names))
 
 
-def gathered(stored: Stored) -> Any:
-    """The whole table in memory, for a model that needs it so."""
-    stored.check_size(stored.shape[0])
+def first_row(stored: Stored) -> Any:
+    """As a table in memory, which shows the names and types of the columns."""
+
+    def head(block: Any, _: None) -> Any:
+        if (frame := as_frame(block)) is not None:
+            return frame.head(1).to_native()
+        return (block.tocsr() if sparse.issparse(block) else block)[:1]
+
+    return next(stored.map(head, {0: None}))
+
+
+def gathered(stored: Any) -> Any:
+    """The whole table in memory, if it is not there already."""
+    if not isinstance(stored, Stored):
+        return stored
     blocks = list(stored.each(lambda block, _: block))
     if sparse.issparse(blocks[0]):
         return sparse.vstack(blocks, "csr")
     if isinstance(blocks[0], np.ndarray):
         return np.concatenate(blocks)
-    return nw.concat([nw.from_native(block, eager_only=True) for block in blocks]).to_native()
+    return nw.concat(map(as_frame, blocks)).to_native()

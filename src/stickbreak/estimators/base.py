@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from stickbreak import __version__, archive, checkpoints
 from stickbreak.data.stored import as_stored, stamp
-from stickbreak.data.table import gathered
+from stickbreak.data.table import as_frame, gathered, require_columns
 from stickbreak.estimators.summary import Summarised
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import generator, threads
@@ -42,16 +42,21 @@ class Estimator(Summarised):
         On Ctrl-C, `salvage` gets what the engine has offered `so_far`. It says whether it could
         make a fitted model of that, which it must do without a pass over the rows.
         """
-        before = dict(vars(self))
+        before, fitted = dict(vars(self)), False
         try:
             with checkpoints.offers() as offers, self._pool(X) as pool:
                 yield pool
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and offers and salvage and salvage(offers):
+            fitted = True
+        except KeyboardInterrupt as error:
+            if fitted := bool(offers and salvage and salvage(offers)):
                 raise checkpoints.Interrupted(self) from None
-            self.__dict__.clear()
-            self.__dict__.update(before)
+            if isinstance(error, checkpoints.Interrupted):  # its model is only a step of this fit
+                raise KeyboardInterrupt from None
             raise
+        finally:
+            if not fitted:
+                self.__dict__.clear()
+                self.__dict__.update(before)
 
     def _rng(self) -> np.random.Generator:
         return generator(self.random_state)
@@ -61,8 +66,10 @@ class Estimator(Summarised):
 
     def _in_memory(self, X: Any) -> Any:
         """`X`, read whole if it is a Parquet data set or a Dask collection, or off its GPU."""
-        stored = as_stored(X, Pool(1, client_for(X)))
-        return to_host(X) if stored is None else gathered(stored)
+        if (stored := as_stored(X, Pool(1, client_for(X)))) is None:
+            return to_host(X)
+        stored.check_size(stored.shape[0])
+        return gathered(stored)
 
     @property
     def _names(self) -> Sequence[Any]:
@@ -91,11 +98,9 @@ class Estimator(Summarised):
         if not fitting:
             check_is_fitted(self)
         X = self._aligned(self._in_memory(X), fitting)
-        frame = nw.from_native(X, eager_only=True, pass_through=True)
-        if isinstance(frame, nw.DataFrame):
+        if (frame := as_frame(X)) is not None:
             if not fitting and hasattr(self, "feature_names_in_"):
-                if missing := [name for name in self._names if name not in frame.columns]:
-                    raise ValueError(f"the model was fitted on columns that are missing: {missing}")
+                require_columns(self._names, set(frame.columns))
                 frame = frame.select(self._names)
             for name, kind in frame.schema.items():
                 if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object)):

@@ -129,7 +129,7 @@ class BPMeans(Factorization):
         with self._fitting(X, salvage) as pool:
             values = self._numbers(X, fitting=True)
             result = search.run(narrowed(values), values.shape[1], rng, pool)
-            self.stop_reason_ = stop_reason(result.converged, self.max_iter)
+            self.stop_reason_ = stop_reason(result.converged)
             descent = Descent(values, rng)
             self._adopt(replace(result, state=descent.fit(result.state.features)))
             residuals = descent.residuals(self._encode(values, pool), self.components_)

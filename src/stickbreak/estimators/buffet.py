@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 
 from stickbreak.archive import require
 from stickbreak.estimators.factorization import Factorization
@@ -97,7 +98,7 @@ class IndianBuffetFactorization(Factorization):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.archive import require
@@ -119,7 +120,7 @@ class DPMeans(ClusterMixin, Estimator):
         self.n_jobs = n_jobs
         self.device = device
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -160,7 +161,7 @@ class DPMeans(ClusterMixin, Estimator):
         self.labels_, self.penalty_, self.inertia_ = labels, found.penalty, float(found.error)
         self.path_: PenaltyPath | None = found.path
         self.trace_ = np.array(found.trace)
-        self.stop_reason_ = reason or stop_reason(found.converged, self.max_iter)
+        self.stop_reason_ = reason or stop_reason(found.converged)
         self._summary = Summary(found.centres, found.sizes, self.inertia_)
         self._describe()
 
@@ -172,11 +173,7 @@ class DPMeans(ClusterMixin, Estimator):
         """
         goal, rng, device = self._goal(), self._rng(), choose_device(self.device, X)
 
-        def salvage(offers: dict[type, Any]) -> bool:
-            self._adopt(offers[Solution].ordered()[0], np.zeros(0, int), "interrupted")
-            return True
-
-        with self._fitting(X, salvage) as pool:
+        with self._fitting(X, self._salvage) as pool:
             device = HOST if self.algorithm == "published" else device
             rows = self._points(X, sample_weight, device, pool, True, held=goal.in_order)
             if isinstance(rows, StoredPoints):
@@ -189,6 +186,11 @@ class DPMeans(ClusterMixin, Estimator):
                 found = goal.solve(rows.subset(rows.weights > 0), rng)[0]
                 self._adopt(found, rows.nearest(found.centres)[0])
         return self
+
+    def _salvage(self, offers: dict[type, Any]) -> bool:
+        if Solution in offers:
+            self._adopt(offers[Solution].ordered()[0], np.zeros(0, int), "interrupted")
+        return Solution in offers
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, half_life: float | None = None

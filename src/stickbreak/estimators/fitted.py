@@ -1,15 +1,12 @@
-"""What estimators with an inference engine share: choosing it, its warnings, and their columns."""
+"""What estimators with an inference engine share: choosing it, and their columns."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from stickbreak.families.base import Predictive, Tabulated
 from stickbreak.families.design import Design
-from stickbreak.inference.diagnostics import disagreements
 
 
 def chosen_engine(given: Any, named: Mapping[str, Any], kinds: Any) -> Any:
@@ -23,19 +20,6 @@ def chosen_engine(given: Any, named: Mapping[str, Any], kinds: Any) -> Any:
         raise ValueError(f"inference must be {names} or such an engine, got {given!r}")
     engine.check()
     return engine
-
-
-def warn_if_unfinished(model: Any, **more: str) -> None:
-    """Call from `fit`, to say what to do about `stop_reason_`. `more` has advice by reason."""
-    names = ", ".join(disagreements(getattr(model, "diagnostics_", {})))
-    advice = {
-        "max_iter": f"the fit was still improving after {model.n_iter_} passes: "
-        "raise max_iter or tol in the inference engine",
-        "chains_disagree": f"the chains disagree on {names} (see diagnostics_): "
-        "raise n_warmup and n_draws in the inference engine",
-    }
-    if message := (advice | more).get(model.stop_reason_):
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def column_roles(design: Design, names: Sequence[Any]) -> tuple[dict[Any, str], dict[Any, str]]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from stickbreak.estimators.gp_regressor import check_draws, checked_kernel
+from stickbreak.estimators.stopping import stop_reason
 from stickbreak.estimators.supervised import LINKS, Classifier, Supervised
 from stickbreak.kernels import Constant, Kernel, Matern
 from stickbreak.latent import classification
@@ -98,7 +99,9 @@ class GPClassifier(Classifier):
             self.n_iter_ = max(climb.n_iter for climb in climbs)
             settled = all(fit.converged for fit in fits)
             advice = "raise max_iter" if settled else "try another inference"
-            self._stopped(settled and all(climb.converged for climb in climbs), advice)
+            self.stop_reason_ = stop_reason(
+                settled and all(climb.converged for climb in climbs), advice
+            )
         return self
 
     @property

@@ -9,13 +9,14 @@ from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 
 from stickbreak.archive import require
-from stickbreak.estimators.supervised import Supervised, numeric_target, tails
+from stickbreak.estimators.stopping import stop_reason
+from stickbreak.estimators.supervised import Supervised, numeric_target
 from stickbreak.kernels import Kernel, Matern, Noise, Start
 from stickbreak.latent.dense import Dense
 from stickbreak.latent.outliers import gross_outliers
 from stickbreak.latent.regression import SOLVERS, Solver, choose_solver, learn
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, whole
+from stickbreak.numerics.checks import positive, tails, whole
 from stickbreak.numerics.cholesky import normal_draws
 from stickbreak.numerics.devices import HOST, choose_device, to_host
 from stickbreak.numerics.limits import check_numbers
@@ -101,7 +102,7 @@ class GPRegressor(RegressorMixin, Supervised):
             self.kernel_, self.n_iter_ = found.kernel, found.n_iter
             self._solver = SOLVERS[self.solver_](self.kernel_, device.put(self._X), self._y)
             self.log_evidence_ = self._solver.log_evidence(pool)
-            self._stopped(found.converged, "raise max_iter")
+            self.stop_reason_ = stop_reason(found.converged)
         return self
 
     def _tame(self, kernel: Kernel, X: Array, y: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from stickbreak.data.schema import cells_of, cells_of_objects, codes, distinct
 from stickbreak.data.stored import Stored, as_stored
+from stickbreak.data.table import as_frame, first_row
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.cluster import is_dask
 from stickbreak.numerics.pool import Pool
@@ -104,7 +105,8 @@ def apart(X: Any, groups: Any, pool: Pool) -> tuple[Any, GroupCells | None]:
     few = isinstance(names, list | tuple) and 0 < len(names) <= MOST_LEVELS
     if not few or not all(isinstance(name, str) for name in names):
         return X, GroupCells.of(groups, pool)
-    known = _names_in(X) if table is None else next(table.map(_names_in, {0: None}))
+    frame = as_frame(X if table is None else first_row(table))
+    known = [] if frame is None else frame.columns
     absent = [name for name in names if name not in known]
     if absent or len(set(names)) < len(names):
         if not isinstance(groups, str) and (not known or len(names) == X.shape[0]):
@@ -116,17 +118,12 @@ def apart(X: Any, groups: Any, pool: Pool) -> tuple[Any, GroupCells | None]:
     return _without(X, list(names), pool)
 
 
-def _names_in(block: Any, _: None = None) -> list[Any]:
-    frame = nw.from_native(block, eager_only=True, pass_through=True)
-    return list(frame.columns) if isinstance(frame, nw.DataFrame) else []
-
-
 def _without(X: Any, names: Sequence[str], pool: Pool) -> tuple[Any, GroupCells]:
     def own(block: Any) -> Any:
-        return nw.from_native(block, eager_only=True).select(names)
+        return as_frame(block).select(names)
 
     def rest(block: Any, _: Any = None) -> Any:
-        return nw.from_native(block, eager_only=True).drop(names).to_native()
+        return as_frame(block).drop(names).to_native()
 
     if not isinstance(X, Stored):
         return rest(X), GroupCells.of(own(X), pool)

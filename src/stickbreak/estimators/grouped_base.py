@@ -16,10 +16,10 @@ from stickbreak.estimators.fitted import (
     chosen_engine,
     column_roles,
     shares_and_periods,
-    warn_if_unfinished,
 )
 from stickbreak.estimators.group_cells import GroupCells, apart
 from stickbreak.estimators.group_names import GroupNames
+from stickbreak.estimators.stopping import warn_if_unfinished
 from stickbreak.estimators.tabular import Tabular
 from stickbreak.families.base import Family
 from stickbreak.inference.diagnostics import diagnose
@@ -93,7 +93,7 @@ class GroupedMixture(ClusterMixin, Tabular):
     ) -> Grouped:
         if not family.conjugate:
             raise ValueError('a family that is not conjugate needs inference="gibbs"')
-        blank = Posterior(family, self._root(), np.zeros((0, family.width)))
+        blank = Posterior.blank(family, self._root())
         return explore(engine, blank, self._nesting(), self._levels(), climb, power)
 
     def _starts(
@@ -148,7 +148,7 @@ class GroupedMixture(ClusterMixin, Tabular):
             rows = rows.sent() if stays else rows.held()
             climb = Climb(rows, Groups.beside(rows, leaves), rng)
             self._fit = self._run(engine, family, climb, power)
-        self._describe()
+            self._describe()
         warn_if_unfinished(self)
         return self
 
@@ -187,10 +187,8 @@ class GroupedMixture(ClusterMixin, Tabular):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
-        design, predictor = self._design, self._fit.predictor
-        family = predictor.shared.family
-        if len(design.used) != family.n_columns or design.width != self.n_features_in_:
-            raise ValueError("the family does not match the columns")
+        predictor = self._fit.predictor
+        self._check_family((family := predictor.shared.family).n_columns)
         require(self._fit.stats, len(predictor.shared.claims), family.width)
         require(predictor.weights, len(self._group_names), len(predictor.shared.stats))
         self._describe()

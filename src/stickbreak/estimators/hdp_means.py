@@ -13,7 +13,9 @@ from sklearn.base import ClusterMixin
 from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
 from stickbreak.estimators.dp_means import DPMeans
-from stickbreak.estimators.inputs import group_names, numbers, places
+from stickbreak.estimators.group_cells import apart
+from stickbreak.estimators.group_names import GroupNames
+from stickbreak.estimators.inputs import numbers
 from stickbreak.estimators.stopping import stop_reason
 from stickbreak.inference.hard.descent import SAMPLE, by_size
 from stickbreak.inference.hard.grouped import GroupedDescent
@@ -41,8 +43,10 @@ class HDPMeans(ClusterMixin, Estimator):
     ----------
     n_clusters_, labels_, cluster_centers_, weights_, path_, trace_, n_iter_, stop_reason_
         As for `DPMeans`.
-    groups_ : array of shape (groups,)
-        The names of the groups, sorted.
+    groups_ : list
+        The groups in order: values or, with several columns, tuples of them.
+    group_columns_ : list
+        The names of the columns of `groups`, if it was a frame.
     counts_ : array of shape (groups, clusters)
         The rows that each group has in each cluster.
     n_local_clusters_ : int
@@ -50,14 +54,10 @@ class HDPMeans(ClusterMixin, Estimator):
     penalty_, local_penalty_, inertia_, objective_ : float
     """
 
-    group_columns_: tuple[str, ...] = ()
-    """Set by the command, so that `apply` can find the groups in a file."""
-
     _saved = (
-        "group_columns_",
+        "_group_names",
         "cluster_centers_",
         "labels_",
-        "groups_",
         "counts_",
         "penalty_",
         "local_penalty_",
@@ -87,16 +87,19 @@ class HDPMeans(ClusterMixin, Estimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Find the clusters of `X`. `groups` names each row's group; left out, there is one."""
+        """Find the clusters that the groups of `X` share. `y` is ignored.
+
+        `groups` gives each row's group: a column, or several whose every blend is a group. Columns
+        of `X` can be given by name, and are then not clustered. Left out, there is one group.
+        """
         settings = self.get_params()
         if (local := settings.pop("local_penalty")) is not None:
             local = positive("local_penalty", local)
-        with self._fitting() as pool:
+        with self._fitting(X) as pool:
+            X, cells = apart(X, groups, pool)
             values = numbers(self, X, fitting=True)
-            names = group_names(
-                np.zeros(len(values), int) if groups is None else groups, len(values)
-            )
-            self.groups_, codes = np.unique(names, return_inverse=True)
+            self._group_names, leaves = GroupNames.of(cells, len(values))
+            codes = leaves.astype(np.int64)
             pooled = DPMeans(**settings).fit(values)
             local = local or 2 * math.log(len(values)) * pooled.inertia_ / values.size
             points = as_points(values, None, pool)
@@ -108,17 +111,18 @@ class HDPMeans(ClusterMixin, Estimator):
                 state = descent.shake(descent.settle(state, self.max_iter)[0])
             state, converged = descent.settle(state, self.max_iter)
             counts = descent.counts(state.labels, len(state))
-        order = by_size(state.centres, counts.sum(axis=0))
-        self.cluster_centers_, self.counts_ = state.centres[order], counts[:, order]
-        self.labels_, self.inertia_ = np.argsort(order)[state.labels], float(state.error)
-        self.penalty_, self.local_penalty_, self.path_ = pooled.penalty_, local, pooled.path_
-        self.trace_ = np.array(descent.trace)
-        self.stop_reason_ = stop_reason(converged, self.max_iter)
-        self._describe()
+            order = by_size(state.centres, counts.sum(axis=0))
+            self.cluster_centers_, self.counts_ = state.centres[order], counts[:, order]
+            self.labels_, self.inertia_ = np.argsort(order)[state.labels], float(state.error)
+            self.penalty_, self.local_penalty_, self.path_ = pooled.penalty_, local, pooled.path_
+            self.trace_, self.stop_reason_ = np.array(descent.trace), stop_reason(converged)
+            self._describe()
         return self
 
     def _describe(self) -> None:
         self.n_clusters_, self.n_iter_ = len(self.cluster_centers_), len(self.trace_)
+        self.groups_ = self._group_names.keys()[-len(self.counts_) :]
+        self.group_columns_ = self._group_names.columns
         self.weights_ = self.counts_.sum(axis=0) / self.counts_.sum()
         self.n_local_clusters_ = int(np.count_nonzero(self.counts_))
         penalties = self.penalty_ * self.n_clusters_ + self.local_penalty_ * self.n_local_clusters_
@@ -126,10 +130,10 @@ class HDPMeans(ClusterMixin, Estimator):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
-        count = max(len(self.cluster_centers_), 1)
+        count, groups = max(len(self.cluster_centers_), 1), len(self._group_names.own[-1])
         require(self.cluster_centers_, count, self.n_features_in_)
-        require(self.counts_.astype(float), len(self.groups_), count)
-        require(self.counts_.sum(axis=1, dtype=float), len(self.groups_), positive=True)
+        require(self.counts_.astype(float), groups, count)
+        require(self.counts_.sum(axis=1, dtype=float), groups, positive=True)
         self._describe()
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -140,13 +144,13 @@ class HDPMeans(ClusterMixin, Estimator):
 
         A row of a new group, or of none, gets its nearest centre.
         """
-        values = numbers(self, X, fitting=False)
-        with self._pool() as pool:
+        with self._pool(X) as pool:
+            X, cells = apart(X, groups, pool)
+            values = numbers(self, X, fitting=False)
             points = as_points(values, None, pool)
             labels, distances = points.nearest(self.cluster_centers_)
-            if groups is None:
-                return labels
-            codes = places(group_names(groups, len(values)), self.groups_)
+            nodes = self._group_names.nodes(cells, len(values)).astype(np.int64)
+            codes = np.maximum(nodes - (len(self._group_names) - len(self.counts_)), -1)
             strays = np.flatnonzero((codes >= 0) & (self.counts_[codes, labels] == 0))
             for code in np.unique(codes[strays]):
                 rows, menu = strays[codes[strays] == code], np.flatnonzero(self.counts_[code])

@@ -8,17 +8,19 @@ row     ~ Bernoulli process(group_j)
 from dataclasses import asdict
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logit
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
-from stickbreak.estimators.inputs import group_names, numbers
+from stickbreak.estimators.inputs import numbers
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
 from stickbreak.processes.hierarchical_beta import HierarchicalBeta
@@ -82,7 +84,7 @@ class HierarchicalBetaProcess(
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.classifier_tags.poor_score = True
         tags.transformer_tags.preserves_dtype = ["float64"]
@@ -132,7 +134,7 @@ class HierarchicalBetaProcess(
         with self._fitting():
             present = self._present(X, fitting=True)
             n, width = present.shape
-            names = group_names(groups if y is None else column_or_1d(y, warn=True), n)
+            names = _classes(groups if y is None else column_or_1d(y, warn=True), n)
             check_classification_targets(names)
             self.classes_, codes, sizes = np.unique(names, return_inverse=True, return_counts=True)
             if len(sizes) * width > _MOST_NUMBERS:
@@ -180,3 +182,24 @@ class HierarchicalBetaProcess(
         """Each row's most probable group."""
         best = self.predict_log_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
+
+
+def _classes(groups: Any, n: int) -> Array:
+    """Each row's group, as a number or as text. Several columns make one group of each blend."""
+    frame = nw.from_native(groups, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame | nw.Series):
+        columns = frame.iter_columns() if isinstance(frame, nw.DataFrame) else [frame]
+        cells = [np.where(c.is_null().to_numpy(), np.array(None), c.to_numpy()) for c in columns]
+        groups = np.column_stack(cells)
+    names = np.asarray(groups)
+    if names.ndim not in (1, 2) or len(names) != n:
+        raise ValueError(f"groups has shape {names.shape}, but there are {n} rows")
+    names = names.reshape(n, -1)
+    if len(missing := np.flatnonzero((np.equal(names, np.array(None)) | (names != names)).any(1))):
+        raise ValueError(f"the group of row {missing[0]} is missing")
+    if names.shape[1] > 1:
+        return np.array([repr(tuple(map(str, row))) for row in names])
+    names = np.array(names[:, 0].tolist()) if names.dtype.hasobject else names[:, 0]
+    if names.dtype.kind == "f" and np.isinf(names).any():
+        raise ValueError(f"the group of row {np.isinf(names).argmax()} is infinite")
+    return names if names.dtype.kind in "biufU" else names.astype(str)

@@ -17,10 +17,10 @@ from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
 from stickbreak.estimators.inputs import numbers
 from stickbreak.estimators.samplers import Diagnosed, lengths_of
-from stickbreak.estimators.supervised import tails
 from stickbreak.latent.nested_means import NestedMeans
 from stickbreak.mcmc import slices
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import tails
 from stickbreak.numerics.limits import check_numbers
 from stickbreak.numerics.special import LOG_TAU
 

@@ -1,10 +1,9 @@
-"""Input that the small-variance and feature estimators take: sparse rows, gaps and groups."""
+"""Input for the estimators that take numbers only: dense, sparse, stored or on a device."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -14,7 +13,7 @@ from stickbreak.data.rows import Rows
 from stickbreak.data.schema import Schema
 from stickbreak.data.stored import as_stored
 from stickbreak.data.survey import LARGEST, Extent
-from stickbreak.data.table import Table
+from stickbreak.data.table import Table, as_frame, first_row
 from stickbreak.estimators.base import Estimator
 from stickbreak.families.stated.base import limits
 from stickbreak.numerics.arrays import Array
@@ -54,21 +53,15 @@ def stored_numbers(model: Estimator, X: Any, fitting: bool, pool: Pool, least: i
         if not (large and (isinstance(X, np.memmap) or pool.client is not None)):
             return None
         return Rows(numbers(model, X, fitting), pool=pool).sent().values
-    if stored.shape[0] < least or sparse.issparse(head := next(stored.map(_head, {0: None}))):
+    if stored.shape[0] < least or sparse.issparse(head := first_row(stored)):
         return None
     model._matrix(head, fitting)
     names = list(model._names)
     return stored.converted(partial(_block, names, hasattr(model, "feature_names_in_")), len(names))
 
 
-def _head(block: Any, _: None) -> Any:
-    frame = nw.from_native(block, eager_only=True, pass_through=True)
-    return frame.head(1).to_native() if isinstance(frame, nw.DataFrame) else block[:1]
-
-
 def _block(names: list[Any], named: bool, block: Any, span: slice) -> Array:
-    frame = nw.from_native(block, eager_only=True, pass_through=True)
-    if named and isinstance(frame, nw.DataFrame):
+    if named and (frame := as_frame(block)) is not None:
         block = frame.select(names).to_native()
     values = np.ascontiguousarray(Table(block).encoded(Schema({}, {}), names))
     require_usable(values, names, False, span.start)
@@ -89,33 +82,3 @@ def require_usable(values: Any, names: Sequence[Any], gaps: bool, start: int = 0
             "fill it in, or drop the row or the column"
         )
     extent.require(rows, names, limits(len(names), -LARGEST, LARGEST, False))
-
-
-def group_names(groups: Any, n: int) -> Array:
-    """Each row's group, as a number or as text. Several columns make one group of each blend."""
-    frame = nw.from_native(groups, eager_only=True, allow_series=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame | nw.Series):
-        columns = frame.iter_columns() if isinstance(frame, nw.DataFrame) else [frame]
-        cells = [np.where(c.is_null().to_numpy(), np.array(None), c.to_numpy()) for c in columns]
-        groups = np.column_stack(cells)
-    names = np.asarray(groups)
-    if names.ndim not in (1, 2) or len(names) != n:
-        raise ValueError(f"groups has shape {names.shape}, but there are {n} rows")
-    names = names.reshape(n, -1)
-    if len(missing := np.flatnonzero((np.equal(names, np.array(None)) | (names != names)).any(1))):
-        raise ValueError(f"the group of row {missing[0]} is missing")
-    if names.shape[1] > 1:
-        return np.array([repr(tuple(map(str, row))) for row in names])
-    names = np.array(names[:, 0].tolist()) if names.dtype.hasobject else names[:, 0]
-    if names.dtype.kind == "f" and np.isinf(names).any():
-        raise ValueError(f"the group of row {np.isinf(names).argmax()} is infinite")
-    return names if names.dtype.kind in "biufU" else names.astype(str)
-
-
-def places(names: Array, known: Array) -> Array:
-    """The place of each of `names` in `known`, or -1. A number matches the same number as text."""
-    if (names.dtype.kind == "U") != (known.dtype.kind == "U"):
-        names, known = names.astype(str), known.astype(str)
-    order = np.argsort(known)
-    found = order[np.minimum(np.searchsorted(known[order], names), len(known) - 1)]
-    return np.where(known[found] == names, found, -1)

@@ -12,7 +12,8 @@ from stickbreak.archive import require
 from stickbreak.checkpoints import remembered, so_far
 from stickbreak.estimators.linear_regression import coefficient_table, linear_moments
 from stickbreak.estimators.samplers import Diagnosed, MetropolisHastings, lengths_of
-from stickbreak.estimators.supervised import LINKS, Classifier, Supervised, tails
+from stickbreak.estimators.stopping import stop_reason
+from stickbreak.estimators.supervised import LINKS, Classifier, Supervised
 from stickbreak.inference.sampling.engines import Gibbs
 from stickbreak.inference.variational import Variational
 from stickbreak.latent import sampling
@@ -22,7 +23,7 @@ from stickbreak.latent.spaces import Weights
 from stickbreak.mcmc.chains import run_chains
 from stickbreak.mcmc.metropolis import Walk
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive
+from stickbreak.numerics.checks import positive, tails
 from stickbreak.numerics.pool import Pool
 
 _INTERCEPT_SCALE = 5.0
@@ -111,7 +112,9 @@ class _LinearClassifier(Classifier, Diagnosed):
             if sampled:
                 self._sample(basis, labels, means, roots, settings, pool)
             else:
-                self._stopped(fits[0].converged, f'use inference="{self._sampler[0]}"')
+                self.stop_reason_ = stop_reason(
+                    fits[0].converged, f'use inference="{self._sampler[0]}"'
+                )
         return self
 
     def _engine(self) -> tuple[str, Any]:

@@ -8,11 +8,11 @@ from scipy import optimize, special
 from sklearn.base import RegressorMixin
 
 from stickbreak.archive import require
-from stickbreak.estimators.supervised import Supervised, numeric_target, tails
+from stickbreak.estimators.supervised import Supervised, numeric_target
 from stickbreak.latent.basis import Basis, standardising
 from stickbreak.latent.spaces import Weights
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive
+from stickbreak.numerics.checks import positive, tails
 
 
 class BayesianLinearRegression(RegressorMixin, Supervised):

@@ -16,10 +16,10 @@ from stickbreak.estimators.fitted import (
     chosen_engine,
     column_roles,
     shares_and_periods,
-    warn_if_unfinished,
 )
 from stickbreak.estimators.mixture_questions import MixtureQuestions
 from stickbreak.estimators.partitions import PartitionDraws
+from stickbreak.estimators.stopping import warn_if_unfinished
 from stickbreak.families.base import Family
 from stickbreak.inference.em import EM
 from stickbreak.inference.known import by_class, with_labels
@@ -120,9 +120,7 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
         power: float | None,
         rng: np.random.Generator,
     ) -> Result:
-        return engine.run(
-            Posterior(family, self._prior(), np.zeros((0, family.width))), rows, power, rng
-        )
+        return engine.run(Posterior.blank(family, self._prior()), rows, power, rng)
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, known_labels: Any = None
@@ -173,7 +171,7 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
             result = self._run(engine, family, _placed(engine, family, rows, device), power, rng)
             if len(classes):
                 result = replace(result, clustering=by_class(result.clustering, known))
-        self._adopt(result)
+            self._adopt(result)
         warn_if_unfinished(self)
         return self
 
@@ -208,9 +206,7 @@ class Mixture(ClusterMixin, PartitionDraws, MixtureQuestions):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
-        design, family = self._design, self._predictor.family
-        if len(design.used) != family.n_columns or design.width != self.n_features_in_:
-            raise ValueError("the family does not match the columns")
+        self._check_family((family := self._predictor.family).n_columns)
         require(self._stats, len(self._predictor.claims), family.width)
         if not set(self._optional) <= _OPTIONAL:
             raise ValueError("it has attributes that a mixture does not")

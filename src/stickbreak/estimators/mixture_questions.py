@@ -11,7 +11,7 @@ from stickbreak.inference import questions
 from stickbreak.inference.conditional import Choice, Conditional
 from stickbreak.inference.prediction import Predictor
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import check_level, whole
+from stickbreak.numerics.checks import tails, whole
 from stickbreak.numerics.limits import check_numbers
 
 Answer = TypeVar("Answer")
@@ -101,7 +101,7 @@ class MixtureQuestions(Tabular):
 
     def density_bands(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
         """The ends of a central credible interval for the density at each row."""
-        check_level(level)
+        bounds = tails(level)
         draws = self._answer(questions.density_draws, X, self._rng())
-        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        low, high = np.quantile(draws, bounds, axis=1)
         return low, high

@@ -10,11 +10,11 @@ from sklearn.utils.validation import validate_data
 
 from stickbreak.allocations.base import Allocation
 from stickbreak.data.schema import Schema
-from stickbreak.data.table import Table
+from stickbreak.data.table import Table, require_columns
 from stickbreak.estimators.base import as_evidence, check_weights
-from stickbreak.estimators.fitted import warn_if_unfinished
 from stickbreak.estimators.inputs import require_usable
 from stickbreak.estimators.mixture_base import Mixture
+from stickbreak.estimators.stopping import warn_if_unfinished
 from stickbreak.inference.em import EM, WEIGHT
 from stickbreak.inference.streams.columns import Columns
 from stickbreak.inference.streams.memory import Memory
@@ -102,8 +102,7 @@ class StreamingMixture(Mixture):
         if not self.__sklearn_is_fitted__():
             self._take_names(X, table)
         elif table.frame is not None and hasattr(self, "feature_names_in_"):
-            if missing := [name for name in self._names if name not in table.frame.columns]:
-                raise ValueError(f"the model was fitted on columns that are missing: {missing}")
+            require_columns(self._names, set(table.frame.columns))
             if table.frame.columns != self._names:
                 return Table(table.frame.select(self._names).to_native())
         elif table.shape[1] != self.n_features_in_:

@@ -201,7 +201,7 @@ class FiniteMixture(StreamingMixture):
         rng: np.random.Generator,
     ) -> Result:
         def run(engine: Engine, count: int, power: float | None) -> Result:
-            blank = Posterior(family, self._prior(count), np.zeros((0, family.width)))
+            blank = Posterior.blank(family, self._prior(count))
             return engine.run(blank, rows, power, rng)
 
         counts = self._counts()
@@ -212,7 +212,7 @@ class FiniteMixture(StreamingMixture):
         scores: dict[int, float] = {}
         self._optional["bic_"], seen = scores, 0
         if self.n_components is None:  # BIC has dips on its way down to many small clusters
-            blank = Posterior(family, _sticks(None, 0.0), np.zeros((0, family.width)))
+            blank = Posterior.blank(family, _sticks(None, 0.0))
             seen = len(Variational().run(blank, rows, 1.0, rng).clustering.stats)
         for count in counts:
             result = run(engine, count, power) if isinstance(engine, EM) else run(EM(), count, None)

@@ -13,7 +13,8 @@ from stickbreak.archive import require
 from stickbreak.checkpoints import so_far
 from stickbreak.data.series import Series
 from stickbreak.data.stored_series import series_of
-from stickbreak.estimators.fitted import column_roles, warn_if_unfinished
+from stickbreak.estimators.fitted import column_roles
+from stickbreak.estimators.stopping import warn_if_unfinished
 from stickbreak.estimators.tabular import Tabular
 from stickbreak.families.base import Family
 from stickbreak.inference.markov.passes import Pass
@@ -22,7 +23,7 @@ from stickbreak.inference.markov.prediction import PathPredictor
 from stickbreak.inference.markov.preparation import as_series, prepared
 from stickbreak.inference.markov.variational import Fit
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import check_level, stated_power, whole
+from stickbreak.numerics.checks import stated_power, tails, whole
 from stickbreak.numerics.limits import check_numbers
 
 log = logging.getLogger(__name__)
@@ -133,7 +134,9 @@ class SequenceModel(ClusterMixin, Tabular):
         return self
 
     def _salvage(self, offers: dict[type, Any]) -> bool:
-        predictor, none = PathPredictor.of(best := offers[Posterior]), np.zeros(0, np.int64)
+        if (best := offers.get(Posterior)) is None:
+            return False
+        predictor, none = PathPredictor.of(best), np.zeros(0, np.int64)
         predictor = predictor.only(np.argsort(-predictor.sizes, kind="stable"))
         self._adopt(Fit(best, np.zeros(0), 0, "interrupted"), predictor, none, none)
         return True
@@ -175,12 +178,11 @@ class SequenceModel(ClusterMixin, Tabular):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
-        design, (_, d, lags) = self._design, self._predictor.slopes.shape
+        _, d, lags = self._predictor.slopes.shape
         require(self._fallback, d)
-        if lags + len(design.used) != self._predictor.family.n_columns or lags % max(d, 1):
-            raise ValueError("the family does not match the columns")
-        if design.width != self.n_features_in_ or self.lengths_.sum() != len(self.labels_):
-            raise ValueError("the columns or the rows do not add up")
+        self._check_family(self._predictor.family.n_columns - lags)
+        if lags % max(d, 1) or self.lengths_.sum() != len(self.labels_):
+            raise ValueError("the lags or the rows do not add up")
         if not set(self._optional) <= _SAMPLED:
             raise ValueError("it has attributes that a sequence model does not")
         self._describe()
@@ -227,7 +229,7 @@ class SequenceModel(ClusterMixin, Tabular):
         Columns of categories or angles, which have no mean, are NaN.
         """
         check_is_fitted(self)
-        check_level(level)
+        bounds = tails(level)
         predictor, rng, order = self._predictor, self._rng(), self._order
         width = predictor.family.n_columns + len(predictor.stats)
         if whole("steps", steps) * whole("n_paths", n_paths) * width > _MOST_FORECAST_NUMBERS:
@@ -249,7 +251,7 @@ class SequenceModel(ClusterMixin, Tabular):
         futures = self._design.restore(futures.reshape(n_paths * steps, -1)).reshape(
             n_paths, steps, -1
         )
-        low, high = np.quantile(futures, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        low, high = np.quantile(futures, bounds, axis=0)
         chances = (labels[..., None] == np.arange(len(predictor))).mean(axis=0)
         return Forecast(futures.mean(axis=0), low, high, chances)
 

@@ -1,16 +1,15 @@
 """Two textbook problems: a normal of unknown mean and variance, and a signal among clutter."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, column_or_1d
 
 from stickbreak.estimators.samplers import Chains, lengths_of
+from stickbreak.estimators.stopping import stop_reason
 from stickbreak.inference.sampling.engines import Gibbs
 from stickbreak.latent import sites
 from stickbreak.latent.engines import ENGINES
@@ -138,8 +137,5 @@ def _vector(x: Any) -> Array:
 def _approximation(
     posterior: dict[str, Any], log_evidence: float, trace: list[float], converged: bool
 ) -> Approximation:
-    if not converged:
-        message = "the fit has not converged: the posterior may have several modes, so sample it"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    reason = "converged" if converged else "max_iter"
+    reason = stop_reason(converged, "the posterior may have several modes, so sample it")
     return Approximation(posterior, float(log_evidence), np.array(trace), reason)

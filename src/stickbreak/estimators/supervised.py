@@ -1,21 +1,21 @@
 """What regressors and classifiers do with their columns and their target."""
 
-import warnings
 from typing import Any, ClassVar
 
-import narwhals as nw
 import numpy as np
 from scipy.special import ndtri
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from stickbreak.data.features import Features, is_date, read_column
+from stickbreak.data.survey import LARGEST
+from stickbreak.data.table import as_frame, require_columns
 from stickbreak.estimators.base import Estimator
 from stickbreak.latent.sites import Logit, Probit
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.checks import tails
 from stickbreak.numerics.devices import to_host
 
 LINKS: dict[str, type[Probit] | type[Logit]] = {"probit": Probit, "logit": Logit}
@@ -66,8 +66,8 @@ class Supervised(Estimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X, y = self._aligned(self._in_memory(X), fitting=True), to_host(y)
-        frame, dates = nw.from_native(X, eager_only=True, pass_through=True), []
-        if isinstance(frame, nw.DataFrame) and 0 not in frame.shape:
+        frame, dates = as_frame(X), []
+        if frame is not None and 0 not in frame.shape:
             validate_data(self, X, skip_check_array=True)
             series = list(frame.iter_columns())
             columns = dict(enumerate(map(read_column, series)))
@@ -87,16 +87,15 @@ class Supervised(Estimator):
     def _inputs(self, X: Any) -> Array:
         check_is_fitted(self)
         X = self._aligned(self._in_memory(X), fitting=False)
-        frame, names = nw.from_native(X, eager_only=True, pass_through=True), list(self._names)
-        if not isinstance(frame, nw.DataFrame) or frame.is_empty():
+        frame, names = as_frame(X), list(self._names)
+        if frame is None or frame.is_empty():
             values = self._matrix(X, fitting=False).astype(float)
             return self._features.matrix(dict(enumerate(values.T)), names)
         if not hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)
             names = frame.columns
         used = {j: name for j, name in enumerate(names) if j not in self._features.schema.skipped}
-        if missing := [name for name in used.values() if name not in frame.columns]:
-            raise ValueError(f"the model was fitted on columns that are missing: {missing}")
+        require_columns(used.values(), set(frame.columns))
         series = {j: frame.get_column(name) for j, name in used.items()}
         for j, column in series.items():
             dated = j in self._features.cycles
@@ -104,11 +103,6 @@ class Supervised(Estimator):
                 held = "dates" if dated else "no dates"
                 raise ValueError(f"column {used[j]!r} held {held} in training, but {column.dtype}")
         return self._features.matrix({j: read_column(s) for j, s in series.items()}, names)
-
-    def _stopped(self, converged: bool, advice: str) -> None:
-        self.stop_reason_ = "converged" if converged else "max_iter"
-        if not converged:
-            warnings.warn(f"the fit has not converged: {advice}", ConvergenceWarning, stacklevel=3)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
@@ -121,16 +115,9 @@ def numeric_target(y: Array) -> Array:
         values = y.astype(float)
     except ValueError as error:
         raise ValueError(f"y must hold numbers ({error}): for classes use a classifier") from None
-    if not (np.abs(values) <= 1e100).all():
-        raise ValueError("y must hold finite numbers, up to 1e100")
+    if not (np.abs(values) <= LARGEST).all():
+        raise ValueError(f"y must hold finite numbers, up to {LARGEST:g}")
     return values
-
-
-def tails(level: float) -> Array:
-    """The two quantiles that bound a central interval."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, got {level!r}")
-    return 0.5 + np.array([-0.5, 0.5]) * level
 
 
 class Classifier(ClassifierMixin, Supervised):

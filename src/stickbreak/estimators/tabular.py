@@ -15,7 +15,7 @@ from stickbreak.data.rows import Rows
 from stickbreak.data.schema import Schema
 from stickbreak.data.stored import as_stored
 from stickbreak.data.survey import Extent
-from stickbreak.data.table import StoredTable, Table
+from stickbreak.data.table import StoredTable, Table, require_columns
 from stickbreak.estimators.base import Estimator
 from stickbreak.families.base import Family
 from stickbreak.families.design import Design, Groups
@@ -44,19 +44,16 @@ class _Reader:
     def rows(self, X: Any, pool: Pool, start: int = 0) -> Rows:
         table, design, names = Table(X), self.design, self.names
         places = dict(enumerate(range(len(names))))
+        wanted = [j for j in design.used.tolist() if j != self.unknown]
         if table.frame is not None and self.named:
             found = {name: place for place, name in enumerate(table.frame.columns)}
-            if absent := [
-                names[j] for j in design.used if names[j] not in found and j != self.unknown
-            ]:
-                raise ValueError(f"the model was fitted on columns that are missing: {absent}")
+            require_columns((names[j] for j in wanted), found)
             places = {j: found[name] for j, name in enumerate(names) if name in found}
         elif table.shape[1] != len(names):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {self.model} "
                 f"is expecting {len(names)} features as input."
             )
-        wanted = [j for j in design.used.tolist() if j != self.unknown]
         if sparse.issparse(table.matrix) and (self.unknown is not None or not design.takes_sparse):
             table.matrix = table.matrix.toarray()
         if table.matrix is None or design.schema.categories or self.unknown is not None:
@@ -140,6 +137,11 @@ class Tabular(Estimator):
         if (stored := as_stored(X, pool)) is None:
             return reader.rows(as_resident(self._aligned(X, fitting=False), pool), pool)
         return Rows(stored.converted(reader.block, len(self._design.used)), pool=pool)
+
+    def _check_family(self, n_columns: int) -> None:
+        """That a saved family of `n_columns` fits the saved design, and that the table."""
+        if len(self._design.used) != n_columns or self._design.width != self.n_features_in_:
+            raise ValueError("the family does not match the columns")
 
     def _place(self, column: Any) -> int:
         """Where a column, given by name or by place, stands in the table."""

@@ -3,7 +3,6 @@
 import warnings
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
@@ -12,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 from stickbreak.data.stored import Remote, Stored, as_stored
+from stickbreak.data.table import as_frame, first_row, gathered
 from stickbreak.estimators.base import Estimator
 from stickbreak.inference.topics.corpus import LONGEST_DOCUMENT, MOST_TOKENS
 from stickbreak.numerics.arrays import Array
@@ -30,7 +30,7 @@ class CountReader(Estimator):
         """Counts in memory as a CSR matrix of doubles, which may have fractions."""
         if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str):
             raise ValueError("a topic model takes counts: pass the texts through CountVectorizer")
-        if isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame):
+        if as_frame(X) is not None:
             X = self._matrix(X, fitting)
             if not np.isfinite(X).all():
                 raise ValueError("counts must not be missing (NaN) or infinite")
@@ -52,12 +52,12 @@ class CountReader(Estimator):
         if stored is None:
             counts = self._checked(X, fitting)
         else:
-            self._checked(next(stored.map(_first_row, {0: None})), fitting)
+            self._checked(first_row(stored), fitting)
             reader = clone(self).set_params(random_state=None)  # small enough to send to workers
             names = {"n_features_in_", "feature_names_in_"} & set(vars(self))
             vars(reader).update({name: getattr(self, name) for name in names})
             counts = stored.converted(lambda b, _: reader._checked(b, False), self.n_features_in_)
-            counts = counts if isinstance(counts, Remote) else in_memory(counts)
+            counts = counts if isinstance(counts, Remote) else gathered(counts)
         remote = isinstance(counts, Stored)
         lengths, frequencies, fractions = [], np.zeros(self.n_features_in_), False
         for by_row, by_word, fractional in counts.each(_sums) if remote else [_sums(counts)]:
@@ -74,25 +74,12 @@ class CountReader(Estimator):
     def _counts(self, X: Any, fitting: bool = False) -> Any:
         """`X` as a CSR matrix of whole doubles."""
         with self._pool(X) as pool:
-            return in_memory(self._read(X, pool, fitting)[0])
-
-
-def _first_row(block: Any, _: None) -> Any:
-    frame = nw.from_native(block, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        return frame.head(1).to_native()
-    return (block.tocsr() if sparse.issparse(block) else block)[:1]
+            return gathered(self._read(X, pool, fitting)[0])
 
 
 def _sums(counts: Any, _: Any = None) -> tuple[Array, Array, bool]:
     whole = counts.ceil()
     return whole.sum(axis=1), whole.sum(axis=0), bool((whole.data != counts.data).any())
-
-
-def in_memory(counts: Any) -> Any:
-    if isinstance(counts, Stored):
-        return sparse.vstack(list(counts.each(lambda block, _: block)), "csr")
-    return counts
 
 
 def thinned(counts: Any, step: float) -> Any:

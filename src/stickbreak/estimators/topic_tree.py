@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from stickbreak.archive import require
+from stickbreak.data.table import gathered
 from stickbreak.estimators.topic_base import TopicModel
-from stickbreak.estimators.topic_counts import in_memory
 from stickbreak.inference.topics.corpus import Corpus
 from stickbreak.inference.topics.folding import along_paths, by_blocks
 from stickbreak.inference.topics.tree_run import Draw, Tree, fit_tree
@@ -78,12 +78,13 @@ class NestedCRPTopicModel(TopicModel):
         if whole("depth", self.depth, least=2) > MOST_LEVELS:
             raise ValueError(f"depth can be at most {MOST_LEVELS}, got {self.depth}")
         whole("n_warmup", self.n_warmup)
-        corpus = Corpus.of(in_memory(counts))
+        corpus = Corpus.of(gathered(counts))
         self._adopt(fit_tree(corpus, int(self.depth), *self._settings(), self._rng()))
 
     def _salvage(self, offers: dict[type, Any]) -> bool:
-        self._adopt(offers[Draw].tree())
-        return True
+        if Draw in offers:
+            self._adopt(offers[Draw].tree())
+        return Draw in offers
 
     def _adopt(self, found: Tree) -> None:
         self.components_, self.weights_ = found.words, found.sizes / found.sizes.sum()

@@ -5,8 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from stickbreak.archive import require
+from stickbreak.data.table import gathered
 from stickbreak.estimators.topic_base import TopicModel
-from stickbreak.estimators.topic_counts import check_size, in_memory, thinned
+from stickbreak.estimators.topic_counts import check_size, thinned
 from stickbreak.inference.topics.flat import first_run, fit_topics
 from stickbreak.inference.topics.folding import by_blocks, proportions
 from stickbreak.inference.topics.franchise import most_topics
@@ -103,8 +104,9 @@ class HDPTopicModel(TopicModel):
         self._adopt(fit_topics(run))
 
     def _salvage(self, offers: dict[type, Any]) -> bool:
-        self._adopt(offers[Sketch].topics("interrupted"))
-        return True
+        if Sketch in offers:
+            self._adopt(offers[Sketch].topics("interrupted"))
+        return Sketch in offers
 
     def partial_fit(
         self, X: Any, y: Any = None, *, half_life: float | None = None, vocabulary: Any = None
@@ -121,7 +123,7 @@ class HDPTopicModel(TopicModel):
             check_size(lengths, new)
             if new or vocabulary is not None:
                 self._name_words(vocabulary)
-            for batch in pieces(in_memory(counts), half_life):
+            for batch in pieces(gathered(counts), half_life):
                 if not hasattr(self, "components_"):
                     self._adopt(*begun(batch, fixed, self._first(), sweeps, half_life, self._rng()))
                     continue

@@ -7,7 +7,7 @@ import numpy as np
 
 from stickbreak.families.base import Parametric, Tabulated
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import check_level
+from stickbreak.numerics.checks import tails
 
 
 class Conditional(ABC):
@@ -26,8 +26,8 @@ class Conditional(ABC):
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """The ends of the central interval with this probability."""
-        check_level(level)
-        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+        low, high = tails(level)
+        return self.quantile(low), self.quantile(high)
 
 
 def mix(column: Parametric | Tabulated, shares: Array) -> Conditional:

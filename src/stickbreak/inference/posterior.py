@@ -53,6 +53,11 @@ class Posterior:
     stats: Array
     entropy: float = 0.0
 
+    @classmethod
+    def blank(cls, family: Family, allocation: Allocation) -> Self:
+        """With no components yet."""
+        return cls(family, allocation, np.zeros((0, family.width)))
+
     def __len__(self) -> int:
         return len(self.stats)
 

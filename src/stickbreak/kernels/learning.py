@@ -11,7 +11,7 @@ from stickbreak.kernels.base import Kernel, Start
 from stickbreak.kernels.hints import Hints
 from stickbreak.numerics.arrays import Array
 
-log = logging.getLogger("stickbreak")
+log = logging.getLogger(__name__)
 
 Evidence = Callable[[Kernel], tuple[float, Array]]
 """Gives the log evidence, and its gradient in every log hyperparameter of the kernel."""

@@ -15,7 +15,7 @@ from stickbreak.numerics.checks import generator, positive, threads, whole
 from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool, give_way
 
-log = logging.getLogger("stickbreak")
+log = logging.getLogger(__name__)
 
 _PATIENCE = 5  # sweeps without a new least change, after which damping begins or grows
 _DAMPINGS = {0.0: 0.5, 0.5: 0.8}

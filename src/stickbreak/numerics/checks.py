@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stickbreak.numerics.arrays import Array
+
 
 def positive(name: str, value: Any) -> float:
     """`value` as a float, or an error that names it."""
@@ -21,10 +23,11 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def check_level(level: float) -> None:
-    """An error, unless `level` can be the probability of an interval."""
+def tails(level: float) -> Array:
+    """The two quantiles that bound a central interval of probability `level`, or an error."""
     if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, got {level!r}")
+        raise ValueError(f"level must be between 0 and 1, got {level!r}")
+    return 0.5 + np.array([-0.5, 0.5]) * level
 
 
 def threads(n_jobs: Any) -> int | None:

@@ -11,7 +11,7 @@ from stickbreak.inference.features.sweep import MOST_FEATURES
 from stickbreak.inference.hard.path import PenaltyPath
 from stickbreak.numerics.arrays import Array
 
-log = logging.getLogger("stickbreak")
+log = logging.getLogger(__name__)
 
 _MARKED = 3.0  # a fall in the gain by this ratio ends a run of real features
 _INTO_NOISE = 1.5  # and by this ratio, if what follows is no more than noise would give

@@ -13,7 +13,7 @@ from stickbreak.inference.hard.points import Points
 from stickbreak.inference.hard.ward import agglomerate
 from stickbreak.numerics.arrays import Array
 
-log = logging.getLogger("stickbreak")
+log = logging.getLogger(__name__)
 
 SAMPLE = 8192  # rows, beyond which a search starts on a sample
 MOST_NUMBERS = 50_000_000  # in all the centres together

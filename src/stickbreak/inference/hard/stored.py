@@ -19,7 +19,7 @@ from stickbreak.inference.hard.solution import Goal, Solution, nearest
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
 
-log = logging.getLogger("stickbreak")
+log = logging.getLogger(__name__)
 
 DRAWN = 4 * SAMPLE  # rows of a sample, at least; fewer rows than this are read whole
 _MOST_NUMBERS = 8_000_000  # in a sample

@@ -74,7 +74,7 @@ class Reviewer:
         if self.searches:
             assert isinstance(self.engine, Variational)
             assert self.prior is not None
-            blank = Posterior(family, self.prior, np.zeros((0, family.width)))
+            blank = Posterior.blank(family, self.prior)
             found = self.engine.structure(
                 blank, sample.at_power(level), len(sample), self.power, rng
             )
