@@ -4,16 +4,14 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import polars as pl
-from scipy import optimize, special
+from scipy import optimize
 from sklearn.utils import Tags
 
-from stickbreak.archive import require
 from stickbreak.checkpoints import remembered, so_far
-from stickbreak.estimators.linear_regression import coefficient_table, linear_moments
-from stickbreak.estimators.samplers import Diagnosed, MetropolisHastings, lengths_of
+from stickbreak.estimators.linear_questions import LinearQuestions
+from stickbreak.estimators.samplers import MetropolisHastings, lengths_of
 from stickbreak.estimators.stopping import stop_reason
-from stickbreak.estimators.supervised import LINKS, Classifier, Supervised
+from stickbreak.estimators.supervised import LINKS, Supervised
 from stickbreak.inference.sampling.engines import Gibbs
 from stickbreak.inference.variational import Variational
 from stickbreak.latent import sampling
@@ -23,7 +21,7 @@ from stickbreak.latent.spaces import Weights
 from stickbreak.mcmc.chains import run_chains
 from stickbreak.mcmc.metropolis import Walk
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import positive, tails
+from stickbreak.numerics.checks import positive
 from stickbreak.numerics.pool import Pool
 
 _INTERCEPT_SCALE = 5.0
@@ -39,7 +37,7 @@ class _Drawn(NamedTuple):
     to_coefficients: Array
 
 
-class _LinearClassifier(Classifier, Diagnosed):
+class _LinearClassifier(LinearQuestions):
     """
     Parameters
     ----------
@@ -190,72 +188,6 @@ class _LinearClassifier(Classifier, Diagnosed):
         )
         draws = draws[:, :, 0] if classes == 1 else draws
         self.draws_ = {"intercept": draws[..., 0], "coef": draws[..., 1:]}
-
-    @property
-    def coef_(self) -> Array:
-        return self._by_class(self._mean[:, 1:])
-
-    @property
-    def intercept_(self) -> Any:
-        return self._by_class(self._mean[:, 0])
-
-    @property
-    def coef_cov_(self) -> Array:
-        return self._by_class(self._root[:, 1:] @ self._root[:, 1:].transpose(0, 2, 1))
-
-    def coef_table(self, level: float = 0.9) -> pl.DataFrame:
-        """The mean, standard deviation and credible interval of each coefficient."""
-        sd = np.linalg.norm(self._root, axis=2)
-        bounds = self._mean + special.ndtri(tails(level))[:, None, None] * sd
-        if self.draws_:
-            bounds = np.quantile(self._flat_draws(), tails(level), axis=0)
-        tables = [
-            coefficient_table(self, self._mean[k], sd[k], bounds[:, k]) for k in range(len(sd))
-        ]
-        if len(tables) == 1:
-            return tables[0]
-        named = zip(tables, self.classes_.tolist(), strict=True)
-        return pl.concat(t.select(pl.lit(name).alias("class"), pl.all()) for t, name in named)
-
-    def predict_proba(self, X: Any) -> Array:
-        """The posterior predictive probabilities, shaped (row, class)."""
-        if not getattr(self, "draws_", None):
-            return super().predict_proba(X)
-        return self._over_draws(X, lambda chances: chances.mean(axis=0))
-
-    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
-        """Lower and upper credible bounds on each probability, shaped (2, row, class)."""
-        if not getattr(self, "draws_", None):
-            return super().predict_interval(X, level)
-        return self._over_draws(X, lambda chances: np.quantile(chances, tails(level), axis=0))
-
-    def _over_draws(self, X: Any, summary: Any) -> Array:
-        """`summary` of the probabilities, (draw, row, class), under evenly spaced draws."""
-        X, draws = self._inputs(X), self._flat_draws()
-        draws = draws[:: max(1, len(draws) // (1000 if draws.shape[1] == 1 else 100))]
-
-        def some(rows: Array) -> Array:
-            f = draws[:, None, :, 0] + rows @ draws[:, :, 1:].transpose(0, 2, 1)
-            binary = f.shape[2] == 1
-            return summary(LINKS[self.link].link(f * [-1, 1]) if binary else sampling.largest(f))
-
-        with self._pool() as pool:
-            return np.concatenate(list(pool.map(some, np.array_split(X, 1 + len(X) // 64))), -2)
-
-    def _flat_draws(self) -> Array:
-        draws = np.concatenate([self.draws_["intercept"][..., None], self.draws_["coef"]], axis=-1)
-        return draws.reshape(-1, *self._mean.shape)
-
-    def _by_class(self, values: Array) -> Any:
-        return values[0] if len(values) == 1 else values
-
-    def _latent(self, X: Array) -> Array:
-        return np.array(linear_moments(X, self._mean[0], self._root[0]))[:, :, None]
-
-    def _restore(self, fitted: dict[str, Any]) -> None:
-        super()._restore(fitted)
-        require(self._mean, len(self._signs(np.zeros(0))), len(self.features_) + 1)
-        require(self._root, *self._mean.shape, self._root.shape[-1])
 
 
 class BayesianProbitRegression(_LinearClassifier):

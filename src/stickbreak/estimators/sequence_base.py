@@ -1,34 +1,29 @@
-"""What the hidden Markov models share: their input, and the questions a fitted one answers."""
+"""How the hidden Markov models are fitted, and the attributes that follow."""
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.archive import require
 from stickbreak.checkpoints import so_far
 from stickbreak.data.series import Series
 from stickbreak.data.stored_series import series_of
 from stickbreak.estimators.fitted import column_roles
+from stickbreak.estimators.sequence_questions import SequenceQuestions, refuse_lengths_as
 from stickbreak.estimators.stopping import warn_if_unfinished
-from stickbreak.estimators.tabular import Tabular
 from stickbreak.families.base import Family
-from stickbreak.inference.markov.passes import Pass
 from stickbreak.inference.markov.posterior import Posterior
 from stickbreak.inference.markov.prediction import PathPredictor
-from stickbreak.inference.markov.preparation import as_series, prepared
+from stickbreak.inference.markov.preparation import prepared
 from stickbreak.inference.markov.variational import Fit
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.checks import stated_power, tails, whole
-from stickbreak.numerics.limits import check_numbers
+from stickbreak.numerics.checks import stated_power, whole
 
 log = logging.getLogger(__name__)
 
-_MOST_FORECAST_NUMBERS = 100_000_000
 _SAMPLED = {"draws_", "diagnostics_", "n_states_posterior_", "change_probabilities_"}
 
 PARAMETERS = """order : int
@@ -69,16 +64,7 @@ PARAMETERS = """order : int
         of each number of states, and the chance that a new state begins at each row."""
 
 
-class Forecast(NamedTuple):
-    """Each is (steps, columns), but `states` has the chance of each state, (steps, states)."""
-
-    mean: Array
-    low: Array
-    high: Array
-    states: Array
-
-
-class SequenceModel(ClusterMixin, Tabular):
+class SequenceModel(ClusterMixin, SequenceQuestions):
     order: int
     power: Any
 
@@ -120,7 +106,7 @@ class SequenceModel(ClusterMixin, Tabular):
         power = stated_power(self.power)
         with self._fitting(X, self._salvage) as pool:
             family, rows = self._plan(X, lambda n: None, pool, rng)
-            _refuse_lengths_as(y, len(rows))
+            refuse_lengths_as(y, len(rows))
             rows = rows if self._in_blocks else rows.held()
             series = series_of(rows, lengths, send=self._in_blocks)
             del rows  # or a cluster would keep them beside the sequences
@@ -171,11 +157,6 @@ class SequenceModel(ClusterMixin, Tabular):
         self.coefficients_ = slopes.swapaxes(1, 2)[:, ::-1]
         self.columns_, self.set_aside_ = column_roles(design, self._names)
 
-    @property
-    def _order(self) -> int:
-        """The order that was fitted."""
-        return int(self._predictor.slopes.shape[2] // max(len(self._fallback), 1))
-
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
         _, d, lags = self._predictor.slopes.shape
@@ -189,77 +170,6 @@ class SequenceModel(ClusterMixin, Tabular):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_states_")
-
-    def _ask(
-        self, X: Any, lengths: Any, question: Callable[[Pass], Array], tempered: bool = True
-    ) -> Array:
-        with self._pool(X) as pool:
-            series = as_series(series_of(self._rows(X, pool), lengths), self._order, self._fallback)
-            return question(self._predictor.over(series, tempered))
-
-    def predict(self, X: Any, lengths: Any = None) -> Array:
-        """The most probable path through each sequence. A frame's columns are matched by name."""
-        return self._ask(X, lengths, Pass.best_path)
-
-    def predict_proba(self, X: Any, lengths: Any = None) -> Array:
-        """(rows, states): the chance of each state, given the row's whole sequence."""
-        return self._ask(X, lengths, Pass.chances)
-
-    def score_samples(self, X: Any, lengths: Any = None) -> Array:
-        """The log predictive density of each row given those before it, with no power on it."""
-        return self._ask(X, lengths, Pass.step_logs, tempered=False)
-
-    def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
-        """The mean of `score_samples`."""
-        scores = self.score_samples(X, lengths)
-        _refuse_lengths_as(y, len(scores))
-        return float(scores.mean())
-
-    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """One simulated sequence, and its states."""
-        check_is_fitted(self)
-        check_numbers("lower n_samples", whole("n_samples", n_samples), self.n_features_in_)
-        before = np.full(1, -1), np.zeros(1, int), np.tile(self._fallback, self._order)
-        rows, labels = self._predictor.simulate(n_samples, *before, self._rng())
-        return self._decoded(rows[0]), labels[0]
-
-    def forecast(self, X: Any, steps: int = 1, level: float = 0.9, n_paths: int = 2000) -> Forecast:
-        """The `steps` rows after the sequence `X`, with central intervals, from simulated paths.
-
-        Columns of categories or angles, which have no mean, are NaN.
-        """
-        check_is_fitted(self)
-        bounds = tails(level)
-        predictor, rng, order = self._predictor, self._rng(), self._order
-        width = predictor.family.n_columns + len(predictor.stats)
-        if whole("steps", steps) * whole("n_paths", n_paths) * width > _MOST_FORECAST_NUMBERS:
-            raise ValueError(f"{n_paths} paths of {steps} steps are too many: lower either")
-        with self._pool(X) as pool:
-            rows = self._rows(X, pool).held()
-            beliefs = predictor.over(
-                as_series(Series.of(rows), order, self._fallback)
-            ).last_beliefs()
-        past = np.zeros(0)
-        if order:  # the earlier values of one more row
-            longer = rows.subset(np.minimum(np.arange(len(rows) + 1), len(rows) - 1))
-            past = Series.of(longer).lagged(order, self._fallback).rows.values[-1]
-        places = rng.choice(beliefs.size, n_paths, p=beliefs.ravel() / beliefs.sum())
-        phases, states = np.divmod(places, len(predictor))
-        past = past[: order * len(self._fallback)]
-        futures, labels = predictor.simulate(steps, states, phases, past, rng)
-        futures[:, :, np.isin(self._design.kinds, ["categories", "angles"])] = np.nan
-        futures = self._design.restore(futures.reshape(n_paths * steps, -1)).reshape(
-            n_paths, steps, -1
-        )
-        low, high = np.quantile(futures, bounds, axis=0)
-        chances = (labels[..., None] == np.arange(len(predictor))).mean(axis=0)
-        return Forecast(futures.mean(axis=0), low, high, chances)
-
-
-def _refuse_lengths_as(y: Any, n: int) -> None:
-    """Other libraries take lengths second. Ignoring them would join the sequences in silence."""
-    if y is not None and len(np.asarray(y)) != n:
-        raise ValueError("y is ignored: give the lengths of the sequences as lengths=")
 
 
 def segments_of(labels: Array, lengths: Array) -> dict[str, Array]:
