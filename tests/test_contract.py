@@ -8,7 +8,6 @@ test_ising. Combinations, model files, size limits and input files have test fil
 import copy
 import datetime
 import pickle
-import re
 
 import numpy as np
 import pandas as pd
@@ -28,20 +27,6 @@ CHECKED = ENTRIES | {
     "textbook": _DEFAULT.using(power=1),
     "diagonal": _DEFAULT.using(family=sb.Product(numbers=sb.Gaussian("diagonal"))),
 }
-
-# Faults that are known and not yet fixed, by the start of the test's name and the estimator.
-OPEN = {
-    ("test_far_groups", "FiniteMixture"): "BIC charges too much for covariances in many columns",
-    ("test_constant_duplicate", "BPMeans"): "noise that columns share becomes features",
-    ("test_constant_duplicate", "IndianBuffetFactorization"): "as for BPMeans",
-}
-
-
-@pytest.fixture(autouse=True)
-def _open_faults(request):
-    for (test, name), reason in OPEN.items():
-        if request.node.name.startswith(test) and re.search(rf"\b{name}\b", request.node.name):
-            request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
 
 
 def every(trait=None, but=None):

@@ -174,3 +174,17 @@ def test_the_hierarchical_beta_process_learns_its_parameters_and_serves_small_gr
     new = (test[0] @ (model.components_[0] == 0).astype(int))[test[1] == 4]
     assert new.mean() == pytest.approx(model.new_rates_[4], rel=0.4)
     assert np.isfinite(model.transform(test[0])).all()
+
+
+@pytest.mark.parametrize("noise", [0.3, 0.0])
+@pytest.mark.parametrize("extra", ["constant", "totals"])
+def test_redundant_columns_add_no_features(model, extra, noise):
+    rng = np.random.default_rng(0)
+    clean = (rng.random((300, 3)) < 0.4) @ (3 * rng.normal(size=(3, 8)))
+    mix = np.zeros((8, 30)) if extra == "constant" else rng.integers(0, 2, (8, 3))
+    mix = np.hstack([np.eye(8), mix])
+    rows = (clean + noise * rng.normal(size=clean.shape)) @ mix
+    assert model.fit(rows).n_components_ == 3
+    np.testing.assert_allclose(
+        model.inverse_transform(model.transform(rows)), clean @ mix, atol=0.4
+    )

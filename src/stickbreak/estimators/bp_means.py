@@ -10,6 +10,7 @@ import numpy as np
 
 from stickbreak.estimators.factorization import Factorization
 from stickbreak.estimators.stopping import stop_reason
+from stickbreak.inference.features.columns import Independent
 from stickbreak.inference.features.descent import Descent, narrowed, squares
 from stickbreak.inference.features.search import MOVES, Draft, Result, Search
 from stickbreak.inference.features.sweep import MOST_FEATURES
@@ -24,7 +25,8 @@ class BPMeans(Factorization):
     Parameters
     ----------
     penalty : float, optional
-        The cost of a feature, as a sum of squared errors. Left out, it is chosen from `path_`.
+        The cost of a feature, as a sum of squared errors. Left out, it is chosen from `path_`,
+        and columns that are linear functions of others do not count in the search.
     n_components : int, optional
         Holds the count fixed instead, which is K-features.
     algorithm : {"stepwise", "plain", "collapsed"}
@@ -119,8 +121,7 @@ class BPMeans(Factorization):
             if (draft := offers.get(Draft)) is None:
                 return False
             state, penalty = draft.solution()
-            if state.components.shape[1] < values.shape[1]:  # of narrowed rows
-                state = Descent(values[draft.rows], rng).fit(state.features)
+            state = Descent(values[draft.rows], rng).fit(state.features)
             factor, self.stop_reason_ = len(values) / len(state.features), "interrupted"
             self._adopt(Result(state, penalty * factor, None, [], False))
             self.inertia_ = state.error * factor
@@ -128,7 +129,9 @@ class BPMeans(Factorization):
 
         with self._fitting(X, salvage) as pool:
             values = self._numbers(X, fitting=True)
-            result = search.run(narrowed(values), values.shape[1], rng, pool)
+            stated = search.penalty or search.count
+            own = Independent.given(values) if stated else Independent.of(values, pool)
+            result = search.run(narrowed(own.values), own.width, rng, pool)
             self.stop_reason_ = stop_reason(result.converged)
             descent = Descent(values, rng)
             self._adopt(replace(result, state=descent.fit(result.state.features)))

@@ -37,7 +37,8 @@ class IndianBuffetFactorization(Factorization):
     power : "auto" or float in (0, 1]
         The power on the evidence. 1 is the textbook posterior, which spends features on any noise
         that columns share, such as lighting. "auto" lowers it to the share of independent columns
-        in the noise, if that is under a half and no cell is missing.
+        in the noise, if that is under a half and no cell is missing. If the noise is learned, it
+        also does not count columns that are constant or linear functions of others.
     n_draws, n_warmup : int
         The sweeps kept, and those discarded before them. Chains start from `BPMeans`.
     n_chains : int

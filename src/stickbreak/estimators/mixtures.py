@@ -28,6 +28,7 @@ from stickbreak.processes.partitions import FiniteDirichlet, MixtureOfFinite
 
 _MOST_COMPONENTS = 2000
 _PATIENCE = 3  # counts past the best BIC
+_ROWS_PER_PARAMETER = 4  # of one component, below which BIC charges more than far groups gain
 
 
 def _sticks(concentration: float | None, discount: float | None) -> Sticks:
@@ -154,7 +155,9 @@ class FiniteMixture(StreamingMixture):
     n_components : int or sequence of ints, optional
         With several, EM fits each, `bic_` maps them to their BIC, and the lowest is kept. Left out,
         counts are tried from 1 to that of a Dirichlet process, and on until three bring no gain.
-        Engines other than EM may leave components empty, which `n_clusters_` does not count.
+        With under four rows for each parameter of a component, where BIC is no guide, that of the
+        Dirichlet process is taken. Engines other than EM may leave components empty, which
+        `n_clusters_` does not count.
     concentration : float
         The Dirichlet parameter of each component's weight.
     {PARAMETERS}
@@ -213,7 +216,9 @@ class FiniteMixture(StreamingMixture):
         self._optional["bic_"], seen = scores, 0
         if self.n_components is None:  # BIC has dips on its way down to many small clusters
             blank = Posterior.blank(family, _sticks(None, 0.0))
-            seen = len(Variational().run(blank, rows, 1.0, rng).clustering.stats)
+            few = rows.count < _ROWS_PER_PARAMETER * family.n_parameters
+            seen = len(Variational().run(blank, rows, None if few else 1.0, rng).clustering.stats)
+            counts = [seen] if few else counts
         for count in counts:
             result = run(engine, count, power) if isinstance(engine, EM) else run(EM(), count, None)
             scores[count] = bic(result, rows, count)

@@ -9,6 +9,7 @@ import numpy as np
 
 from stickbreak.checkpoints import remembered, so_far
 from stickbreak.inference.features.buffet import LEAST_RIDGE, Chain
+from stickbreak.inference.features.columns import Independent
 from stickbreak.inference.features.descent import Factors, narrowed, squares
 from stickbreak.inference.features.search import Search, complements
 from stickbreak.mcmc.chains import run_chains
@@ -126,6 +127,7 @@ class _Record:
 class Found:
     """What the chains have drawn, and what it takes to go back to the rows as they were given."""
 
+    columns: Independent
     filled: Array
     tamed: Array
     missing: Array
@@ -152,7 +154,7 @@ class Found:
         gram = real.T @ real
         components = np.linalg.solve(gram + ridge * np.eye(len(gram)), real.T @ tamed)
         components += np.linalg.pinv(gram, hermitian=True) @ (real.T @ (self.filled - self.tamed))
-        return _upright(features, components)
+        return _upright(features, self.columns.restore(components))
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,9 @@ class Sampler:
     def run(
         self, values: Array, given: dict[str, float], rng: np.random.Generator, pool: Pool
     ) -> Found:
-        missing, width = np.isnan(values), values.shape[1]
+        stated = self.power or "noise" in given
+        own = Independent.given(values) if stated else Independent.of(values, pool)
+        values, missing, width = own.values, np.isnan(values), own.width
         filled = (
             np.where(missing, np.nanmedian(values, axis=0), values) if missing.any() else values
         )
@@ -183,7 +187,7 @@ class Sampler:
 
         def found(records: list[_Record]) -> Found:
             kept: Any = zip(*((list(r.draws), dict(r.best)) for r in records), strict=True)
-            so_far(now := Found(filled, tamed, missing, power, records[0].done, *kept))
+            so_far(now := Found(own, filled, tamed, missing, power, records[0].done, *kept))
             return now
 
         total = self.n_warmup + self.n_draws

@@ -67,7 +67,7 @@ class Search:
     rounds: int = 300
 
     def run(self, values: Array, width: int, rng: np.random.Generator, pool: Pool) -> Result:
-        """Features for `values`, which had `width` columns before any were rotated away."""
+        """Features for `values`, which had noise in `width` columns before any rotation."""
         n = len(values)
         rows = np.arange(n) if n <= _SAMPLE else np.sort(rng.choice(n, _SAMPLE, replace=False))
         sample, share = values[rows], len(rows) / n
