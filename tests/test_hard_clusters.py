@@ -196,6 +196,8 @@ def test_groups_come_in_any_form():
     both = pl.DataFrame({"a": groups // 3, "b": (groups % 3).astype(str)})
     for form in list(names), pd.Series(names, dtype="category"), pl.Series(names), both:
         np.testing.assert_array_equal(sb.HDPMeans().fit_predict(rows, groups=form), expected)
+    with pytest.raises(ValueError, match="give the groups by name"):
+        sb.HDPMeans().fit(rows, names)
     with pytest.raises(ValueError, match="missing at row 1"):
         sb.HDPMeans().fit(rows[:2], groups=pd.Series(["a", None], dtype="string"))
 

@@ -147,7 +147,7 @@ def test_ctrl_c_leaves_the_features(name, tmp_path):
 
 def test_ctrl_c_leaves_features_in_the_columns_of_a_wide_table():
     model, X = sb.BPMeans(n_init=2, random_state=0), np.tile(SUMS[:40], 5)
-    with at_message("restart", 2, ctrl_c), pytest.raises(checkpoints.Interrupted):
+    with at_message("restart", 4, ctrl_c), pytest.raises(checkpoints.Interrupted):
         model.fit(X)
     error = ((model.inverse_transform(model.transform(X)) - X) ** 2).sum()
     assert model.inertia_ == pytest.approx(error, rel=0.05)

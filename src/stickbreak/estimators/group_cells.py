@@ -96,6 +96,12 @@ def _cells(column: Any) -> Array:
     return np.where(np.isnan(cells), np.array(None), np.array(exact, object))
 
 
+def refuse_groups_as(y: Any, groups: Any) -> None:
+    """Names given second would be ignored, and all the rows taken as one group in silence."""
+    if groups is None and np.ndim(y) > 0 and np.asarray(y).dtype.kind in "US":
+        raise ValueError("y is ignored: give the groups by name, as fit(X, groups=...)")
+
+
 def apart(X: Any, groups: Any, pool: Pool) -> tuple[Any, GroupCells | None]:
     """`X` without any columns that `groups` names, and the groups."""
     table, names = as_stored(X, pool), [groups] if isinstance(groups, str) else groups

@@ -17,7 +17,7 @@ from stickbreak.estimators.fitted import (
     column_roles,
     shares_and_periods,
 )
-from stickbreak.estimators.group_cells import GroupCells, apart
+from stickbreak.estimators.group_cells import GroupCells, apart, refuse_groups_as
 from stickbreak.estimators.group_names import GroupNames
 from stickbreak.estimators.stopping import warn_if_unfinished
 from stickbreak.estimators.tabular import Tabular
@@ -137,8 +137,7 @@ class GroupedMixture(ClusterMixin, Tabular):
         """
         engine, rng = chosen_engine(self.inference, _ENGINES, Variational | Sampler), self._rng()
         power = stated_power(self.power)
-        if groups is None and np.ndim(y) > 0 and np.asarray(y).dtype.kind in "US":
-            raise ValueError("y is ignored: give the groups by name, as fit(X, groups=...)")
+        refuse_groups_as(y, groups)
         with self._fitting(X, lambda offers: self._salvage(offers, len(leaves))) as pool:
             X, cells = apart(X, groups, pool)
             family, rows = self._plan(X, lambda n: None, pool, rng)

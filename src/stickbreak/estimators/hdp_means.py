@@ -13,7 +13,7 @@ from sklearn.base import ClusterMixin
 from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
 from stickbreak.estimators.dp_means import DPMeans
-from stickbreak.estimators.group_cells import apart
+from stickbreak.estimators.group_cells import apart, refuse_groups_as
 from stickbreak.estimators.group_names import GroupNames
 from stickbreak.estimators.inputs import numbers
 from stickbreak.estimators.stopping import stop_reason
@@ -92,6 +92,7 @@ class HDPMeans(ClusterMixin, Estimator):
         `groups` gives each row's group: a column, or several whose every blend is a group. Columns
         of `X` can be given by name, and are then not clustered. Left out, there is one group.
         """
+        refuse_groups_as(y, groups)
         settings = self.get_params()
         if (local := settings.pop("local_penalty")) is not None:
             local = positive("local_penalty", local)

@@ -15,6 +15,7 @@ import numpy as np
 
 from stickbreak.archive import require
 from stickbreak.estimators.base import Estimator
+from stickbreak.estimators.group_cells import refuse_groups_as
 from stickbreak.estimators.inputs import numbers
 from stickbreak.estimators.samplers import Diagnosed, lengths_of
 from stickbreak.latent.nested_means import NestedMeans
@@ -74,8 +75,7 @@ class HierarchicalNormal(Estimator, Diagnosed):
         With `standard_errors` each row is an estimate of known precision and, without `groups`, a
         group of its own.
         """
-        if groups is None and np.ndim(y) > 0 and np.asarray(y).dtype.kind in "US":
-            raise ValueError("y is ignored: give the groups by name, as fit(X, groups=...)")
+        refuse_groups_as(y, groups)
         with self._fitting():
             n_draws, n_warmup, n_chains = lengths_of(self)
             values, errors, rows = self._read(X, groups, standard_errors, fitting=True)
