@@ -56,6 +56,7 @@ def workbook(**sheets):
         ("", "", "Source: survey, 2024\n* provisional\n", "lines 6 to 7 below"),
         ("", "", "\nCollected by Ann, May 2020\n", "line 7 below"),
         ("", "", "Total,12,15\nMean,3,3.75\n", "lines 6 to 7 below"),
+        ("Title\n", "", "\x1a", "line 1 above"),
         ("```csv\n", "", "```\n", "line 1 above"),
         ("Survey, final, 2024\n\n", "", "", "line 1 above"),
         ("Station,Oslo\nYear,2020\n\n", "", "", "lines 1 to 2 above"),
@@ -63,7 +64,7 @@ def workbook(**sheets):
         (",Sizes,\n", "", "", "line 1 above"),
         ("", ",cm,kg\n", "", "line 2 of units"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_margins_are_left_out_and_named(above, between, below, note):
     table = read(above + HEADER + between + BODY + below)
@@ -269,6 +270,10 @@ def test_each_verb_reads_workbooks_joins_back_and_survives_a_full_disk(verb, cap
         assert found["line"].to_list() == [*range(4, 9), *range(10, 45)]
         assert found["code"].equals("'" + TABLE["code"])
     fill_the_disk_at_the_last_file(monkeypatch, capsys, arguments, "new")
+    for option, taker in ("--level=0.5", "regress"), ("--time=a", "seg"), ("--column=a", "topics"):
+        if not verb.startswith(taker):
+            assert main([*arguments, option]) == 1
+            assert f"{option.split('=')[0]} is for models from" in capsys.readouterr().err
 
 
 def test_lines_of_several_files_join_back():
@@ -320,3 +325,13 @@ def test_a_write_that_the_system_refuses_changes_nothing(content):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.read_text() for path in Path("out").iterdir()] == ["old", "old"]
+
+
+@pytest.mark.parametrize("verb", ["cluster", "segment"])
+def test_a_folder_of_text_tables_is_told_how_to_name_them(verb, capsys):
+    Path("parts").mkdir()
+    TABLE.write_csv("parts/a.csv")
+    assert main([verb, "parts"]) == 1
+    assert f"name the files, as in {Path('parts/*.csv')}" in capsys.readouterr().err
+    assert main(["apply", "parts", "parts/a.csv"]) == 1
+    assert "parts holds no model.npz" in capsys.readouterr().err

@@ -96,6 +96,27 @@ def test_dp_means_and_groups_work_in_blocks(table, tmp_path, in_blocks, options,
     assert again["cluster"].equals(labels["cluster"])
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_dp_means_judges_a_column_by_all_its_blocks(table, tmp_path, in_blocks, capsys, suffix):
+    rows, path = np.arange(len(table)), tmp_path / f"t.{suffix}"
+    table = table.fill_null(0).with_columns(
+        shuffled=np.random.default_rng(0).permutation(rows),
+        capped=np.minimum(rows, 20_000),
+        blank=pl.lit(None, pl.Float64),
+    )
+    getattr(table, f"write_{suffix}")(path)
+    in_blocks()
+    arguments = ["cluster", str(path), "--model", "dp-means", "--rough-count", "2", "--out"]
+    summary = run(*arguments, tmp_path / "out")[1]
+    assert list(summary["columns"]) == ["a", "b", "capped"]
+    assert list(summary["set_aside"]) == ["id", "shuffled", "blank"]
+    for filled, row in (pl.col("capped") > 15_000, 0), (pl.col("id") != 7 * 29_000, 29_000):
+        getattr(table.with_columns(late=pl.when(filled).then("a")), f"write_{suffix}")(path)
+        assert main([*arguments, str(tmp_path / "out")]) == 1
+        place = f"line {row + 2}" if suffix == "csv" else f"row {row}"
+        assert f"column 'late' is missing at {place} " in capsys.readouterr().err
+
+
 def test_a_folder_on_a_cluster_gives_the_local_labels(table, tmp_path, cluster):
     (folder := tmp_path / "parts").mkdir()
     for number, part in enumerate(table.iter_slices(11_000)):

@@ -16,16 +16,17 @@ import polars as pl
 from stickbreak.command.progress import log
 from stickbreak.command.reading import read_table
 from stickbreak.command.running import identity
+from stickbreak.data.schema import is_identifier
 from stickbreak.data.stored import Stored, as_stored, from_loaders
 from stickbreak.data.text import is_stream
 from stickbreak.io.origins import Origins, identifier_in
 from stickbreak.io.reader import Options, choose, is_parquet, summarised
-from stickbreak.io.tables import Table, source_of
+from stickbreak.io.tables import Facts, Table, facts_of, source_of
 from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool
 
 LARGE_BYTES = 100_000_000  # of text, or of Parquet's cells as doubles
-_JUDGED = 10_000  # rows that show what the columns hold
+_JUDGED = 10_000  # rows in which an identifier is looked for
 _PACKING = 5  # about how much gzip shrinks a table
 
 
@@ -40,6 +41,36 @@ class Large(Table):
     def joined(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Call it for each of the blocks in turn."""
         return self.join(rows)
+
+    def facts(self) -> list[Facts]:
+        """From a pass over the blocks."""
+        names = self.frame.columns
+        parts = self.blocks.each(partial(_glance, names))
+        return [_gathered(*column) for column in zip(names, zip(*parts, strict=True), strict=True)]
+
+
+def _glance(names: list[str], block: Any, span: slice) -> list[tuple[Facts, Any, Any]]:
+    """Each column's facts and range. Here an identifier is any whole numbers, all different."""
+    found = []
+    for column in pl.DataFrame(block.select(names)):
+        facts, low, high = facts_of(column), None, None
+        if facts.first_gap is not None:
+            facts = facts._replace(first_gap=span.start + facts.first_gap)
+        elif column.dtype.is_numeric() and ((cells := column.cast(pl.Float64)) % 1 == 0).all():
+            low, high = cells.min(), cells.max()
+            facts = facts._replace(identifier=facts.identifier or cells.n_unique() == len(cells))
+        found.append((facts, low, high))
+    return found
+
+
+def _gathered(name: str, parts: Sequence[tuple[Facts, Any, Any]]) -> Facts:
+    facts, lows, highs = zip(*parts, strict=True)
+    filled, gaps, firsts, distinct = zip(*facts, strict=True)
+    identifier = all(distinct) and None not in lows
+    if identifier and max(highs) - min(lows) != sum(filled) - 1:
+        identifier = is_identifier(name, 2.0 * np.arange(10))  # by its name alone
+    first = next((row for row in firsts if row is not None), None)
+    return Facts(sum(filled), sum(gaps), first, identifier)
 
 
 def all_rows(table: Table, keys: Sequence[str] = ()) -> Any:

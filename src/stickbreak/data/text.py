@@ -16,6 +16,7 @@ from bs4.dammit import EncodingDetector
 from stickbreak.data.phrases import printable
 
 MOST_BYTES = 2**31
+IN_MEMORY = "for what is read whole: use a part of it"
 MOST_PACKING = 300  # tables pack 3 to 30 times, and files made to have no end 500 to 1,000
 _ANY_PACKING = 2**25
 
@@ -79,7 +80,7 @@ def copy_stream(path: Path, target: Any, most: int | None) -> None:
 
 def _require(size: int, most: int | None) -> None:
     if most is not None and size > most:
-        raise ValueError(f"it is over the limit of {most // 2**20:,} MiB")
+        raise ValueError(f"it is over the limit of {most // 2**20:,} MiB {IN_MEMORY}")
 
 
 @contextmanager
@@ -113,7 +114,9 @@ def as_text(file: io.BufferedReader) -> io.TextIOWrapper:
 
 def require_text(text: str) -> str:
     if "\0" in text:
-        raise ValueError("it is not a text file: it holds NUL bytes")
+        raise ValueError(
+            "it is not a text file: it holds NUL bytes. If it is text, save it as UTF-8"
+        )
     return text
 
 

@@ -54,7 +54,7 @@ class Delimited:
         size = min(length * max(_BLOCK_CELLS // self.width, 500), _BLOCK_CHARACTERS)
         start = "\n" * self.comments + start
         while block := start + require_text(self.text.read(size)) + self._line():
-            start, frame = "", self._cells(block)
+            start, frame = "", self._cells(block.removesuffix("\x1a"))  # an old end-of-file mark
             self.done += frame.height
             yield frame
 

@@ -9,10 +9,21 @@ from stickbreak.io.numbers import FIGURE, MISSING
 from stickbreak.numerics.arrays import Array
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
-_SUMMARY = re.compile(r"(mean|average|median|min|max|count|sd|std):?", re.IGNORECASE)
+_SHORT = re.compile(r"min|max|sd|se|n", re.IGNORECASE)  # these are names and codes too
+_SUMMARY = re.compile(
+    r"(?i)((overall|grand|column) )?(means?|averages?|avg|median|mode|minimum|maximum|count"
+    r"|variance|std|st(andar)?d?\.? ?(dev(iation)?|err(or)?)|mittelwert|durchschnitt|moyenne"
+    rf"|promedio|gemiddelde|[257][05]%|{_SHORT.pattern})\.?( ?\(.*\))?:?"
+)
 _CAPTION = re.compile(r"(notes?|sources?|quelle)\s*:|# |```|sep=|\(\d+ rows?\b", re.IGNORECASE)
 _UNITS = re.compile(r"units?\b|yy|dd\b|mm\b|hh\b|utc\b|[(\[]", re.IGNORECASE)
 _FOOTNOTE = re.compile(r"[*#†©]|(notes?|sources?)\b", re.IGNORECASE)
+
+
+def summary_names(frame: pl.DataFrame) -> set[str]:
+    """The values such as "Average" in the first column that holds any value."""
+    first = next((column for column in frame if column.count()), pl.Series(dtype=pl.String))
+    return set(first.filter(first.str.contains(f"^({_SUMMARY.pattern})$")).unique())
 
 
 class Edge:
@@ -84,9 +95,9 @@ class Edge:
         )
         return all(map(_UNITS.match, words)) and bool(self.filled[i + 1].sum() > 1)
 
-    def notes(self) -> int:
-        """How many of the last rows are totals or notes."""
-        found = 0
+    def notes(self, earlier: set[str]) -> int:
+        """How many of the last rows are totals or notes. `earlier` rows open with those values."""
+        found = summaries = 0
         for i in range(len(self.rows) - 1, 1, -1):
             text, above = self.opening[i], [self.opening[k] for k in np.flatnonzero(self.data[:i])]
             if not above:
@@ -95,11 +106,19 @@ class Edge:
             total = _TOTAL.fullmatch(text) and text not in above
             if total or (_CAPTION.match(text) and not _CAPTION.match(above[len(above) // 2])):
                 found = len(self.rows) - i
+            elif text not in {*above, *earlier} and self._is_summary(i, text):
+                summaries += 1
+                if summaries > 1 or self.after_gap[i] or not _SHORT.fullmatch(text):
+                    found = len(self.rows) - i
             elif self.data[i] and not _SUMMARY.fullmatch(text):
                 break
             elif not self.data[i] and self._is_remark(i, above):
                 found = len(self.rows) - i
         return found
+
+    def _is_summary(self, i: int, text: str) -> bool:
+        """Whether a row has numbers, and no word but a name such as "Mean"."""
+        return bool(_SUMMARY.fullmatch(text) and self.word[i].sum() == 1 and self.figure[i].any())
 
     def _is_remark(self, i: int, above: list[str]) -> bool:
         """Whether a row with few numbers is more than a row with gaps."""

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stickbreak.data.phrases import counted, short
-from stickbreak.io.edges import Edge
+from stickbreak.io.edges import Edge, summary_names
 from stickbreak.io.numbers import FIGURE, MISSING
 from stickbreak.numerics.arrays import Array
 
@@ -31,10 +31,12 @@ class Body:
     def __iter__(self) -> Iterator[Rows]:
         names: dict[str, str] = {}
         count = start = end = 0
+        labels: set[str] = set()
         for (frame, lines), last in _holding_back(_filled(self.blocks)):
             plain = self.prose and (len(names) or sum(c.count() > 0 for c in frame)) == 1
-            if last and not plain and (cut := Edge(frame[-_EDGE:], lines[-_EDGE:]).notes()):
-                below = _described(frame[-cut:], lines[-cut:], "below the table")
+            labels |= summary_names(frame[:-_EDGE] if last else frame)
+            if last and not plain and (cut := Edge(frame[-_EDGE:], lines[-_EDGE:]).notes(labels)):
+                below = described(frame[-cut:], lines[-cut:], "below the table")
                 frame, lines = frame[:-cut], lines[:-cut]
             else:
                 below = []
@@ -64,7 +66,7 @@ class Body:
         """The name of each column in use, and the first row of data."""
         edge = Edge(frame[:_EDGE], lines[:_EDGE])
         top = edge.top(self.header is not False)
-        self.left_out += _described(frame[:top], lines[:top], "above the table")
+        self.left_out += described(frame[:top], lines[:top], "above the table")
         used = [j for j, column in enumerate(frame[top:]) if column.count()]
         if self.header is None:
             self.header = _starts_with_header(frame[top : top + 1000, used])
@@ -80,7 +82,7 @@ class Body:
             used.pop()
         names = _distinct([edge.rows[top][j] for j in used])
         first = top + 1 + edge.is_units(top + 1)
-        self.left_out += _described(frame[top + 1 : first], lines[top + 1 :], "of units")
+        self.left_out += described(frame[top + 1 : first], lines[top + 1 :], "of units")
         return dict(zip(frame[:0, used].columns, names, strict=True)), first
 
 
@@ -111,7 +113,7 @@ def _holding_back(blocks: Iterator[Rows]) -> Iterator[tuple[Rows, bool]]:
     yield held, True
 
 
-def _described(frame: pl.DataFrame, lines: Array, where: str) -> list[str]:
+def described(frame: pl.DataFrame, lines: Array, where: str) -> list[str]:
     if frame.is_empty():
         return []
     first, last = lines[0], lines[frame.height - 1]

@@ -12,15 +12,26 @@ import numpy as np
 import polars as pl
 
 from stickbreak.data.phrases import counted, short
-from stickbreak.data.text import as_text, blaming, copy_stream, is_stream, name_of, opened
+from stickbreak.data.text import (
+    IN_MEMORY,
+    as_text,
+    blaming,
+    copy_stream,
+    is_stream,
+    name_of,
+    opened,
+)
 from stickbreak.io import numbers, workbooks
+from stickbreak.io.calendars import Dates
 from stickbreak.io.categories import Spellings, respelled
 from stickbreak.io.delimited import SEPARATORS, Delimited
-from stickbreak.io.margins import Body, Rows
+from stickbreak.io.margins import Body, Rows, described
 from stickbreak.io.options import Options, choose, find, match
+from stickbreak.io.totals import Totals
 from stickbreak.numerics.arrays import Array
 
 MOST_PARQUET_CELLS = 250_000_000
+_NOT_PARQUET = {".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods"}
 T = TypeVar("T")
 
 
@@ -97,28 +108,35 @@ class Reader:
         self.spellings: dict[str, Spellings] = {}
         self._text: set[Any] = set()
         self._plans: dict[File, dict[str, Any]] = {}
+        self._dates = Dates()
 
     def read(self, take: Callable[[Iterator[Block]], T]) -> T:
         """`take` of the blocks. Columns are read as a file's first block suggests; if the whole
         of them says otherwise, `take` is called again with the blocks as they should be."""
         result = take(self._blocks(judging=True))
         plans = {file: self._plan(file, final=True) for file in self.files}
-        if plans == self._plans:
+        if not self._dates.settle() and plans == self._plans:
             return result
         del result
         self._plans = plans
         return take(self._blocks(judging=False))
 
     def _blocks(self, judging: bool) -> Iterator[Block]:
+        as_given = self.options.columns or any(is_parquet(file.content) for file in self.files)
         for number, file in enumerate(self.files):
             with file.blamed():
-                found: dict[str, str] = {}
-                for whole, lines in file.rows(self.options, self.most):
-                    if not found:
-                        file.width, found = whole.width, self._find(whole)
-                    cells = pl.DataFrame({name: whole[own] for name, own in found.items()})
-                    frame = self._converted(cells, lines, file, judging)
-                    yield Block(frame, whole, number, lines)
+                for block in _without_totals(self._blocks_of(number, judging), file):
+                    if not as_given:
+                        block = block._replace(frame=self._dates.converted(block.frame, self._text))
+                    yield block
+
+    def _blocks_of(self, number: int, judging: bool) -> Iterator[Block]:
+        file, found = self.files[number], dict[str, str]()
+        for whole, lines in file.rows(self.options, self.most):
+            if not found:
+                file.width, found = whole.width, self._find(whole)
+            cells = pl.DataFrame({name: whole[own] for name, own in found.items()})
+            yield Block(self._converted(cells, lines, file, judging), whole, number, lines)
 
     def _find(self, whole: pl.DataFrame) -> dict[str, str]:
         """Each chosen column's name in this file."""
@@ -200,7 +218,24 @@ class Reader:
             for name, plan in changes
             if isinstance(plan, dict)
         ]
-        return notes + [f"Spellings were merged, such as {merged[0]}." for _ in merged[:1]]
+        notes += [f"Spellings were merged, such as {merged[0]}." for _ in merged[:1]]
+        return notes + self._dates.notes()
+
+
+def _without_totals(blocks: Iterator[Block], file: File) -> Iterator[Block]:
+    totals, held = Totals(), next(blocks)
+    for block in blocks:
+        if not file.typed:
+            totals.add(held.frame)
+        yield held
+        held = block
+    frame, whole, number, lines = held
+    if not file.typed and frame.height > 1:
+        totals.add(frame[:-1])
+        if totals.are(frame[-1]):
+            file.left_out += described(whole[-1], lines[-1:], "of totals")
+            held = Block(frame[:-1], whole[:-1], number, lines[:-1])
+    yield held
 
 
 def summarised(rows: int, width: int, schema: pl.Schema, form: Sequence[str] = ()) -> str:
@@ -218,6 +253,12 @@ def summarised(rows: int, width: int, schema: pl.Schema, form: Sequence[str] = (
 def is_parquet(path: Path) -> bool:
     """A folder is taken for a Parquet data set."""
     if path.is_dir():
+        tables = (file for file in sorted(path.iterdir()) if {*file.suffixes} & _NOT_PARQUET)
+        if other := next((file for file in tables if file.name[0] not in "._"), None):
+            raise ValueError(
+                f"a folder is read as Parquet, but this one holds {other.name}: "
+                f"name the files, as in {path / '*'}{other.suffix}"
+            )
         return True
     with path.open("rb") as file:
         return file.read(4) == b"PAR1"
@@ -228,7 +269,7 @@ def _parquet(path: Path, most: int | None) -> Iterator[Rows]:
 
     loaders, lengths, width = parquet_loaders(path)
     if most is not None and sum(lengths) * width > MOST_PARQUET_CELLS:
-        raise ValueError(f"it is over the limit of {MOST_PARQUET_CELLS:,} cells")
+        raise ValueError(f"it is over the limit of {MOST_PARQUET_CELLS:,} cells {IN_MEMORY}")
     if not loaders:
         raise ValueError("it has no rows")
     for load, length, end in zip(loaders, lengths, np.cumsum(lengths), strict=True):

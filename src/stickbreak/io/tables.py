@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,8 +14,18 @@ from stickbreak.data.text import MOST_BYTES, source_of
 from stickbreak.io.options import Options, choose, find, match
 from stickbreak.io.origins import Origins, origins_of, runs_of
 from stickbreak.io.reader import Block, Reader, summarised
+from stickbreak.io.times import looks_like_dates
 
 __all__ = ["Options", "Table", "find", "measurements", "read_tables", "source_of", "table_of"]
+
+
+class Facts(NamedTuple):
+    """What holds of a whole column."""
+
+    filled: int
+    gaps: int
+    first_gap: int | None
+    identifier: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +44,19 @@ class Table:
     def joined(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A result for each row, with the columns that join it back to the input."""
         return self.origins.joined(rows)
+
+    def facts(self) -> list[Facts]:
+        """For each column of `frame`."""
+        return list(map(facts_of, self.frame))
+
+
+def facts_of(column: pl.Series) -> Facts:
+    column = column.fill_nan(None) if column.dtype.is_float() else column
+    gaps = column.null_count()
+    named = column.dtype.is_numeric() and is_identifier(
+        column.name, column.cast(pl.Float64).to_numpy()
+    )
+    return Facts(column.count(), gaps, column.is_null().arg_max() if gaps else None, named)
 
 
 def read_tables(paths: Sequence[Path], options: Options) -> Table:
@@ -79,34 +103,31 @@ def table_of(source: str, whole: pl.DataFrame, options: Options) -> Table:
 def measurements(table: Table, asked: bool, gaps: bool = False) -> Table:
     """The columns of numbers. If they were `asked` for, one that is not is refused."""
     kept, set_aside = [], dict(table.set_aside)
-    for column in table.frame:
-        if reason := _not_a_measurement(column, asked):
+    for column, facts in zip(table.frame, table.facts(), strict=True):
+        if reason := _not_a_measurement(column, facts, asked):
             if asked:
                 raise ValueError(f"{table.source}: column {column.name!r} is {reason}, not numbers")
             set_aside[column.name] = reason
             continue
-        column = column.cast(pl.Float64).fill_nan(None)
-        if column.has_nulls() and not gaps:
-            place = table.origins.place(column.is_null().arg_true()[0])
+        if facts.first_gap is not None and not gaps:
+            place = table.origins.place(facts.first_gap)
             raise ValueError(
                 f"{table.source}: column {column.name!r} is missing at {place} "
-                f"({column.null_count()} in all): "
+                f"({facts.gaps:,} in all): "
                 "fill it in, remove the rows, or --ignore the column"
             )
-        kept.append(column)
+        kept.append(column.cast(pl.Float64).fill_nan(None))
     if not kept:
         found = ", ".join(f"{name!r} is {why}" for name, why in list(set_aside.items())[:5])
         raise ValueError(f"{table.source}: no column holds measurements: {found}")
     return replace(table, frame=pl.DataFrame(kept), set_aside=set_aside)
 
 
-def _not_a_measurement(column: pl.Series, asked: bool) -> str | None:
-    if column.null_count() == len(column):
+def _not_a_measurement(column: pl.Series, facts: Facts, asked: bool) -> str | None:
+    if not facts.filled:
         return "empty"
-    if column.dtype.is_temporal():
+    if (kind := column.dtype).is_temporal() or looks_like_dates(column):
         return "dates or times"
-    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+    if not (kind.is_numeric() or kind == pl.Boolean):
         return "text"
-    if not asked and is_identifier(column.name, column.cast(pl.Float64).to_numpy()):
-        return "a row number or identifier"
-    return None
+    return "a row number or identifier" if facts.identifier and not asked else None

@@ -8,6 +8,7 @@ import polars as pl
 from dateutil import parser
 
 from stickbreak.data.schema import DATE
+from stickbreak.io.calendars import fitting
 
 # A date with neither day nor month takes these. Parsing never depends on today's date.
 _DEFAULT = datetime(2000, 1, 1)
@@ -33,6 +34,8 @@ def as_dates(column: pl.Series, written: str | None, place: Place = "row {}".for
         return column
     if not column.count():
         return column.cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+    if not written and (found := fitting(column)):
+        return found[0].read(column.cast(pl.Float64)).dt.replace_time_zone("UTC")
     text = column.fill_null(strategy="forward").fill_null(strategy="backward")  # rows keep places
     if text.head(1).str.contains(r"^\d{4}").all() and not (written or "").startswith("%Y"):
         written = None

@@ -71,7 +71,7 @@ class HardClustering(Clustering):
         if path is not None and model.n_clusters_ > 1:
             ratio = path.ratios[np.argmax(path.low <= model.penalty_)]
             lines.append(
-                f"This count is best over a {ratio:.1f}-fold range of penalties"
+                f"This count is best over penalties that span a factor of {ratio:.1f}"
                 + ("." if ratio > _MARKED else ", which is narrow: other counts fit about as well.")
             )
         return lines
