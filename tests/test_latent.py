@@ -1,6 +1,7 @@
 """The engines and samplers against quadrature."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -221,3 +222,11 @@ def test_nested_groups():
     )
     np.testing.assert_allclose([known.sum(), cousin.sum(), stranger.sum()], 1, atol=2e-3)
     assert known.max() > cousin.max() > stranger.max()
+
+
+def test_columns_of_nested_groups_are_matched_by_name():
+    groups = pd.DataFrame({"site": np.arange(40) // 20, "day": np.arange(40) % 2})
+    values = np.random.default_rng(0).normal(10 * groups.site + 3 * groups.day)
+    model = sb.HierarchicalNormal(n_draws=300, random_state=0).fit(values, groups=groups)
+    swapped = model.score_samples(values, groups[["day", "site"]])
+    np.testing.assert_array_equal(swapped, model.score_samples(values, groups))

@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from stickbreak.archive import require
+from stickbreak.data.table import as_frame, require_columns
 from stickbreak.estimators.base import Estimator
 from stickbreak.estimators.group_cells import refuse_groups_as
 from stickbreak.estimators.inputs import numbers
@@ -44,6 +45,8 @@ class HierarchicalNormal(Estimator, Diagnosed):
     ----------
     groups_ : list
         The innermost groups, by falling size. Nested ones are tuples.
+    group_columns_ : list
+        The names of the columns of `groups`, if it was a frame. Later frames are matched by them.
     means_, sds_ : array
         The posterior mean and standard deviation of the mean of each of `groups_`.
     draws_ : dict
@@ -52,7 +55,10 @@ class HierarchicalNormal(Estimator, Diagnosed):
     stop_reason_ : {"converged", "chains_disagree"}
     """
 
-    _saved = ("diagnostics_", "stop_reason_", "_paths", "_means", "_scales", "_vector")
+    _saved = (
+        *("diagnostics_", "stop_reason_", "group_columns_"),
+        *("_paths", "_means", "_scales", "_vector"),
+    )
 
     def __init__(
         self,
@@ -181,6 +187,12 @@ class HierarchicalNormal(Estimator, Diagnosed):
             if not (np.isfinite(errors) & (errors > 0)).all():
                 raise ValueError("standard_errors must be positive numbers")
             errors = np.broadcast_to(errors.T, values.T.shape).T
+        frame = as_frame(groups)
+        if fitting:
+            self.group_columns_ = [] if frame is None else list(frame.columns)
+        elif frame is not None and self.group_columns_:
+            require_columns(self.group_columns_, frame.columns)
+            groups = frame[:, [*map(frame.columns.index, self.group_columns_)]].to_native()
         labels = np.empty((len(values), 0)) if groups is None else np.asarray(groups, object)
         if labels.ndim not in (1, 2) or len(labels) != len(values):
             raise ValueError(f"groups has shape {labels.shape}, but there are {len(values)} rows")

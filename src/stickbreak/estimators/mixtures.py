@@ -28,7 +28,7 @@ from stickbreak.processes.partitions import FiniteDirichlet, MixtureOfFinite
 
 _MOST_COMPONENTS = 2000
 _PATIENCE = 3  # counts past the best BIC
-_ROWS_PER_PARAMETER = 4  # of one component, below which BIC charges more than far groups gain
+_ROWS_PER_PARAMETER = 10  # of one component, below which BIC charges more than far groups gain
 
 
 def _sticks(concentration: float | None, discount: float | None) -> Sticks:
@@ -155,7 +155,7 @@ class FiniteMixture(StreamingMixture):
     n_components : int or sequence of ints, optional
         With several, EM fits each, `bic_` maps them to their BIC, and the lowest is kept. Left out,
         counts are tried from 1 to that of a Dirichlet process, and on until three bring no gain.
-        With under four rows for each parameter of a component, where BIC is no guide, that of the
+        With under ten rows for each parameter of a component, where BIC is no guide, that of the
         Dirichlet process is taken. Engines other than EM may leave components empty, which
         `n_clusters_` does not count.
     concentration : float
