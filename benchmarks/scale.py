@@ -22,6 +22,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
 from stickbreak.data.rows import Rows
+from stickbreak.data.stored import from_loaders
 from stickbreak.inference.posterior import Posterior
 from stickbreak.numerics.pool import Pool
 
@@ -101,7 +102,7 @@ def passes(folder):
             same = bool((labels == model.labels_).all())
             row(f"{workers} workers", found, one / found, sent, blocks, same)
             if workers == 2:
-                tiny = Rows(X[:2_000_000, :8], pool=Pool(1, client)).sent().values
+                tiny = from_loaders([int] * 500, [1] * 500, 1, Pool(1, client))
                 tasks = timed(lambda t=tiny: list(t.each(lambda *_: None)), 10)[0] / len(tiny.spans)
                 print(f"An empty task costs {1000 * tasks:.2f} ms.")
     row("the mixture's own step", timed(lambda: state.learned().bound, 10)[0], "", "", "", "")

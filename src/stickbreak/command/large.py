@@ -137,7 +137,7 @@ def _in_place(paths: Sequence[Path], options: Options, pool: Pool) -> Large | No
     from stickbreak.data.parquet import open_dataset, parquet_loaders  # Arrow is slow to import
 
     dataset = open_dataset(list(paths))
-    loaders, lengths, _ = parquet_loaders(dataset, pool.client is None)
+    loaders, lengths, _ = parquet_loaders(dataset, pool.client)
     if not loaders:
         raise ValueError(f"{paths[0]}: it has no rows")
     first = 1 + np.searchsorted(np.cumsum(lengths), _JUDGED)

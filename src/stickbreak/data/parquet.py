@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from stickbreak.numerics.cluster import block_cells
+
 _BLOCK_CELLS = 2_000_000  # small row groups are joined up to this
 _MOST_CELLS = 12_000_000  # a larger row group is copied out in pieces, as it is only read whole
 
@@ -47,18 +49,20 @@ def open_dataset(source: Any) -> Any:
 
 
 def parquet_loaders(
-    source: Any, cut: bool = True
+    source: Any, client: Any = None
 ) -> tuple[list[Callable[..., Any]], list[int], int]:
     """A function that reads each block, each block's rows, and the number of columns.
 
     Such a function may be given the columns to read, as a dictionary from new names to old.
-    With `cut`, a large row group makes several blocks, which should then be read in order.
+    Without a cluster's `client`, a row group may make several blocks, best read in order.
     """
     dataset = open_dataset(source)
     schema, width = dataset.schema, len(dataset.schema)
     runs: list[list[Any]] = []
     lengths: list[int] = []
-    folder = None
+    folder, most = None, _BLOCK_CELLS
+    if client is not None:
+        most = max(most, block_cells(client, dataset.count_rows() * width))
     for file in dataset.get_fragments():
         for group in file.split_by_row_group():
             pieces = [group]
@@ -68,13 +72,13 @@ def parquet_loaders(
             for piece in pieces:
                 if not (n := piece.row_groups[0].num_rows):
                     continue
-                if not runs or (lengths[-1] + n) * width > _BLOCK_CELLS:
+                if not runs or (lengths[-1] + n) * width > most:
                     runs.append([])
                     lengths.append(0)
                 runs[-1].append(piece)
                 lengths[-1] += n
     loaders: list[Callable[..., Any]] = [partial(_read, run, schema, folder) for run in runs]
-    if not cut:
+    if client is not None:
         return loaders, lengths, width
     recent, blocks = _Recent(), []
     for load, n in zip(loaders, lengths, strict=True):

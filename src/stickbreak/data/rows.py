@@ -14,6 +14,7 @@ from stickbreak.data.resident import Resident
 from stickbreak.data.samples import draw, merged
 from stickbreak.data.stored import Stored, from_loaders
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.cluster import block_cells
 from stickbreak.numerics.devices import HOST, Device
 from stickbreak.numerics.pool import Pool
 from stickbreak.numerics.simd import LANES
@@ -24,7 +25,6 @@ _TILE_NUMBERS = 200_000  # terms and scores; with fewer, threads spend their tim
 _BLOCK_WORK = 12_000_000  # multiply-adds that are worth handing to a thread
 _BLOCK_NUMBERS = 500_000  # at most this much of the input is copied for a block
 _SPARSE_ROWS = 2000
-_SENT_NUMBERS = 2_000_000  # in a block that is sent to a cluster
 _BLOCKS = 32  # enough to balance the threads
 
 
@@ -130,8 +130,7 @@ class Rows:
         """On the workers of the pool's cluster, if it has one and the rows are dense."""
         if self.pool.client is None or not isinstance(self.values, np.ndarray):
             return self
-        most = max(1, _SENT_NUMBERS // self.values.shape[1])
-        size = min(most, max(most // 10, len(self) // _BLOCKS))
+        size = -(-block_cells(self.pool.client, self.values.size) // self.values.shape[1])
         parts = [self.values[start : start + size] for start in range(0, len(self), size)]
         loaders, width = [partial(np.asarray, part) for part in parts], self.values.shape[1]
         return replace(self, values=from_loaders(loaders, [*map(len, parts)], width, self.pool))

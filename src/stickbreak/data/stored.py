@@ -179,7 +179,7 @@ def as_stored(X: Any, pool: Pool) -> Stored | None:
     if is_path(X) or type(X).__module__ == "pyarrow._dataset":
         from stickbreak.data.parquet import parquet_loaders  # Arrow is slow to import
 
-        stored = from_loaders(*parquet_loaders(X, pool.client is None), pool)
+        stored = from_loaders(*parquet_loaders(X, pool.client), pool)
     elif cluster.is_dask(X):
         stored = _from_dask(X, pool)
     else:

@@ -14,6 +14,7 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
+_MOST_CELLS = 16_000_000  # in a block
 _client: ContextVar[Any] = ContextVar("client", default=None)
 
 
@@ -49,6 +50,11 @@ def client_for(X: Any = None) -> Any:
         except ValueError:
             return None
     return _client.get()
+
+
+def block_cells(client: Any, total: int) -> int:
+    """The size for blocks of a table: four to a thread, as each task costs the scheduler time."""
+    return min(total // (4 * max(1, sum(client.nthreads().values()))) + 1, _MOST_CELLS)
 
 
 def submit(client: Any, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
