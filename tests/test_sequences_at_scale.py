@@ -27,7 +27,8 @@ LENGTHS = [700, 1, 2299, 6500, 2, 498, *[250] * 8]  # across blocks of 3000, and
 def small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parquet, "_BLOCK_CELLS", 9000)
-        patch.setattr(rows, "_SENT_NUMBERS", 90_000)
+        patch.setattr(rows, "block_cells", lambda *_: 9000)
+        patch.setattr(parquet, "block_cells", lambda *_: 9000)
         patch.setattr(variational, "_SAMPLE_ROWS", (1500, 1500))
         yield
 

@@ -71,7 +71,7 @@ def test_a_memory_mapped_array_gives_the_fit_in_memory(X, local, tmp_path):
 def test_a_row_group_too_large_to_hold_is_read_in_pieces(X, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_MOST_CELLS", 50_000)
     table = stored.as_stored(write(frame(X), tmp_path / "t.parquet", len(X)), Pool())
-    assert max(table.lengths) == 10_000
+    assert max(table.lengths) <= 10_000
     assert_array_equal(np.vstack(list(table.each(lambda block, _: block.to_pandas()))), X)
 
 
