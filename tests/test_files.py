@@ -17,7 +17,7 @@ import xlsxwriter
 
 from stickbreak.command.main import main
 from stickbreak.data import text
-from stickbreak.io import delimited, reader, tables, workbooks
+from stickbreak.io import delimited, parquet, tables, workbooks
 from stickbreak.io.outputs import write_all, write_table
 from stickbreak.io.tables import Options, read_tables
 from stickbreak.io.texts import read_documents
@@ -115,8 +115,10 @@ def test_no_row_is_lost_or_misread(content, names, first, last):
         (gzip.compress(BODY.encode())[:-9], "not a whole gzip file"),
         (workbook(a=[["x"], [1]])[:-40], "not a readable workbook"),
         (workbook(a=[["x"], [1]], b=[["y"]]), "choose one of 'a', 'b' with --sheet"),
+        ('[\n  {"x": 1, "y": 2},\n  {"x": 3, "y": 5}\n]', "it is JSON: save it as CSV"),
+        ("<!DOCTYPE html>\n<table><tr><td>1,2</td></tr>\n</table>", "it is HTML or XML"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_doubts_are_named(content, cause):
     with pytest.raises(ValueError, match=cause):
@@ -186,7 +188,7 @@ def test_limits(monkeypatch):
         archive.writestr("xl/sharedStrings.xml", bytes(2**21))
     with pytest.raises(ValueError, match="over the limit of 1 MiB"):
         read(file.getvalue())
-    monkeypatch.setattr(reader, "MOST_PARQUET_CELLS", 10)
+    monkeypatch.setattr(parquet, "MOST_PARQUET_CELLS", 10)
     CLEAN.write_parquet(file := io.BytesIO())
     with pytest.raises(ValueError, match="over the limit of 10 cells"):
         read(file.getvalue())
@@ -335,3 +337,24 @@ def test_a_folder_of_text_tables_is_told_how_to_name_them(verb, capsys):
     assert f"name the files, as in {Path('parts/*.csv')}" in capsys.readouterr().err
     assert main(["apply", "parts", "parts/a.csv"]) == 1
     assert "parts holds no model.npz" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("cluster --seed -1", "--seed must be"),
+        ("cluster --inference gibbs --draws 0", "--draws must be"),
+        ("cluster --model dp-means --penalty 1 --rough-count 2", "of --penalty and --rough-count"),
+        ("cluster --inference em", "needs --model finite"),
+        ("cluster --angle-unit radians", "needs --angles"),
+        ("cluster --columns n_jobs", "no column 'n_jobs'"),
+        ("cluster --columns a --counts b", "column 'b' at row 0"),
+        ("regress --target b --ignore B", "both --target and --ignore"),
+        ("segment --duration 0", "--duration must be"),
+        ("infer --method exact --draws 9", "--draws does nothing for --method exact"),
+    ],
+)
+def test_messages_name_the_option(arguments, message, capsys):
+    TABLE.write_csv("t.csv")
+    assert main([*arguments.split(), "t.csv"]) == 1
+    assert message in capsys.readouterr().err

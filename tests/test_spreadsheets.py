@@ -133,6 +133,16 @@ def test_day_numbers_give_the_result_of_written_dates(verb):
     assert results[0] == results[1]
 
 
+def test_one_leading_zero_shows_that_a_column_holds_codes():
+    codes = ["90210"] * (N - 1) + ["01234"]
+    content = TABLE.with_columns(zip=pl.Series(codes), angle=pl.lit("090"), zero=pl.lit("0000"))
+    table = read(content.write_csv())
+    assert table.frame.row(-1)[3:] == ("01234", 90, 0)
+    assert table.frame["zip"].to_list() == codes
+    assert "'zip' is read as codes" in table.notes[-1]
+    assert read(content.write_csv(), columns=["zip"]).frame[-1, 0] == 1234
+
+
 def open_document():
     """As LibreOffice saves it, with runs of empty cells and rows out to the sheet's edges."""
 

@@ -32,11 +32,15 @@ _LISTED = 10
 def run(arguments: Namespace) -> None:
     if arguments.device and arguments.groups:
         raise ValueError("--device does not go with --groups")
+    if arguments.angle_unit is not None and not arguments.angles:
+        raise ValueError("--angle-unit needs --angles")
     if arguments.model == "dp-means":
         return import_module("stickbreak.command.cluster_hard").run(arguments)
     for name in "penalty", "rough_count", "local_penalty":
         if getattr(arguments, name) is not None:
             raise ValueError(f"--{name.replace('_', '-')} needs --model dp-means")
+    if arguments.inference == "em" and arguments.model != "finite":
+        raise ValueError("--inference em needs --model finite")
     if arguments.groups:
         return import_module("stickbreak.command.cluster_grouped").run(arguments)
     return _run_mixture(arguments)
@@ -46,7 +50,7 @@ def _run_mixture(arguments: Namespace) -> None:
     check_destination(arguments.out, _files(arguments), arguments.files)
     options = reading_options(arguments, keys=[arguments.known] if arguments.known else [])
     whole = bool(arguments.known or arguments.impute)
-    with progress(arguments.quiet), open_table(arguments, options, whole) as table:
+    with progress(arguments), open_table(arguments, options, whole) as table:
         known = None
         if arguments.known:
             known = table.frame.drop_in_place(find(arguments.known, table.frame)).to_list()
@@ -61,7 +65,7 @@ def apply(model: Mixture, arguments: Namespace, path: Path) -> None:
     options = reading_options(arguments)
     if named := hasattr(model, "feature_names_in_"):
         options = reading_options(arguments, (), list(model.columns_), model.category_shares_)
-    with progress(arguments.quiet), open_table(arguments, options, arguments.impute) as table:
+    with progress(arguments), open_table(arguments, options, arguments.impute) as table:
         if not named and table.frame.width != model.n_features_in_:
             raise ValueError(
                 f"the model takes {model.n_features_in_} unnamed columns, "
@@ -79,7 +83,7 @@ def stated_model(arguments: Namespace, frame: pl.DataFrame) -> Any:
     declared = [
         (arguments.categories, sb.Categorical()),
         (arguments.counts, sb.NegativeBinomial()),
-        (arguments.angles, sb.VonMises(arguments.angle_unit)),
+        (arguments.angles, sb.VonMises(arguments.angle_unit or "degrees")),
     ]
     families = {tuple(find(n, frame) for n in names): family for names, family in declared if names}
     model = getattr(sb, _MODELS[arguments.model])(

@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
         raise ValueError("--groups does not go with --known, --impute or --model")
     names = arguments.groups
     options = reading_options(arguments, names)
-    with progress(arguments.quiet), open_table(arguments, options, False) as table:
+    with progress(arguments), open_table(arguments, options, False) as table:
         frame, groups = _apart(table, names)
         pooled = cluster.stated_model(arguments, frame).get_params()
         shared = {name: pooled[name] for name in ("inference", "power", "random_state", "n_jobs")}
@@ -50,7 +50,7 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
     if not names or not hasattr(model, "feature_names_in_"):
         raise ValueError("the model's columns have no names: fit it with frames for X and groups")
     options = reading_options(arguments, names, list(model.columns_), model.categories_)
-    with progress(arguments.quiet), open_table(arguments, options, False) as table:
+    with progress(arguments), open_table(arguments, options, False) as table:
         frame, groups = _apart(table, names)
         found = GroupedClustering(model, frame, table.source, {}, False, groups)
         found = publish(found, table, arguments.out, groups_page, _MORE)

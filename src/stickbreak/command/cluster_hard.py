@@ -36,11 +36,11 @@ def run(arguments: Namespace) -> None:
     }
     names = arguments.groups or []
     opened = open_numbers(arguments, names, gaps=False, whole=bool(names))
-    with progress(arguments.quiet), opened as (table, groups):
+    with progress(arguments), opened as (table, groups):
         model: Any
         if names:
             model = HDPMeans(arguments.penalty, arguments.local_penalty, **settings)
-            model.fit(table.frame, groups=groups).group_columns_ = tuple(groups.columns)
+            model.fit(table.frame, groups=groups)
         else:
             model = DPMeans(arguments.penalty, device=arguments.device, **settings)
             model.fit(all_rows(table))
@@ -54,7 +54,7 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, FILES, [path, *arguments.files])
     names = list(getattr(model, "group_columns_", ()))
     opened = open_numbers(arguments, names, gaps=False, model=model, whole=bool(names))
-    with progress(arguments.quiet), opened as (table, groups):
+    with progress(arguments), opened as (table, groups):
         found = HardClustering(model, table.frame, table.source, table.set_aside, False, groups)
         found = publish(found, table, arguments.out, hard_cluster_page)
     tell(found, FILES, arguments.out, table.notes)

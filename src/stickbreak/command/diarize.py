@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> None:
     if not 0 <= arguments.min_duration <= _LONGEST_MINIMUM:
         raise ValueError(f"--min-duration must be from 0 to {_LONGEST_MINIMUM:g} seconds")
     check_destination(arguments.out, FILES, arguments.files)
-    with progress(arguments.quiet):
+    with progress(arguments):
         frames = _read(arguments)
         labels, model = find_speakers(
             frames.cepstra,
@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> None:
 
 def apply(model: HDPHMM, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, FILES, [path, *arguments.files])
-    with progress(arguments.quiet):
+    with progress(arguments):
         frames, rate = _read(arguments), model.sound_rate_ or 0
         if highest_frequency(frames.rate) != highest_frequency(rate):
             raise ValueError(

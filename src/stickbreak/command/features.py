@@ -68,7 +68,7 @@ def _model(arguments: Namespace, gaps: bool) -> Any:
 
 
 def _publish(model: Any, data: Any, rows: Any, arguments: Namespace, fitted_here: bool) -> None:
-    with progress(arguments.quiet):
+    with progress(arguments):
         present = (model.fit(rows) if fitted_here else model).transform(rows) > 0
         log.info("writing the report")
         if isinstance(data, Images):

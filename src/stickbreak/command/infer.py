@@ -19,6 +19,12 @@ from stickbreak.reports.beliefs import Findings, infer_page
 FILES = ["report.html", "summary.json", "marginals.csv"]
 _LISTED = 100
 _STATES = 8
+_TAKEN_BY = {
+    "max_memory": ["auto", "exact"],
+    "max_iter": ["auto", "loopy", "mean-field"],
+    "damping": ["auto", "loopy"],
+    "draws": ["gibbs"],
+}
 
 
 def run(arguments: Namespace) -> None:
@@ -27,7 +33,7 @@ def run(arguments: Namespace) -> None:
     inputs = [path for path in (*arguments.files, arguments.evidence_file) if path]
     check_destination(arguments.out, FILES, inputs)
     settings = _settings(arguments)
-    with progress(arguments.quiet):
+    with progress(arguments):
         if arguments.example:
             source, model = f"the {arguments.example} example", EXAMPLES[arguments.example]()
         else:
@@ -42,6 +48,11 @@ def run(arguments: Namespace) -> None:
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:
+    for name, methods in _TAKEN_BY.items():
+        if getattr(arguments, name) is not None and arguments.method not in methods:
+            raise ValueError(
+                f"--{name.replace('_', '-')} does nothing for --method {arguments.method}"
+            )
     memory = arguments.max_memory
     settings = {
         "max_memory": None if memory is None else 2**20 * positive("--max-memory", memory),

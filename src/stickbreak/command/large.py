@@ -20,7 +20,8 @@ from stickbreak.data.schema import is_identifier
 from stickbreak.data.stored import Stored, as_stored, from_loaders
 from stickbreak.data.text import is_stream
 from stickbreak.io.origins import Origins, identifier_in
-from stickbreak.io.reader import Options, choose, is_parquet, summarised
+from stickbreak.io.parquet import is_parquet
+from stickbreak.io.reader import Options, choose, summarised
 from stickbreak.io.tables import Facts, Table, facts_of, source_of
 from stickbreak.numerics.cluster import client_for
 from stickbreak.numerics.pool import Pool

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from stickbreak import __version__
-from stickbreak.command.terminal import printable
+from stickbreak.command.terminal import in_options, printable
 
 # Each has `ABOUT` and `add_to` in options/VERB.py, and `run` in VERB.py.
 VERBS = ["cluster", "topics", "segment", "diarize", "features", "regress", "infer", "apply"]
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         named = error.filename and error.strerror
         return _fail(f"{error.filename}: {error.strerror}" if named else str(error), 1)
     except ValueError as error:
-        return _fail(str(error), 1)
+        return _fail(in_options(str(error), arguments), 1)
     return 0
 
 

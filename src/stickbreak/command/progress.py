@@ -4,12 +4,14 @@ import logging
 import sys
 import time
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from numba.core import event
 
+from stickbreak.command.terminal import in_options
 from stickbreak.data.phrases import printable
 
 log = logging.getLogger("stickbreak")
@@ -43,11 +45,11 @@ class _Progress(logging.Handler, event.Listener):
 
 
 @contextmanager
-def progress(quiet: bool) -> Iterator[None]:
+def progress(arguments: Namespace) -> Iterator[None]:
     """Show the library's progress meanwhile, and its warnings afterwards as plain lines."""
     handler, level = _Progress(), log.level
     with warnings.catch_warnings(record=True) as caught:
-        if quiet:
+        if arguments.quiet:
             yield
         else:
             log.addHandler(handler)
@@ -60,4 +62,6 @@ def progress(quiet: bool) -> Iterator[None]:
                 log.removeHandler(handler)
                 log.setLevel(level)
     for warning in caught:
-        print(f"stickbreak: warning: {printable(str(warning.message))}", file=sys.stderr)
+        print(
+            f"stickbreak: warning: {in_options(str(warning.message), arguments)}", file=sys.stderr
+        )

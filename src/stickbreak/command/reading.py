@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from stickbreak.io.categories import folded
 from stickbreak.io.examples import read_example
 from stickbreak.io.tables import Options, Table, read_tables
 
@@ -16,9 +17,15 @@ def reading_options(
 ) -> Options:
     """`keys`, such as groups, are read too, as text. A saved model gives the last two."""
     given = vars(arguments)
-    columns = columns or given.get("columns")
+    columns, declared = columns or given.get("columns"), list[str]()
+    ignored = set(map(folded, given.get("ignore") or ()))
+    for option in "categories", "counts", "angles", "groups", "known", "target":
+        names = [value] if isinstance(value := given.get(option) or [], str) else value
+        if both := [name for name in names if folded(name) in ignored]:
+            raise ValueError(f"column {both[0]!r} is given to both --{option} and --ignore")
+        declared += names
     return Options(
-        columns=list(dict.fromkeys([*columns, *keys])) if columns else None,
+        columns=list(dict.fromkeys([*columns, *keys, *declared])) if columns else None,
         ignore=given.get("ignore") or (),
         decimal=given.get("decimal"),
         header=given.get("header"),

@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> None:
 
     known, model = y.is_not_null().to_numpy(), _model(arguments, y)
     held = _held_out(y, arguments.holdout, arguments.seed)
-    with progress(arguments.quiet):
+    with progress(arguments):
         warnings.filterwarnings("ignore", ".* left out for a target far beyond")  # noted below
         model.fit(X.filter(known), y.filter(known)).origin_["dates"] = arguments.date_format
         if len(wild := np.flatnonzero(known)[getattr(model, "outliers_", [])]):
@@ -83,7 +83,7 @@ def apply(model: Any, arguments: Namespace, path: Path) -> None:
     X = table.frame.with_columns(
         as_dates(column, spelling, table.origins.place) for column in dated
     )
-    with progress(arguments.quiet):
+    with progress(arguments):
         found = Regression(model, X, y, table.source, {}, arguments.level)
         _publish(found, table, arguments.out)
     _tell(found, table, arguments.out)

@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> None:
     if coded:
         names = tuple(find(name, data.frame) for name in coded)
         model.set_params(family=sb.Product({names: sb.Categorical()}))
-    with progress(arguments.quiet):
+    with progress(arguments):
         model.fit(data.frame, lengths=data.lengths)
         found = _publish(model, data, arguments.out, fitted_here=True)
     _tell(found, arguments.out)
@@ -39,7 +39,7 @@ def apply(model: SequenceModel, arguments: Namespace, path: Path) -> None:
     categories = {name: known[j] for j, name in enumerate(names) if j in known}
     columns = list(model.columns_) if names else None
     data = _read(arguments, reading_options(arguments, columns=columns, categories=categories))
-    with progress(arguments.quiet):
+    with progress(arguments):
         found = _publish(model, data, arguments.out, fitted_here=False)
     _tell(found, arguments.out)
 

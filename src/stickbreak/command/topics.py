@@ -24,7 +24,7 @@ def run(arguments: Namespace) -> None:
     check_destination(arguments.out, FILES, arguments.files)
     model, least = _model(arguments), arguments.min_documents
     least = None if least is None else whole("--min-documents", least)
-    with progress(arguments.quiet):
+    with progress(arguments):
         documents = _read(arguments)
         log.info("counting words")
         counts, words, notes = count_words(documents, _stop_words(arguments.stop_words), least)
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> None:
 
 def apply(model: Any, arguments: Namespace, path: Path) -> None:
     check_destination(arguments.out, FILES, [path, *arguments.files])
-    with progress(arguments.quiet):
+    with progress(arguments):
         documents = _read(arguments)
         counts = count_known(documents, model.vocabulary_)
         found = _publish(model, documents, counts, [], arguments.out, fitted_here=False)

@@ -115,7 +115,7 @@ def as_text(file: io.BufferedReader) -> io.TextIOWrapper:
 def require_text(text: str) -> str:
     if "\0" in text:
         raise ValueError(
-            "it is not a text file: it holds NUL bytes. If it is text, save it as UTF-8"
+            "it is not a text file: it holds NUL bytes. Unpack it, or save it as UTF-8"
         )
     return text
 

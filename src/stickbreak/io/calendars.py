@@ -80,6 +80,6 @@ class Dates:
 
     def notes(self) -> list[str]:
         return [
-            f"Column {name!r} is read as dates ({calendar.about}). --columns keeps it as numbers."
+            f"Column {name!r} is read as dates ({calendar.about}). --columns keeps numbers."
             for name, calendar in list((self.plan or {}).items())[:5]
         ]

@@ -18,6 +18,7 @@ MOST_COLUMNS = 100_000
 MOST_ROW = 2**24  # characters
 _NONE = "\x1f"  # the separator of a table with one column
 _COMMENT = re.compile(r"#[#\s]")
+_OTHER = re.compile(r'(\[?\s*\{\s*"[^"]*"\s*:)|<(\?xml|!doctype|html|table)\b', re.IGNORECASE)
 _HEAD = 60  # lines in which the separator is looked for
 _BLOCK_CELLS = 500_000
 _BLOCK_CHARACTERS = 2**24
@@ -37,6 +38,8 @@ class Delimited:
         while len(start) == 2 and all(map(_COMMENT.match, start)):
             self.comments, start = self.comments + 1, [start[1], *islice(self.lines, 1)]
         self.head = _first(chain(start, self.lines), _HEAD, MOST_ROW)
+        if other := _OTHER.match("".join(self.head[:3]).lstrip()):
+            raise ValueError(f"it is {'JSON' if other[1] else 'HTML or XML'}: save it as CSV")
         self.separator = _separator([line for line in self.head if line.strip()], prose, decimal)
         if self.separator == " ":
             self.head = [line.removeprefix("# ") for line in self.head]  # as NumPy writes names

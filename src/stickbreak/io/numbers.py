@@ -53,6 +53,8 @@ class Tally:
     marked: Cell | None = None
     """The first cell with a point or a comma."""
     unit: str | None = None
+    padded: bool = False
+    """Whether a cell is a code, such as the postcode 01234."""
     values: set[str] = field(default_factory=set)
     """Some of the distinct cells, from the first block that is not all numbers."""
 
@@ -101,6 +103,15 @@ def tally(tallies: Sequence[Tally], texts: pl.DataFrame, plain: Array, lines: Ar
             own.values.update(column.drop_nulls().unique().head(_FEW + 1))
 
 
+def find_codes(tallies: Sequence[Tally], texts: pl.DataFrame, plain: Array) -> None:
+    """Add a block to `padded`. Shorter numbers with a zero in front are months, hours or angles."""
+    fractions = (plain > np.floor(plain)).any(axis=1)
+    for j in np.flatnonzero(~fractions & (plain > 0).any(axis=1)):
+        column = texts.to_series(int(j))
+        column = column.filter(column.str.starts_with("0") & (column.str.len_bytes() > 3))
+        tallies[j].padded |= column.str.contains("^0+[1-9][0-9]*$").any()
+
+
 def _flags(flags: pl.Series) -> Array:
     return flags.fill_null(False).to_numpy(writable=True)
 
@@ -123,7 +134,7 @@ def are_numbers(tallies: list[Tally]) -> bool:
     count, misfits = sum(own.count for own in tallies), sum(own.fewest(None) for own in tallies)
     if misfits >= max(_FEW, count / 10) and len(set().union(*(t.values for t in tallies))) <= _FEW:
         return False
-    return 2 * misfits < count
+    return 2 * misfits < count and not any(own.padded for own in tallies)
 
 
 def usual_mark(tallies: Iterable[Tally], separator: str) -> str | None:

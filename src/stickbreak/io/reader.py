@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import polars as pl
 
 from stickbreak.data.phrases import counted, short
 from stickbreak.data.text import (
-    IN_MEMORY,
     as_text,
     blaming,
     copy_stream,
@@ -27,11 +25,10 @@ from stickbreak.io.categories import Spellings, respelled
 from stickbreak.io.delimited import SEPARATORS, Delimited
 from stickbreak.io.margins import Body, Rows, described
 from stickbreak.io.options import Options, choose, find, match
+from stickbreak.io.parquet import is_parquet, parquet_rows
 from stickbreak.io.totals import Totals
 from stickbreak.numerics.arrays import Array
 
-MOST_PARQUET_CELLS = 250_000_000
-_NOT_PARQUET = {".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods"}
 T = TypeVar("T")
 
 
@@ -66,7 +63,7 @@ class File:
     def rows(self, options: Options, most: int | None) -> Iterator[Rows]:
         if is_parquet(self.content):
             self.typed = True
-            yield from _parquet(self.content, most)
+            yield from parquet_rows(self.content, most)
             return
         with opened(self.content, most) as file:
             start = file.peek(4)[:4]
@@ -161,7 +158,9 @@ class Reader:
         plain = block.cast(pl.Float64, strict=False).to_numpy(order="fortran", writable=True).T
         if judging:
             if names:
-                numbers.tally([file.tallies[name] for name in names], block, plain, lines)
+                numbers.tally(tallies := [file.tallies[n] for n in names], block, plain, lines)
+                if not self.options.columns:
+                    numbers.find_codes(tallies, block, plain)
             for name, column in texts.items():
                 if name not in file.tallies or not numbers.are_numbers([file.tallies[name]]):
                     self.spellings[name].add(column)
@@ -219,6 +218,12 @@ class Reader:
             if isinstance(plan, dict)
         ]
         notes += [f"Spellings were merged, such as {merged[0]}." for _ in merged[:1]]
+        tallies = [item for file in self.files for item in file.tallies.items()]
+        coded = {name: None for name, own in tallies if own.padded and not own.fewest(None)}
+        notes += [
+            f"Column {name!r} is read as codes, for its leading zeros. --columns keeps numbers."
+            for name in list(coded)[:5]
+        ]
         return notes + self._dates.notes()
 
 
@@ -248,30 +253,3 @@ def summarised(rows: int, width: int, schema: pl.Schema, form: Sequence[str] = (
     return (
         f"Read {size}" + f" ({', '.join(form)})" * bool(form) + f": {listed}" * bool(listed) + "."
     )
-
-
-def is_parquet(path: Path) -> bool:
-    """A folder is taken for a Parquet data set."""
-    if path.is_dir():
-        tables = (file for file in sorted(path.iterdir()) if {*file.suffixes} & _NOT_PARQUET)
-        if other := next((file for file in tables if file.name[0] not in "._"), None):
-            raise ValueError(
-                f"a folder is read as Parquet, but this one holds {other.name}: "
-                f"name the files, as in {path / '*'}{other.suffix}"
-            )
-        return True
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
-
-
-def _parquet(path: Path, most: int | None) -> Iterator[Rows]:
-    from stickbreak.data.parquet import parquet_loaders  # Arrow is slow to import
-
-    loaders, lengths, width = parquet_loaders(path)
-    if most is not None and sum(lengths) * width > MOST_PARQUET_CELLS:
-        raise ValueError(f"it is over the limit of {MOST_PARQUET_CELLS:,} cells {IN_MEMORY}")
-    if not loaders:
-        raise ValueError("it has no rows")
-    for load, length, end in zip(loaders, lengths, np.cumsum(lengths), strict=True):
-        frame = pl.DataFrame(load()).cast({pl.Categorical: pl.String, pl.Enum: pl.String})
-        yield frame, np.arange(end - length, end)

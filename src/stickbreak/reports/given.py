@@ -9,6 +9,7 @@ import polars as pl
 from scipy import sparse
 
 from stickbreak.data.schema import cells_of, cells_of_objects
+from stickbreak.data.table import require_columns
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.clustering import Clustering
 from stickbreak.reports.groups import GroupedClustering
@@ -46,9 +47,7 @@ def table(model: Any, X: Any) -> pl.DataFrame:
     """`X` with the model's own columns, under its names if it has any."""
     frame, names = _frame(X), list(getattr(model, "feature_names_in_", ()))
     if names and hasattr(X, "columns"):
-        absent = [name for name in names if name not in frame]
-        if missing := [name for name in absent if name not in getattr(model, "set_aside_", ())]:
-            raise ValueError(f"the model was fitted on columns that are missing: {missing}")
+        require_columns(names, {*frame.columns, *getattr(model, "set_aside_", ())})
         return frame[[name for name in names if name in frame]]
     if frame.width != model.n_features_in_:
         raise ValueError(f"X has {frame.width} columns, but the model {model.n_features_in_}")

@@ -1,4 +1,4 @@
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 
 from stickbreak.command.options import cluster_hard, common
 
@@ -19,7 +19,6 @@ def add_to(verb: ArgumentParser) -> None:
     add(
         "--angle-unit",
         type=_unit,
-        default="degrees",
         metavar="UNIT",
         help="degrees (default), radians, or the length of a turn",
     )
@@ -48,4 +47,11 @@ def add_to(verb: ArgumentParser) -> None:
 
 
 def _unit(text: str) -> str | float:
-    return text if text in ("degrees", "radians") else float(text)
+    if text in ("degrees", "radians"):
+        return text
+    try:
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not degrees, radians or a positive number")
