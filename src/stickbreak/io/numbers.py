@@ -105,11 +105,13 @@ def tally(tallies: Sequence[Tally], texts: pl.DataFrame, plain: Array, lines: Ar
 
 def find_codes(tallies: Sequence[Tally], texts: pl.DataFrame, plain: Array) -> None:
     """Add a block to `padded`. Shorter numbers with a zero in front are months, hours or angles."""
-    fractions = (plain > np.floor(plain)).any(axis=1)
-    for j in np.flatnonzero(~fractions & (plain > 0).any(axis=1)):
-        column = texts.to_series(int(j))
-        column = column.filter(column.str.starts_with("0") & (column.str.len_bytes() > 3))
-        tallies[j].padded |= column.str.contains("^0+[1-9][0-9]*$").any()
+    whole = np.flatnonzero(~(plain > np.floor(plain)).any(axis=1) & (plain > 0).any(axis=1))
+    if len(whole):
+        cells = _stacked(texts[:, whole], [None] * len(whole))
+        places = np.flatnonzero(_flags(cells.str.starts_with("0")) & (plain[whole] > 0).ravel())
+        places = places[_flags(cells.gather(places).str.contains("^[0-9]{4,}$"))]
+        for j in whole[np.unique(places // texts.height)].tolist():
+            tallies[j].padded = True
 
 
 def _flags(flags: pl.Series) -> Array:
