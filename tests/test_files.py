@@ -358,3 +358,20 @@ def test_messages_name_the_option(arguments, message, capsys):
     TABLE.write_csv("t.csv")
     assert main([*arguments.split(), "t.csv"]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("review id\ttext\n1\tGood tea\n2\tCold milk\n", "--format table"),
+        ('"","text"\n"1","Good tea"\n"2","Cold milk"\n', "--format table"),
+        ('{"text": "Good tea"}\n' * 3, "is JSON"),
+    ],
+)
+def test_records_are_not_taken_for_lines_of_prose(content, cause):
+    (path := Path("t.txt")).write_text(content)
+    with pytest.raises(ValueError, match=cause):
+        read_documents([path])
+    assert len(read_documents([path], "lines").texts) == 3
+    path.write_text("Good tea, cold milk\nMilk, then tea\n")
+    assert len(read_documents([path]).texts) == 2

@@ -18,6 +18,8 @@ from stickbreak.io.tables import Options, find, read_tables
 
 _TABLES = {".csv", ".tsv", ".parquet", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _TEXTS = {"", ".txt", ".text", ".md", ".rst"}
+_NAME = r'"?(\w[\w.-]*( \w+){0,2})?"?'
+_NAMES = re.compile(rf"{_NAME}(?P<mark>[,;\t]){_NAME}((?P=mark){_NAME})*")
 _LDAC = re.compile(r"\s*\d{1,9}(\s+\d{1,9}:\d{1,9})*\s*")
 
 
@@ -46,7 +48,10 @@ def read_documents(
     if kind == "files" or any(path.is_dir() for path in paths):
         return _files(source, paths)
     options = replace(options or Options(), prose=True)
-    if kind == "table" or (not kind and (column or options.sheet or _suffix(paths[0]) in _TABLES)):
+    said = column or options.sheet or options.header is not None
+    if kind == "table" or (not kind and (said or _suffix(paths[0]) in _TABLES)):
+        if vocabulary:
+            raise ValueError(f"--vocabulary is for LDA-C counts, but {source} is read as a table")
         return _column(source, paths, column, options)
     files = [_lines(_text(path)) for path in paths]
     counted = any(":" in line and _LDAC.fullmatch(line) for line in files[0][:3])
@@ -54,11 +59,22 @@ def read_documents(
         return _ldac(source, paths, files, vocabulary)
     if not kind and len(paths) > 1:
         return _files(source, paths)
+    if not kind:
+        _require_prose(source, files[0][:3])
     texts = [line for lines in files for line in lines]
     starts = np.cumsum([0, *map(len, files[:-1])])
     runs = pl.DataFrame({"row": starts, "file": range(len(files)), "line": 1})
     origins = Origins([printable(str(path)) for path in paths], runs, shifted=len(paths) > 1)
     return Documents(source, texts, notes=["Each line is a document."], origins=origins)
+
+
+def _require_prose(source: str, lines: list[str]) -> None:
+    """The names and other fields of records would pass for the documents' words."""
+    if all(re.fullmatch(r'\{\s*"[^"]*"\s*:.*\}\s*', line) for line in lines):
+        raise ValueError(f"{source} is JSON: save it as CSV, or give --format lines")
+    names = _NAMES.fullmatch(lines[0])
+    if names and lines[1:] and names["mark"] in lines[1]:
+        raise ValueError(f"{source} looks like a table: give --format table or --format lines")
 
 
 def read_words(path: Path) -> list[str]:
