@@ -46,8 +46,10 @@ def test_shuffled_rows_are_ordered_and_answered_in_place(capsys):
     assert json.loads(Path("out/summary.json").read_text())["n_states"] == 3
     assert "<script>" not in Path("out/report.html").read_text()
 
-    options = ["apply", "out", "table.csv", "--sequence", "run", "--time", "t", "--out", "new"]
-    assert main(options) == 0
+    assert main(["apply", "out", "shuffled.csv", "--out", "new"]) == 0
+    assert pl.read_csv("new/labels.csv")["state"].equals(found["state"])
+    TABLE.rename({"run": "trial"}).drop("t").write_csv("other.csv")
+    assert main(["apply", "out", "other.csv", "--sequence", "trial", "--out", "new"]) == 0
     assert pl.read_csv("new/labels.csv")["state"][order].to_list() == found["state"].to_list()
 
 

@@ -186,3 +186,20 @@ def test_other_workbook_formats(content):
     assert table.origins.place(0) == "line 4"
     with pytest.raises(ValueError, match="not a readable workbook"):
         read(content[: len(content) // 3])
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "why"),
+    [
+        ("column 1", np.arange(90) % 30 + 1, "a row number or identifier"),
+        ("Customer ID", np.arange(90) * 7 % 43 + 500, "a row number or identifier"),
+        *(
+            ("when", [f"{date(2024, 1 + i % 9, 5):{form}}" for i in range(90)], "dates or times")
+            for form in ("%a, %d %b %Y", "%dth %B %Y", "%b %d, %Y 10:30", "%d%b%Y", "%m/%Y")
+        ),
+    ],
+)
+def test_repeated_identifiers_and_dates_are_not_clustered(name, cells, why):
+    TABLE[:90].with_columns(pl.Series(name, cells)).write_csv("t.csv")
+    assert main(["cluster", "t.csv", "--out", "out"]) == 0
+    assert json.loads(Path("out/summary.json").read_text())["set_aside"] == {name: why}

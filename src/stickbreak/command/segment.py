@@ -23,7 +23,8 @@ _LISTED = 12
 def run(arguments: Namespace) -> None:
     check_destination(arguments.out, FILES, arguments.files)
     model, coded = _model(arguments), arguments.categories or ()
-    data = _read(arguments, reading_options(arguments))
+    model.layout_ = arguments.sequence, arguments.time, arguments.date_format
+    data = _read(arguments, reading_options(arguments), model)
     if coded:
         names = tuple(find(name, data.frame) for name in coded)
         model.set_params(family=sb.Product({names: sb.Categorical()}))
@@ -38,7 +39,8 @@ def apply(model: SequenceModel, arguments: Namespace, path: Path) -> None:
     names, known = list(getattr(model, "feature_names_in_", ())), model._design.schema.categories
     categories = {name: known[j] for j, name in enumerate(names) if j in known}
     columns = list(model.columns_) if names else None
-    data = _read(arguments, reading_options(arguments, columns=columns, categories=categories))
+    options = reading_options(arguments, columns=columns, categories=categories)
+    data = _read(arguments, options, model)
     with progress(arguments):
         found = _publish(model, data, arguments.out, fitted_here=False)
     _tell(found, arguments.out)
@@ -61,8 +63,11 @@ def _model(arguments: Namespace) -> SequenceModel:
     return kind(arguments.order, **common, **given)
 
 
-def _read(arguments: Namespace, options: Options) -> Sequences:
-    layout = Layout(arguments.sequence, arguments.time, arguments.date_format)
+def _read(arguments: Namespace, options: Options, model: SequenceModel) -> Sequences:
+    """New data is arranged as the model's was, unless the options say otherwise."""
+    sequence, time, spelling = model.layout_
+    usual = sequence or "sequence", time or "time"
+    layout = Layout(arguments.sequence, arguments.time, arguments.date_format or spelling, usual)
     if arguments.example:
         return arranged(regimes(options), layout)
     return read_sequences(arguments.files, options, layout)

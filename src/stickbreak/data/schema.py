@@ -15,7 +15,9 @@ MOST_CATEGORIES = 1000
 _FEW_CATEGORIES = 20  # this many are categories however few rows there are
 DATE = re.compile(
     r"\d{4}[-/.]\d\d?([-/.]\d\d?)?([T ].*)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?( .*)?|\d\d?:\d\d.*"
-    r"|(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z.]*[- ][\d, ]*\d\d",
+    r"|\d\d?/\d{4}|((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\d\d?(st|nd|rd|th|\.)?[- ]?)?"
+    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)([a-z.]*[- ])?(\d\d?(st|nd|rd|th))?"
+    r"[\d, ]*\d\d(,? \d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
 
@@ -63,14 +65,18 @@ def distinct(cells: Array) -> list[Any]:
 
 
 def is_identifier(name: object, cells: Array) -> bool:
-    """Whether numbers only tell rows apart: all different, and counted off or named as such."""
+    """Whether numbers only tell rows apart: counted off, or many and named as such."""
     if len(cells) < 10 or not (cells[:100] == np.floor(cells[:100])).all():
         return False
     words, extent = re.split(r"[\W_]+", str(name).lower()), np.ptp(cells)
     unnamed = str(name) in ("", "column 1", "Unnamed: 0") and extent < 3 * len(cells)
-    if not (extent == len(cells) - 1 or unnamed or "id" in words or str(name).endswith("ID")):
+    named = "id" in words or str(name).endswith("ID")
+    if not (extent == len(cells) - 1 or unnamed or named) or (cells != np.floor(cells)).any():
         return False
-    return bool((cells == np.floor(cells)).all() and len(np.unique(cells)) == len(cells))
+    if unnamed and (np.diff(cells) == 1).mean() > 0.9:  # row numbers start again in each part
+        return True
+    count = len(np.unique(cells))
+    return count == len(cells) or (named and count > _FEW_CATEGORIES)
 
 
 def unusable(values: list[Any], n: int) -> str | None:
@@ -109,7 +115,9 @@ class Schema:
             if j in categorical or cells.dtype == object:
                 values = distinct(cells) if categorical.get(j) is None else list(categorical[j])
                 if j in declared and j not in categorical:
-                    raise ValueError(f"column {names[j]!r} holds {values[:1]}, not numbers")
+                    raise ValueError(
+                        f"column {names[j]!r} holds {next(iter(values), None)!r}, not numbers"
+                    )
                 if j not in declared and (why := unusable(values, len(cells))):
                     skipped[j] = why
                 elif not 0 < len(values) <= MOST_CATEGORIES:

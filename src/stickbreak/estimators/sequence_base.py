@@ -68,12 +68,15 @@ class SequenceModel(ClusterMixin, SequenceQuestions):
     order: int
     power: Any
 
+    layout_: tuple[str | None, ...] = (None, None, None)
+    """The command's --sequence, --time and --date-format, for `apply`."""
     _saved: ClassVar[tuple[str, ...]] = (
         "_design",
         "_predictor",
         "_fallback",
         "_optional",
         "labels_",
+        "layout_",
         "lengths_",
         "stickiness_",
         "trace_",
@@ -159,6 +162,8 @@ class SequenceModel(ClusterMixin, SequenceQuestions):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
+        if [isinstance(name, str | None) for name in self.layout_] != [True] * 3:
+            raise ValueError("the layout is not three names")
         _, d, lags = self._predictor.slopes.shape
         require(self._fallback, d)
         self._check_family(self._predictor.family.n_columns - lags)

@@ -14,11 +14,12 @@ from stickbreak.numerics.arrays import Array
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns that arrange the rows. Left out, those called "sequence" and "time" do."""
+    """The columns that arrange the rows. Left out, the `usual` ones do, if they are there."""
 
     sequence: str | None = None
     time: str | None = None
     date_format: str | None = None
+    usual: tuple[str, str] = ("sequence", "time")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,8 @@ def read_sequences(paths: Sequence[Path], options: Options, layout: Layout) -> S
     options = replace(
         options,
         columns=asked and [*asked, *named],
-        text=[*options.text, layout.sequence or "sequence"],
-        optional=[layout.time or "time"],
+        text=[*options.text, layout.sequence or layout.usual[0]],
+        optional=[layout.time or layout.usual[1]],
     )
     return arranged(read_tables(paths, options), layout, asked is not None)
 
@@ -55,20 +56,21 @@ def arranged(table: Table, layout: Layout, asked: bool = False) -> Sequences:
     sources = table.origins.files
     files = table.origins.places(np.arange(frame.height))[0] if sources[1:] else 0
 
-    def column(given: str | None, usual: str) -> pl.Series | None:
+    def column(given: str | None, usual: str, role: str) -> pl.Series | None:
         name = find(given, table.whole) if given else match(usual, table.whole.columns)
         if name is None or (not given and name in set_aside):
             return None
         cells = table.whole[name]
         if own := match(name, frame.columns):
             cleaned = frame.drop_in_place(own).alias(name)
-            cells = cleaned if usual == "time" else cells
+            cells = cleaned if role == "time" else cells
         if cells.has_nulls():
             raise ValueError(f"column {name!r} is empty at {place(cells.is_null().arg_true()[0])}")
-        set_aside[name] = f"the {usual} of each row"
+        set_aside[name] = f"the {role} of each row"
         return cells
 
-    keys, times = column(layout.sequence, "sequence"), column(layout.time, "time")
+    keys = column(layout.sequence, layout.usual[0], "sequence")
+    times = column(layout.time, layout.usual[1], "time")
     if not frame.width:
         raise ValueError("there is no column of signals besides the sequence and the time")
     places = pl.DataFrame({"row": np.arange(frame.height)})

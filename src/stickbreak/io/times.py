@@ -29,7 +29,7 @@ def looks_like_dates(column: pl.Series) -> bool:
 
 
 def as_dates(column: pl.Series, written: str | None, place: Place = "row {}".format) -> pl.Series:
-    """Text with gaps as dates in UTC. Those that begin with the year need no format."""
+    """Text with gaps as dates in UTC."""
     if column.dtype != pl.String:
         return column
     if not column.count():
@@ -37,8 +37,6 @@ def as_dates(column: pl.Series, written: str | None, place: Place = "row {}".for
     if not written and (found := fitting(column)):
         return found[0].read(column.cast(pl.Float64)).dt.replace_time_zone("UTC")
     text = column.fill_null(strategy="forward").fill_null(strategy="backward")  # rows keep places
-    if text.head(1).str.contains(r"^\d{4}").all() and not (written or "").startswith("%Y"):
-        written = None
     if not (dates := as_times(text, written, place)).dtype.is_temporal():
         raise ValueError(f"column {column.name!r} holds numbers, not dates")
     gaps = column.is_null().arg_true()
@@ -47,6 +45,8 @@ def as_dates(column: pl.Series, written: str | None, place: Place = "row {}".for
 
 def as_times(column: pl.Series, written: str | None, place: Place = "row {}".format) -> pl.Series:
     """`written` is a strftime format. Without one, dates that read two ways are refused."""
+    if column.dtype == pl.String and written and not written.startswith("%Y"):
+        written = None if column.head(1).str.contains(r"^\d{4}\D").all() else written  # year first
     if column.dtype == pl.String and not written:
         numbers = column.cast(pl.Float64, strict=False)
         column = column if numbers.has_nulls() else numbers
