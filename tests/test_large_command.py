@@ -155,8 +155,8 @@ with at_message("pass", 2, lambda: os.kill(os.getpid(), signal.SIGKILL)):
 def test_ctrl_c_keeps_the_best_model_and_earlier_files(table, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(checkpoints, "EVERY", 0.0)
     table.write_parquet(path := tmp_path / "t.parquet")
-    for name in "model.npz", "model-interrupted.npz":
-        with at_message("pass", 1, ctrl_c):
+    for name, stage in ("model.npz", "pass"), ("model-interrupted.npz", "writing"):
+        with at_message(stage, 1, ctrl_c):
             assert main(["cluster", str(path), "--out", str(tmp_path)]) == 130
         assert f"{name}, and --resume" in capsys.readouterr().err
         assert sb.load(tmp_path / name).n_clusters_ == 3

@@ -68,11 +68,21 @@ def test_a_memory_mapped_array_gives_the_fit_in_memory(X, local, tmp_path):
     assert_array_equal(mixture().fit_predict(np.load(tmp_path / "x.npy", "r")), local.labels_)
 
 
-def test_a_row_group_too_large_to_hold_is_read_in_pieces(X, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_MOST_CELLS", 50_000)
+def test_a_row_group_too_large_to_hold_is_read_in_pieces(X, tmp_path):
     table = stored.as_stored(write(frame(X), tmp_path / "t.parquet", len(X)), Pool())
-    assert max(table.lengths) <= 10_000
+    assert max(table.lengths) < 15_000
     assert_array_equal(np.vstack(list(table.each(lambda block, _: block.to_pandas()))), X)
+    for b in 2, 0, 3, 3, 1:
+        assert_array_equal(table.blocks[b]().to_pandas(), X[table.spans[b]])
+
+
+def test_subfolders_become_columns_and_absent_columns_gaps(X, tmp_path):
+    for name, part in ("site=a", frame(X[:5])), ("site=b", frame(X[5:8]).drop(columns="c")):
+        (tmp_path / name).mkdir()
+        write(part, tmp_path / name / "0.parquet")
+    (block,) = stored.as_stored(tmp_path, Pool()).each(lambda block, _: block.to_pandas())
+    assert block["site"].tolist() == [*"aaaaabbb"]
+    assert_array_equal(block["c"], [*X[:5, 2], *[np.nan] * 3])
 
 
 def test_files_of_a_folder_may_differ_in_order_types_and_categories(X, tmp_path):

@@ -5,8 +5,8 @@ a sample that holds every cluster and the most extreme rows of all, and has the 
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from stickbreak.archive import replacing
+from stickbreak.checkpoints import Interrupted
 from stickbreak.command.large import Large
 from stickbreak.command.progress import log
 from stickbreak.data.rows import generator_at
@@ -58,7 +59,7 @@ def publish(
     more: Mapping[str, Callable[[Found], pl.DataFrame]] = {},
 ) -> Found:
     """Write `FILES` and `more`. `found` is of `table.frame`. Returns what the report shows."""
-    with ExitStack() as stack:
+    with _kept(found), ExitStack() as stack:
         files: dict[str, Any] = {}
         if isinstance(table, Large):
             folder.mkdir(parents=True, exist_ok=True)
@@ -71,6 +72,15 @@ def publish(
         files["summary.json"] = found.summary() | {"read": table.notes}
         write_all(folder, list(files), list(files.values()))
     return found
+
+
+@contextmanager
+def _kept(found: Clustering) -> Iterator[None]:
+    """Ctrl-C must not lose a model that is fitted already."""
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        raise (Interrupted(found.model) if found.fitted_here else error) from None
 
 
 def _labelled(found: Found, table: Large, path: Path) -> Found:

@@ -1,13 +1,12 @@
 """A Parquet data set as blocks that can each be read alone."""
 
+import math
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -15,8 +14,8 @@ import pyarrow.parquet as pq
 
 from stickbreak.numerics.cluster import block_cells
 
-_BLOCK_CELLS = 2_000_000  # small row groups are joined up to this
-_MOST_CELLS = 12_000_000  # a larger row group is copied out in pieces, as it is only read whole
+_BLOCK_CELLS = 1_000_000  # row groups are joined or cut to about this
+_CURSORS = 3
 
 
 def open_dataset(source: Any) -> Any:
@@ -54,86 +53,89 @@ def parquet_loaders(
     """A function that reads each block, each block's rows, and the number of columns.
 
     Such a function may be given the columns to read, as a dictionary from new names to old.
-    Without a cluster's `client`, a row group may make several blocks, best read in order.
+    A large row group makes several blocks, which are quickest to read in order.
     """
     dataset = open_dataset(source)
-    schema, width = dataset.schema, len(dataset.schema)
-    runs: list[list[Any]] = []
-    lengths: list[int] = []
-    folder, most = None, _BLOCK_CELLS
+    width, cells = len(dataset.schema), _BLOCK_CELLS
     if client is not None:
-        most = max(most, block_cells(client, dataset.count_rows() * width))
+        cells = max(cells, block_cells(client, dataset.count_rows() * width))
+    most, runs, lengths = max(1, cells // max(width, 1)), list[list[_Piece]](), list[int]()
     for file in dataset.get_fragments():
-        for group in file.split_by_row_group():
-            pieces = [group]
-            if group.row_groups[0].num_rows * width > _MOST_CELLS:
-                folder = folder or _Folder()
-                pieces = _in_pieces(group, folder.path / f"{len(runs)}.parquet")
-            for piece in pieces:
-                if not (n := piece.row_groups[0].num_rows):
-                    continue
-                if not runs or (lengths[-1] + n) * width > most:
+        for group in (group for group in file.row_groups if group.num_rows):
+            size = -(-group.num_rows // max(1, round(group.num_rows / most)))
+            for number, start in enumerate(range(0, group.num_rows, size)):
+                n = min(size, group.num_rows - start)
+                if not runs or lengths[-1] + n > most:
                     runs.append([])
                     lengths.append(0)
-                runs[-1].append(piece)
+                runs[-1].append(_Piece(file, group.id, size, number))
                 lengths[-1] += n
-    loaders: list[Callable[..., Any]] = [partial(_read, run, schema, folder) for run in runs]
-    if client is not None:
-        return loaders, lengths, width
-    recent, blocks = _Recent(), []
-    for load, n in zip(loaders, lengths, strict=True):
-        size = -(-n // max(1, n * width // (_BLOCK_CELLS // 2)))
-        blocks += [(load, start, min(size, n - start)) for start in range(0, n, size)]
-    return [partial(recent.part, *block) for block in blocks], [n for *_, n in blocks], width
+    reader = _Reader(dataset.schema)
+    return [partial(reader.block, run) for run in runs], lengths, width
 
 
-class _Recent:
-    """Keeps the last row groups that were decoded, for the threads that want parts of them."""
+class _Piece(NamedTuple):
+    """Of a row group that is read `size` rows at a time."""
 
-    def __init__(self) -> None:
-        self._lock, self._tables = Lock(), OrderedDict[Any, tuple[Lock, list[Any]]]()
-
-    def part(self, load: Callable[..., Any], start: int, n: int, names: Any = None) -> Any:
-        with self._lock:
-            lock, table = self._tables.setdefault((load, str(names)), (Lock(), []))
-            if len(self._tables) > 2:
-                self._tables.popitem(last=False)
-        with lock:
-            table[:] = table or [load(names)]
-        return table[0].slice(start, n)
+    file: Any
+    group: int
+    size: int
+    number: int
 
 
-class _Folder:
-    """A temporary folder that lasts as long as any loader does."""
+class _Cursor:
+    """Reads on through one row group. It keeps what it passes, as threads ask out of order."""
 
     def __init__(self) -> None:
-        self._owner = TemporaryDirectory(prefix="stickbreak-")
-        self.path = Path(self._owner.name)
+        self.lock, self.passed, self.reached = Lock(), dict[int, Any](), math.inf
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return tuple, ()  # only this process may remove it
+    def batch(self, piece: _Piece, columns: list[str]) -> Any:
+        with self.lock:
+            if piece.number < self.reached and piece.number not in self.passed:
+                file = pq.ParquetFile(
+                    piece.file.open(),
+                    metadata=piece.file.metadata,
+                    buffer_size=1 << 20,
+                    pre_buffer=False,
+                )
+                self.batches = enumerate(file.iter_batches(piece.size, [piece.group], columns))
+            while piece.number not in self.passed:
+                number, batch = next(self.batches)
+                self.reached = number + 1
+                if (piece.number - number) * piece.size * len(columns) <= 8 * _BLOCK_CELLS:
+                    self.passed[number] = batch
+            return self.passed.pop(piece.number)
 
 
-def _in_pieces(group: Any, path: Path) -> list[Any]:
-    file = pq.ParquetFile(group.open(), buffer_size=1 << 16, pre_buffer=False)
-    size = max(1, _BLOCK_CELLS // len(file.schema_arrow))
-    with pq.ParquetWriter(path, file.schema_arrow, compression="none", use_dictionary=False) as out:
-        for batch in file.iter_batches(size, [group.row_groups[0].id], use_threads=False):
-            out.write_batch(batch)
-    files = pa.fs.LocalFileSystem()
-    return list(
-        group.format.make_fragment(
-            str(path), files, group.partition_expression
-        ).split_by_row_group()
-    )
+class _Reader:
+    """Gives every file the data set's columns, and keeps the last few cursors."""
 
+    def __init__(self, schema: Any) -> None:
+        self.schema, self.lock, self.cursors = schema, Lock(), OrderedDict[Any, _Cursor]()
 
-def _read(groups: Sequence[Any], schema: Any, _folder: Any, names: Any = None) -> Any:
-    columns = names and {name: ds.field(own) for name, own in names.items()}
-    options = ds.ParquetFragmentScanOptions(pre_buffer=False)
-    try:
-        return pa.concat_tables(
-            group.to_table(schema, columns, fragment_scan_options=options) for group in groups
-        )
-    except (pa.ArrowInvalid, OSError) as error:
-        raise ValueError(f"{groups[0].path} cannot be read: {error}") from error
+    def __reduce__(self) -> tuple[type, tuple[Any]]:
+        return _Reader, (self.schema,)
+
+    def block(self, pieces: Sequence[_Piece], names: Any = None) -> Any:
+        names = names or {name: name for name in self.schema.names}
+        return pa.concat_tables(self._table(piece, names) for piece in pieces)
+
+    def _table(self, piece: _Piece, names: dict[str, str]) -> Any:
+        key = piece.file.path, piece.group, *names.values()
+        with self.lock:
+            cursor = self.cursors[key] = self.cursors.pop(key, None) or _Cursor()
+            if len(self.cursors) > _CURSORS:
+                self.cursors.popitem(last=False)
+        try:
+            batch = cursor.batch(piece, list(names.values()))
+            keys, columns = ds.get_partition_keys(piece.file.partition_expression), {}
+            for name, own in names.items():
+                kind = self.schema.field(own).type
+                columns[name] = (
+                    batch[own].cast(kind, safe=False)
+                    if batch.schema.get_field_index(own) >= 0
+                    else pa.repeat(pa.scalar(keys.get(own)).cast(kind), len(batch))
+                )
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{piece.file.path} cannot be read: {error}") from error
+        return pa.table(columns)
