@@ -34,7 +34,9 @@ def open_dataset(source: Any) -> Any:
             own = list(part.get_fragments())
             schemas += [part.schema, *(file.physical_schema for file in own)]
         except pa.ArrowException as error:
-            raise ValueError(f"{path} is not Parquet: {error}") from error
+            raise ValueError(
+                f"{path} is not Parquet, or is damaged: read other formats into a frame first"
+            ) from error
         if not own:
             raise ValueError(f"{path} holds no Parquet files")
         files += own
@@ -123,7 +125,8 @@ class _Reader:
     def _table(self, piece: _Piece, names: dict[str, str]) -> Any:
         key = piece.file.path, piece.group, *names.values()
         with self.lock:
-            cursor = self.cursors[key] = self.cursors.pop(key, None) or _Cursor()
+            cursor = self.cursors.setdefault(key, _Cursor())
+            self.cursors.move_to_end(key)
             if len(self.cursors) > _CURSORS:
                 self.cursors.popitem(last=False)
         try:

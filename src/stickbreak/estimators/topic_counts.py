@@ -28,7 +28,7 @@ class CountReader(Estimator):
 
     def _checked(self, X: Any, fitting: bool) -> Any:
         """Counts in memory as a CSR matrix of doubles, which may have fractions."""
-        if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str):
+        if isinstance(X, list | tuple) and len(X) and np.asarray(X[0]).dtype.kind == "U":
             raise ValueError("a topic model takes counts: pass the texts through CountVectorizer")
         if as_frame(X) is not None:
             X = self._matrix(X, fitting)
