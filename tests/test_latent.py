@@ -230,3 +230,9 @@ def test_columns_of_nested_groups_are_matched_by_name():
     model = sb.HierarchicalNormal(n_draws=300, random_state=0).fit(values, groups=groups)
     swapped = model.score_samples(values, groups[["day", "site"]])
     np.testing.assert_array_equal(swapped, model.score_samples(values, groups))
+
+
+def test_the_logistic_average_is_the_same_on_both_sides_of_narrow():
+    means, y = np.linspace(-40, 40, 9001), np.resize([1.0, -1.0], 9001)
+    below, above = (Logit(y).tilted(means, np.full(1, 0.05 + step)) for step in (-1e-12, 1e-12))
+    np.testing.assert_allclose(below, above, atol=1e-7)

@@ -1,6 +1,6 @@
 """Two textbook problems: a normal of unknown mean and variance, and a signal among clutter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -119,9 +119,10 @@ def fit_clutter(
     if inference == "ep" and len(x) <= _MOST_IN_TURN:
         engine = partial(ENGINES["ep"], groups=min(len(x), _MOST_GROUPS))
     else:  # these climb to the nearest mode, so start near the highest
+        some = replace(likelihood, y=np.sort(x)[:: 1 + len(x) // _MOST_IN_TURN])
         peak = max(
             np.quantile(x, np.linspace(0, 1, 101)),
-            key=lambda t: likelihood.at(np.full(len(x), t))[0].sum() - 0.5 * (t / scale) ** 2,
+            key=lambda t: len(x) * some.at(np.full(1, t))[0].mean() - 0.5 * (t / scale) ** 2,
         )
         start = space.condition(np.ones(len(x)), np.full(len(x), peak))
         engine = partial(ENGINES[inference], start=start)

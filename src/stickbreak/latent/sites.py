@@ -13,6 +13,10 @@ Terms = tuple[Array, Array, Array]
 
 _NODES, _WEIGHTS = special.roots_hermitenorm(40)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+_FEW_NODES, _FEW_WEIGHTS = special.roots_hermitenorm(6)
+_FEW_WEIGHTS = _FEW_WEIGHTS / _FEW_WEIGHTS.sum()
+_NARROW = 0.05  # a variance, below which those are right to about 1e-9
+_RUN = 4096  # rows at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +87,25 @@ def _logistic_as_normals() -> tuple[Array, Array]:
 _VARIANCES, _LOG_SHARES = _logistic_as_normals()
 
 
+def _by_normals(z: Array, variances: Array) -> Terms:
+    """The average of the logistic function under any normal."""
+    # expit(f) = exp(f) expit(-f) reflects the far tail to where the normals are accurate.
+    far, scale = z < -variances / 2, 1 / np.sqrt(_VARIANCES + variances)
+    logs, slopes, bends = _log_cdf(np.where(far, -z - variances, z) * scale)
+    logs, slopes, bends = _mixed(logs + _LOG_SHARES, slopes * scale, bends * scale**2)
+    return logs + far * (z + variances / 2), np.where(far, 1 - slopes, slopes), bends
+
+
+def _by_quadrature(z: Array, variances: Array) -> Terms:
+    """The same, far quicker, for the `_NARROW` normals that many rows bring."""
+    odds = np.exp(-z - _FEW_NODES[:, None] * np.sqrt(variances))
+    right = 1 / (1 + odds)
+    steep = odds * right * right
+    mass = _FEW_WEIGHTS @ right
+    slopes = _FEW_WEIGHTS @ steep / mass
+    return np.log(mass), slopes, slopes**2 - _FEW_WEIGHTS @ (steep * (1 - 2 * right)) / mass
+
+
 class Logit(Sites):
     """P(y | f) = 1 / (1 + exp(-y f)), for y of 1 or -1."""
 
@@ -93,14 +116,13 @@ class Logit(Sites):
         return special.log_expit(self.y * f), self.y * wrong, wrong * special.expit(self.y * f)
 
     def tilted(self, means: Array, variances: Array) -> Terms:
-        # expit(f) = exp(f) expit(-f) reflects the far tail to where the normals are accurate.
-        z = self.y * means
-        far = z < -variances / 2
-        scale = 1 / np.sqrt(_VARIANCES + variances)
-        logs, slopes, bends = _log_cdf(np.where(far, -z - variances, z) * scale)
-        logs, slopes, bends = _mixed(logs + _LOG_SHARES, slopes * scale, bends * scale**2)
-        slopes = np.where(far, 1 - slopes, slopes)
-        return logs + far * (z + variances / 2), self.y * slopes, bends.clip(0)
+        z, variances = np.broadcast_arrays(self.y * means, variances)
+        found, narrow = np.empty((3, len(z))), (variances >= 0) & (variances < _NARROW) & (z > -30)
+        for average, chosen in (_by_quadrature, narrow), (_by_normals, ~narrow):
+            index = np.flatnonzero(chosen)
+            for rows in np.split(index, range(_RUN, len(index), _RUN)) if len(index) else ():
+                found[:, rows] = average(z[rows], variances[rows])
+        return found[0], self.y * found[1], found[2].clip(0)
 
     def third(self, f: Array) -> Array:
         return self.at(f)[2] * np.tanh(f / 2)
