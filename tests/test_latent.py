@@ -232,7 +232,12 @@ def test_columns_of_nested_groups_are_matched_by_name():
     np.testing.assert_array_equal(swapped, model.score_samples(values, groups))
 
 
-def test_the_logistic_average_is_the_same_on_both_sides_of_narrow():
+@pytest.mark.parametrize(("variance", "error"), [(0.0499, 1e-8), (0.0501, 1e-6)])
+def test_the_logistic_average_is_right_for_narrow_normals_and_wider_ones(variance, error):
     means, y = np.linspace(-40, 40, 9001), np.resize([1.0, -1.0], 9001)
-    below, above = (Logit(y).tilted(means, np.full(1, 0.05 + step)) for step in (-1e-12, 1e-12))
-    np.testing.assert_allclose(below, above, atol=1e-7)
+    nodes, weights = special.roots_hermitenorm(60)
+    moments = special.expit(y * (means + np.sqrt(variance) * nodes[:, None])) * weights[:, None]
+    mass, first, second = (nodes**power @ moments for power in range(3))
+    slopes = first / mass / np.sqrt(variance)
+    wanted = np.log(mass / weights.sum()), slopes, slopes**2 - (second / mass - 1) / variance
+    np.testing.assert_allclose(Logit(y).tilted(means, np.full(1, variance)), wanted, atol=error)
