@@ -142,4 +142,5 @@ def interruptions(folder):
 
 
 if __name__ == "__main__":
-    run(__doc__, {"files": files, "passes": passes, "interruptions": interruptions})
+    # Clusters come last: Dask leaves an allocator setting in the environment that slows commands.
+    run(__doc__, {"files": files, "interruptions": interruptions, "passes": passes})

@@ -14,7 +14,7 @@ import warnings
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from common import row, run, timed
+from common import local_cluster, row, run, timed
 from scale import loopback_bytes
 from sequences import planted
 
@@ -52,9 +52,6 @@ def files(folder):
 
 def passes(folder):
     """One pass over 5,000,000 x 8 steps, with six states."""
-    import dask
-    from distributed import Client, LocalCluster
-
     X, lengths = planted(5_000_000, 8, 6)[0], [LENGTH] * (5_000_000 // LENGTH)
     model = sb.HDPHMM(random_state=0).fit(X[:50_000], lengths=lengths[: 50_000 // LENGTH])
     labels = model.predict(X, lengths)
@@ -70,11 +67,8 @@ def passes(folder):
     row("run on", "seconds a pass", "bytes on the wire a pass", "same labels")
     for count in 1, 2:
         measure(f"{count} threads", Pool(count))
-    # Dask's default makes a worker hand back, and fault in again, every array of a pass.
-    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     for count in 1, 2:
-        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with LocalCluster(n_workers=count, **settings) as cluster, Client(cluster) as client:
+        with local_cluster(count) as client:
             measure(f"{count} workers", Pool(1, client))
 
 

@@ -9,7 +9,7 @@ import time
 import tracemalloc
 
 import numpy as np
-from common import row, run, scoring, timed
+from common import local_cluster, row, run, scoring, timed
 from corpora import corpus, matrix, tomotopy
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
@@ -115,8 +115,6 @@ def stream(data):
 
 def cluster(data):
     """Five copies of AP: one thread, two threads, and two worker processes on loopback."""
-    from distributed import LocalCluster
-
     counts = sparse.vstack([matrix(corpus(data, "ap")[0])] * 5)
     model = sb.HDPTopicModel(n_warmup=0, n_draws=20, random_state=0)
 
@@ -126,9 +124,7 @@ def cluster(data):
 
     fit("one thread", 1)
     fit("two threads", 2)
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    workers = LocalCluster(n_workers=2, threads_per_worker=1, **settings)
-    with workers, sb.use_cluster(workers.scheduler_address):
+    with local_cluster(2) as client, sb.use_cluster(client):
         fit("two workers", 1)
 
 
