@@ -86,10 +86,8 @@ def _kept(found: Clustering) -> Iterator[None]:
 def _labelled(found: Found, table: Large, path: Path) -> Found:
     """Write every row's label, and give the verdict on a sample."""
     model, (n, width) = found.model, table.blocks.shape
-    rate, blank = (
-        max(_SAMPLE_CELLS / width, 2000) / n,
-        replace(found, model=model._light(), frame=found.frame.clear()),
-    )
+    rate = max(_SAMPLE_CELLS / width, 2000) / n
+    blank = replace(found, model=model._light(), frame=found.frame.clear())
 
     def judge(block: Any, extra: tuple[int, Array | None]) -> tuple[pl.DataFrame, _Sample]:
         (start, labels), frame = extra, pl.DataFrame(block)

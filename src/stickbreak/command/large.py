@@ -74,11 +74,11 @@ def _gathered(name: str, parts: Sequence[tuple[Facts, Any, Any]]) -> Facts:
     return Facts(sum(filled), sum(gaps), first, identifier)
 
 
-def all_rows(table: Table, keys: Sequence[str] = ()) -> Any:
-    """What to fit: the frame, or its columns and the `keys` from every block."""
+def all_rows(table: Table) -> Any:
+    """What to fit: the frame, or its columns from every block."""
     if not isinstance(table, Large):
         return table.frame
-    names = [*table.frame.columns, *keys]
+    names = table.frame.columns
     return table.blocks.converted(lambda block, _: block.select(names), len(names))
 
 

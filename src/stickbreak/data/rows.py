@@ -17,7 +17,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.cluster import block_cells
 from stickbreak.numerics.devices import HOST, Device
 from stickbreak.numerics.pool import Pool
-from stickbreak.numerics.simd import LANES
+from stickbreak.numerics.simd import LANES, rows_within
 
 Result = TypeVar("Result")
 
@@ -155,8 +155,7 @@ class Rows:
     def tiles(self, block: slice, terms: int, components: int) -> Iterator[Tile]:
         values, weights = self.read(block)
         weights = weights * self.power
-        # An odd number of vectors keeps a tile's lines from all falling into the same cache sets.
-        size = LANES * (max(_TILE_NUMBERS // (terms + components), 48) // LANES | 1)
+        size = rows_within(_TILE_NUMBERS, terms + components)
         if sparse.issparse(values):
             size = max(size, 2 * _SPARSE_ROWS)
         for start in range(0, len(weights), size):

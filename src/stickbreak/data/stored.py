@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
 from itertools import accumulate, pairwise
+from operator import call, getitem
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -80,7 +81,7 @@ class Stored(ABC):
         places = np.split(order, np.searchsorted(index[order], [s.start for s in self.spans[1:]]))
         wanted = {b: index[own] - self.spans[b].start for b, own in enumerate(places) if len(own)}
         values = np.empty((len(index), self.width))
-        for b, part in zip(wanted, self.map(_taken, wanted), strict=True):
+        for b, part in zip(wanted, self.map(getitem, wanted), strict=True):
             values[places[b]] = part
         return values
 
@@ -90,10 +91,6 @@ class Stored(ABC):
                 f"this needs {rows:,} rows of {self.width:,} columns in memory at once, which is "
                 f"over the limit of {MOST_GATHERED:,} cells: use fewer rows, or a mixture"
             )
-
-
-def _taken(block: Array, index: Array) -> Array:
-    return block[index]
 
 
 def _masked(block: Array, bits: Array) -> Array:
@@ -145,11 +142,7 @@ def from_loaders(
     """Blocks that the workers of the pool's cluster load and keep, or else its threads load."""
     if pool.client is None:
         return Loaded(loaders, lengths, width, pool)
-    return Remote(cluster.submit(pool.client, _call, loaders), lengths, width, pool.client)
-
-
-def _call(load: Callable[[], Any]) -> Any:
-    return load()
+    return Remote(cluster.submit(pool.client, call, loaders), lengths, width, pool.client)
 
 
 def is_path(X: Any) -> bool:

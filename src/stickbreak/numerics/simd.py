@@ -194,3 +194,9 @@ def across_lanes(matrix: Array) -> Array:
         for k in range(across.shape[1]):
             across[p, k] = matrix[min(k, height - 1), p]
     return across
+
+
+def rows_within(numbers: int, each: int) -> int:
+    """About as many rows of `each` numbers as make up `numbers`, in whole vectors."""
+    # An odd number of vectors keeps a tile's lines from all falling into the same cache sets.
+    return LANES * (max(numbers // each, 48) // LANES | 1)
