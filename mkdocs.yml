@@ -78,7 +78,17 @@ nav:
       - Size limits: limits.md
       - Families: families.md
       - Random processes: processes.md
-      - Models and objectives: objectives.md
+      - Models and objectives:
+          - Overview: objectives/index.md
+          - Mixtures: objectives/mixtures.md
+          - Topics: objectives/topics.md
+          - Sequences: objectives/sequences.md
+          - Regression: objectives/regression.md
       - How a mixture is fitted: method.md
       - Architecture: architecture.md
-      - Benchmarks: benchmarks.md
+      - Benchmarks:
+          - Overview: benchmarks/index.md
+          - Mixtures: benchmarks/mixtures.md
+          - Topics: benchmarks/topics.md
+          - Sequences: benchmarks/sequences.md
+          - Regression: benchmarks/regression.md

@@ -28,7 +28,7 @@ def print_machine():
 def run(description, parts):
     """Run the named functions of `parts`, or all of them. Each is given the data folder."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the data folder: see docs/benchmarks.md")
+    parser.add_argument("data", type=Path, help="the data folder: see docs/benchmarks/index.md")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     arguments = parser.parse_args()
     print_machine()

@@ -1,4 +1,4 @@
-"""The public data sets, each read from the data folder that docs/benchmarks.md describes."""
+"""The public data sets, each read from the data folder that docs/benchmarks/index.md describes."""
 
 import csv
 import functools

@@ -5,7 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from stickbreak.base.estimator import load
-from stickbreak.cli.options import LEVEL, OWN_EXAMPLES, TABLE_EXAMPLES, flag, steered
+from stickbreak.cli.options import flag, steered
+from stickbreak.cli.options.shared import LEVEL, OWN_EXAMPLES, TABLE_EXAMPLES
 
 # A package of `models`, the verb for its models, and an attribute of those that the verb takes.
 _VERBS = {

@@ -23,7 +23,7 @@ DISTANT = 16.0  # mean squared distances, beyond which a row may lead a group of
 SKETCH = 48  # principal directions in which sparse clusters are cut
 
 # The path over penalties, and the choice of one. Developed on the labelled sets s1 to s4, a1 to
-# a3, d31, r15 and birch1: see docs/benchmarks.md. A ratio is the width of a range of penalties.
+# a3, d31, r15 and birch1: see the benchmarks. A ratio is the width of a range of penalties.
 PATH_TOL = 1e-3
 PATH_WORK = 4e8  # clusters squared times columns, at the fine end
 PATH_ROWS_PER_CLUSTER = 8  # of the sample, at the fine end

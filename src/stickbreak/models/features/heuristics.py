@@ -40,7 +40,7 @@ VALLEY_WINDOWS = (1 / 2, 1 / 2), (1 / 2, 1 / 4), (1 / 4, 3 / 4), (1 / 10, 9 / 10
 UNSPANNED = 0.25  # its squared distance from the features' span, over the rows kept or lost
 STANDS_IN = 0.25  # its least coefficient on the feature that it replaces
 
-# The buffet's power="auto". Developed on the tabletop photographs: see docs/benchmarks.md.
+# The buffet's power="auto". Developed on the tabletop photographs: see docs/benchmarks/index.md.
 POWER_ROWS = 10  # beyond the count of features, for the residuals to be judged
 CROWDING = 2  # columns for each independent one, up to which the power is 1
 
