@@ -49,8 +49,30 @@ def diagonal(matrix: Any) -> Array:
     return to_host(namespace(matrix).linalg.diagonal(matrix))
 
 
-def add_to_diagonal(matrix: Any, value: float) -> None:
-    _flat(matrix)[:: matrix.shape[0] + 1] += value
+def add_to_diagonal(matrix: Any, value: float | Array) -> None:
+    """One number, or a host vector."""
+    added = beside(value, matrix) if isinstance(value, np.ndarray) else value
+    _flat(matrix)[:: matrix.shape[0] + 1] += added
+
+
+def add_products(matrix: Array, rows: Array) -> None:
+    """Add `rows @ rows.T` to the lower triangle. This and the next three are for the host."""
+    blas.dsyrk(1.0, rows.T, 1.0, matrix.T, trans=1, overwrite_c=1)
+
+
+def times(symmetric: Array, right: Array) -> Array:
+    """The product of a symmetric matrix, given by its lower triangle, and a matrix."""
+    return blas.dsymm(1.0, symmetric.T, right.T, side=1).T
+
+
+def lower_times(lower: Array, rows: Array) -> Array:
+    """`rows @ lower.T`, which may overwrite `rows`."""
+    return blas.dtrmm(1.0, lower.T, rows.T, trans_a=1, overwrite_b=1).T
+
+
+def inverted(lower: Array) -> Array:
+    """The inverse of a factor."""
+    return lapack.dtrtri(lower.T)[0].T
 
 
 def solve(lower: Array, right: Array, transposed: bool = False) -> Array:
