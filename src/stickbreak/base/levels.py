@@ -65,7 +65,7 @@ class Levels:
         model = copy(self)
         own = np.flatnonzero(model._leaves()[2] == whole("the group to split", k, least=0))
         if not len(own):
-            raise ValueError(f"there is no group {k}: the model has {self.n_clusters_}, from 0")
+            raise ValueError(f"there is no group {k}: the model has {self._n_groups}, from 0")
         if len(own) == 1:
             model._halve(int(own[0]))
         model._regroup(model._leaves()[0].split(int(own[0])))
@@ -78,9 +78,17 @@ class Levels:
         own; `clusters`, the same by group; and `counts`, the share of refits with each number of
         groups. The refits of a model that was cut or split are cut to its number of groups.
         """
-        labels, rng = self.predict(X), generator(self.random_state).spawn(1)[0]  # type: ignore[attr-defined]
+        labels, rng = self._labels(X), generator(self.random_state).spawn(1)[0]
         refits = self._refits(X, whole("n_refits", n_refits), rng)
-        return Stability.of(labels, max(self.n_clusters_, int(labels.max()) + 1), refits)
+        return Stability.of(labels, max(self._n_groups, int(labels.max()) + 1), refits)
+
+    @property
+    def _n_groups(self) -> int:
+        return self.n_clusters_
+
+    def _labels(self, X: Any) -> Array:
+        """The group of each row of `X`, or -1."""
+        return np.asarray(self.predict(X))  # type: ignore[attr-defined]
 
     def _most_groups(self) -> int:
         tree, sizes, _ = self._leaves()
@@ -89,4 +97,4 @@ class Levels:
     def _refitted(self, X: Any, rng: np.random.Generator, cut: bool) -> Self:
         """A fit of `X` with another seed and, if this model was `cut`, with as many groups."""
         model = clone(self).set_params(random_state=int(rng.integers(2**63))).fit(X)
-        return model.cut(min(self.n_clusters_, model._most_groups())) if cut else model
+        return model.cut(min(self._n_groups, model._most_groups())) if cut else model

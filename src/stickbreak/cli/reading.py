@@ -1,7 +1,7 @@
 """From a verb's arguments to its table: an example, files read whole, or large files in blocks."""
 
 from argparse import Namespace
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -73,7 +73,7 @@ def open_table(arguments: Namespace, options: Options, whole: bool) -> Iterator[
     A typed file of numbers is read in place. Anything else is first cleaned into Parquet, which
     lies under --out meanwhile, since that is a disk and the workers of a cluster may see it.
     """
-    if whole or not _is_large(paths := arguments.files):
+    if whole or not is_large(paths := arguments.files):
         if vars(arguments).get("impute") and any(
             map(is_stream, arguments.files)
         ):  # which reads them again
@@ -103,10 +103,12 @@ def all_rows(table: Table, arguments: Namespace) -> Any:
     return table.blocks.converted(lambda block, _: block.select(names), len(names))
 
 
-def _is_large(paths: Sequence[Path]) -> bool:
-    """A folder, which is a Parquet data set, always counts as large."""
+def is_large(paths: Sequence[Path], known: Callable[[Path], float | None] = lambda _: None) -> bool:
+    """Unless its size is `known`, a folder, which is a Parquet data set, counts as large."""
 
     def size(path: Path) -> float:
+        if (found := known(path)) is not None:
+            return found
         if path.is_dir():
             return LARGE_BYTES
         if not typed.is_typed(path):
