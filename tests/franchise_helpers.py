@@ -67,3 +67,16 @@ def planted_tree(n_documents=300, seed=0):
     paths = np.column_stack((0 * leaves, 1 + leaves // 3, 4 + leaves))
     chances = np.einsum("dl,dlw->dw", rng.dirichlet([5, 5, 5], n_documents), topics[paths])
     return rng.multinomial(90, chances), paths
+
+
+def themed(count, each, n, length, n_words, chatter=0.0, seed=0):
+    """Counts and themes. A document uses a few of its theme's topics, which share some words.
+
+    The share `chatter` of every document comes from the first 20 words, which no topic uses.
+    """
+    rng, labels = np.random.default_rng(seed), np.arange(n) % count
+    shared = rng.dirichlet(np.full(n_words - 20, 0.1), (count, 1))
+    topics = 0.4 * shared + 0.6 * rng.dirichlet(np.full(n_words - 20, 0.02), (count, each))
+    chances = np.einsum("dk,dkw->dw", rng.dirichlet(np.full(each, 0.1), n), topics[labels])
+    chances = np.hstack((np.full((n, 20), chatter / 20), (1 - chatter) * chances))
+    return rng.multinomial(length, chances), labels

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from stickbreak.data.phrases import counted, short
 from stickbreak.io.texts import Documents
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.page import colour, image, label, provenance, render
+from stickbreak.reports.topic_groups import Grouping, Shares, Sums, added, draw_course, sums_of
 
 _CHUNK_NUMBERS = 8_000_000
 _BEST = 3  # topics kept for each document
@@ -25,7 +26,29 @@ _SLIGHT = 0.05  # a smaller share does not make a document typical
 _WORDS = 12
 _EXCERPT = 220  # characters
 _DRAWN = 15
+_FIGURES = "concentration", "document_concentration", "n_iter", "mixed", "background_share"
+_SHORT = 20  # tokens in the median document, up to which --embed is suggested
+_COURSES, _TABLED = 6, (8, 40)  # topics that are drawn by group; topics and groups in the table
 _FEW = 30  # topics that need no families
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """What adds up over blocks of documents."""
+
+    n_documents: int
+    n_empty: int
+    n_tokens: int
+    sizes: Array
+    members: Array
+    """How many documents have each topic first or, in a tree, on their path."""
+    groups: Sums
+
+    def __add__(self, other: Self) -> Self:
+        sums = {
+            name: own + vars(other)[name] for name, own in vars(self).items() if name != "groups"
+        }
+        return type(self)(**sums, groups=added(self.groups, other.groups))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +61,11 @@ class Topics:
     fitted_here: bool
     notes: Sequence[str] = ()
     """On how the words were counted."""
+    vectors: Array | None = None
+    """For a model that goes by them. A document with no text has zeros."""
+    grouping: Grouping | None = None
+    of_all: Totals | None = None
+    """If the documents are a sample."""
 
     @property
     def is_tree(self) -> bool:
@@ -48,24 +76,61 @@ class Topics:
         return np.asarray(self.counts.sum(axis=1), np.int64)
 
     @cached_property
-    def _verdicts(self) -> tuple[Array, Array, Array]:
-        """Each document's best topics, or its path; their shares; and each topic's tokens."""
-        model, best, shares = self.model, [], []
-        sizes, step = np.zeros(model.n_topics_), 1 + _CHUNK_NUMBERS // model.n_topics_
-        for first in range(0, len(self.lengths), step):
-            found = model.transform(self.counts[first : first + step])
-            sizes += self.lengths[first : first + step] @ found
+    def worded(self) -> Array:
+        """Which documents have something to go by."""
+        return np.asarray(self.lengths > 0 if self.vectors is None else self.vectors.any(axis=1))
+
+    @cached_property
+    def _verdicts(self) -> tuple[Array, Array, Totals]:
+        """Each document's best topics, or its path; their shares; and the totals."""
+        model, best, shares, groups, worded = self.model, [], [], Sums(), self.worded
+        sizes, step = np.zeros(model.n_topics_), 1 + _CHUNK_NUMBERS // max(model.n_topics_, 256)
+        rows, weights = (
+            (self.counts, self.lengths) if self.vectors is None else (self.vectors, worded)
+        )
+        cells = self.documents.groups
+        keys = None if self.grouping is None or cells is None else self.grouping.keys(cells)
+        for span in (slice(first, first + step) for first in range(0, len(worded), step)):
+            found = model.transform(rows[span])
+            sizes += weights[span] @ found
+            if keys is not None:
+                groups = added(
+                    groups, sums_of(keys[span].filter(worded[span]), found[worded[span]])
+                )
             if self.is_tree:
                 best.append(model.paths_of(found))
             else:
                 best.append(np.argsort(-found, axis=1, kind="stable")[:, :_BEST])
             shares.append(np.take_along_axis(found, best[-1], axis=1))
-        return np.concatenate(best), np.concatenate(shares), sizes
+        firsts = np.concatenate(best)[worded, : None if self.is_tree else 1]
+        members = np.bincount(firsts.ravel(), minlength=len(sizes))
+        numbers = len(worded), int(np.count_nonzero(~worded)), int(self.lengths.sum())
+        return (
+            np.concatenate(best),
+            np.concatenate(shares),
+            Totals(*numbers, sizes, members, groups),
+        )
+
+    @property
+    def totals(self) -> Totals:
+        return self.of_all or self._verdicts[2]
+
+    @cached_property
+    def by_group(self) -> Shares | None:
+        return Shares.of(self.grouping, self.totals.groups) if self.grouping else None
+
+    @cached_property
+    def background(self) -> list[str]:
+        """Its most probable words, if there is one."""
+        if not getattr(self.model, "background_share_", 0):
+            return []
+        top = np.argsort(-self.model.background_, kind="stable")[:_WORDS]
+        return list(map(str, self.model.vocabulary_[top]))
 
     @cached_property
     def shares(self) -> Array:
-        """Of the tokens, for each topic."""
-        sizes = self.model.weights_ if self.fitted_here else self._verdicts[2]
+        """Of the words that are not background or, from vectors, of the documents."""
+        sizes = self.model.weights_ if self.fitted_here else self.totals.sizes
         return np.asarray(sizes / sizes.sum())
 
     @cached_property
@@ -77,30 +142,25 @@ class Topics:
         return [list(map(str, words)) for words in self.model.top_words(_WORDS)]
 
     @cached_property
-    def members(self) -> Array:
-        """How many documents have each topic first or, in a tree, on their path."""
-        best = self._verdicts[0][self.lengths > 0, : None if self.is_tree else 1]
-        return np.bincount(best.ravel(), minlength=len(self.shares))
-
-    @cached_property
     def coherence(self) -> Array:
         return np.asarray(self.model.coherence(self.counts).round(3))
 
     def typical(self, topic: int, count: int) -> list[tuple[str, float, str]]:
         """The name, share and start of the documents most given to a topic, unless very short."""
         best, shares, _ = self._verdicts
-        worded, names = (self.lengths > 0)[:, None], self.documents.names
+        worded, names = self.worded[:, None], self.documents.names
         rows, places = np.nonzero((best == topic) & (shares > _SLIGHT) & worded)
         merits = shares[rows, places] * np.minimum(self.lengths[rows], self._usual_length)
+        numbers = range(len(best)) if self.documents.rows is None else self.documents.rows
         chosen = np.argsort(-merits, kind="stable")[:count]
         return [
-            (names[d] if names else f"row {d}", shares[d, place], self._excerpt(d))
+            (names[d] if names else f"row {numbers[d]}", shares[d, place], self._excerpt(d))
             for d, place in zip(rows[chosen].tolist(), places[chosen], strict=True)
         ]
 
     @cached_property
     def _usual_length(self) -> float:
-        return float(np.median(self.lengths[self.lengths > 0]))
+        return float(np.median(self.lengths[self.worded]))
 
     def _excerpt(self, row: int) -> str:
         """Without the text, its most frequent words."""
@@ -112,19 +172,41 @@ class Topics:
         return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…"
 
     def headline(self) -> str:
-        count, documents = len(self.shares), counted(len(self.lengths), "document")
+        count, documents = len(self.shares), counted(self.totals.n_documents, "document")
         topics = counted(count, "topic") + " in a tree" * self.is_tree
         if self.fitted_here:
-            words = f"{self.lengths.sum():,} tokens of {self.counts.shape[1]:,} words"
+            words = f"{self.totals.n_tokens:,} tokens of {self.counts.shape[1]:,} words"
             return f"{topics} in {self.documents.source} ({documents}, {words})."
         return f"Read {documents} of {self.documents.source} with a model of {topics}."
 
     def remarks(self) -> list[str]:
-        empty = np.count_nonzero(self.lengths == 0)
-        note = f"Documents with no word to go by keep their row, with no topic: {empty:,}."
-        limited = getattr(self.model, "count_limited_", False)
-        count = "The text would bear finer topics: their number is a resolution, not a finding."
-        return [*self.documents.notes, *self.notes] + [note] * bool(empty) + [count] * limited
+        found, n = [*self.documents.notes, *self.notes], len(self.lengths)
+        if n < self.totals.n_documents:
+            what = "The topics are learned" if self.fitted_here else "Typical documents come"
+            found.append(f"{what} from a random {n:,} of the documents. All are labelled.")
+        if empty := self.totals.n_empty:
+            found.append(
+                f"Documents with no word to go by keep their row, with no topic: {empty:,}."
+            )
+        if not getattr(self.model, "mixed_", True):
+            found.append("The texts are short, so each is taken to have one topic.")
+        if getattr(self.model, "count_limited_", False):
+            found.append("The text would bear still finer topics than these.")
+        return found
+
+    def advice(self) -> list[str]:
+        """What else the command can do for these documents."""
+        found, levels = [], [] if self.is_tree else self.model.levels_
+        if self.background:
+            found.append(f"Background, in no topic: {' '.join(map(short, self.background[:8]))}.")
+        if others := [str(level) for level in levels if level != self.model.n_topics_]:
+            found.append(
+                f"Other levels, for --count: {', '.join(others)}. --split K opens topic K."
+            )
+        plain = self.fitted_here and self.vectors is None and self.documents.texts
+        if plain and self._usual_length <= _SHORT:
+            found.append("For texts this short, --embed often finds better topics, by meaning.")
+        return found
 
     def page(self) -> str:
         children: list[list[int]] = [[] for _ in self.shares]
@@ -134,7 +216,12 @@ class Topics:
         height = 0.7 + 0.25 * min(_DRAWN, len(self.shares))
         picture = image(height, draw_topics, self.shares, self.words, _DRAWN)
         related = families(self) if len(self.shares) > _FEW and not self.is_tree else []
-        return render("topics.html", self, children=children, picture=picture, families=related)
+        course, groups = None, self.by_group
+        if groups and groups.grouping.ordered and len(groups.groups) > 1:
+            names = [_name(self.words, k) for k in range(len(self.words))]
+            course = image(4.2, draw_course, groups, names, _COURSES)
+        parts = {"children": children, "picture": picture, "families": related, "course": course}
+        return render("topics.html", self, (), tabled=_TABLED, **parts)
 
     def per_document(self) -> pl.DataFrame:
         """`topic` is the largest or, in a tree, the leaf."""
@@ -147,7 +234,7 @@ class Topics:
             elif place:
                 found[f"topic_{place + 1}"] = best[:, place]
                 found[f"share_{place + 1}"] = shares[:, place].round(4)
-        table = pl.DataFrame(found).select(pl.when(pl.Series(self.lengths > 0)).then(pl.all()))
+        table = pl.DataFrame(found).select(pl.when(pl.Series(self.worded)).then(pl.all()))
         named = {"file": self.documents.names} if self.documents.names else {}
         rows = pl.DataFrame({"row": np.arange(len(best)), **named, "tokens": self.lengths})
         return rows.hstack(table)
@@ -160,7 +247,7 @@ class Topics:
                 "topic": np.arange(len(self.shares)),
                 **tree,
                 "share": self.shares.round(6),
-                "documents": self.members,
+                "documents": self.totals.members,
                 "coherence": self.coherence,
                 "words": [" ".join(words) for words in self.words],
             }
@@ -170,14 +257,14 @@ class Topics:
         model = self.model
         return {
             "n_topics": model.n_topics_,
-            "n_documents": len(self.lengths),
-            "n_empty_documents": int(np.count_nonzero(self.lengths == 0)),
-            "n_tokens": int(self.lengths.sum()),
+            **({} if self.is_tree else {"levels": model.levels_}),
+            "n_documents": self.totals.n_documents,
+            "n_empty_documents": self.totals.n_empty,
+            "n_tokens": self.totals.n_tokens,
             "n_words": model.n_features_in_,
             **provenance(model, self.documents.source),
-            "concentration": model.concentration_,
-            "document_concentration": model.document_concentration_,
-            "n_iter": model.n_iter_,
+            **{name: getattr(model, f"{name}_") for name in _FIGURES if hasattr(model, f"{name}_")},
+            "background_words": self.background,
             "topics": [
                 row | {"words": self.words[row["topic"]]} for row in self.per_topic().to_dicts()
             ],
@@ -193,11 +280,15 @@ class Family:
     words: list[str]
 
 
+def _name(words: list[list[Any]], k: int) -> str:
+    return f"{label(' '.join(short(w, 16) for w in words[k][:4]), 68)} ({k})"
+
+
 def draw_topics(axes: Axes, shares: Array, words: list[list[Any]], count: int) -> None:
     largest = np.argsort(-shares, kind="stable")[:count]
-    names = [f"{label(' '.join(short(w, 16) for w in words[k][:4]), 68)} ({k})" for k in largest]
+    names = [_name(words, k) for k in largest]
     axes.barh(np.arange(len(largest)), shares[largest], color=colour(0), tick_label=names)
-    axes.set(xlabel="share of the tokens", ylim=(len(largest) - 0.4, -0.6))
+    axes.set(xlabel="share", ylim=(len(largest) - 0.4, -0.6))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 

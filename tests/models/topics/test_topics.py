@@ -64,7 +64,9 @@ def test_a_count_that_follows_the_offer_is_marked():
     """Every document repeats words of its own, as real ones do, so finer topics always help."""
     rng = np.random.default_rng(0)
     counts = rng.multinomial(60, rng.dirichlet(np.full(2000, 0.01), 300))
-    assert sb.HDPTopicModel(n_warmup=20, n_draws=5, random_state=0).fit(counts).count_limited_
+    model = sb.HDPTopicModel(n_warmup=20, n_draws=5, random_state=0).fit(counts)
+    assert (model.n_topics_, model.count_limited_) == (1, False)
+    assert model.cut(model.levels_[-1]).count_limited_
 
 
 def test_a_planted_tree_is_recovered_and_places_new_documents():

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
@@ -31,31 +32,19 @@ _ADVICE = {
 
 
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    concentration: float | None
-    document_concentration: float | None
-    word_prior: float | None
-    n_warmup: int
-    n_draws: int
     components_: Array
     weights_: Array
     stop_reason_: str
+    _phrases: list[str] | None = None
+    """Those that the command joined, if it was the command that cleaned and counted the texts."""
 
     _saved: ClassVar[tuple[str, ...]] = (
         "components_",
         "weights_",
         "vocabulary_",
-        "concentration_",
-        "document_concentration_",
-        "n_iter_",
         "stop_reason_",
+        "_phrases",
     )
-
-    @abstractmethod
-    def _fit(self, counts: Any, sums: tuple[Array, Array], pool: Pool) -> None:
-        """From what `_read` gives."""
-
-    @abstractmethod
-    def _salvage(self, offers: dict[type, Any]) -> bool: ...
 
     @abstractmethod
     def _fold_in(self, counts: Any, pool: Pool) -> Array:
@@ -110,48 +99,23 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         with self._pool(X) as pool:
             return gathered(self._read(X, pool, fitting)[0])
 
-    def _settings(self) -> tuple[Fixed, tuple[int, int]]:
-        """The hyperparameters that are given, and the sweeps to warm up and to average over."""
-        given = {name: getattr(self, name) for name in vars(Fixed())}
-        fixed = Fixed(**{k: positive(k, v) for k, v in given.items() if v is not None})
-        if not 1e-12 <= (fixed.word_prior or 1) <= 1e12:
-            raise ValueError(f"word_prior must be from 1e-12 to 1e12, got {self.word_prior!r}")
-        sweeps = whole("n_warmup", self.n_warmup, least=0), whole("n_draws", self.n_draws)
-        check_chains(self.n_draws)
-        return fixed, sweeps
-
     def _name_words(self, vocabulary: Any) -> None:
-        words = self._names if vocabulary is None else vocabulary
-        if isinstance(words, dict):  # a CountVectorizer's `vocabulary_`
-            words = sorted(words, key=words.__getitem__)
-        self.vocabulary_ = np.array(list(words), object)
-        if self.vocabulary_.shape != (self.n_features_in_,):
+        self.vocabulary_ = self._words_in(self._names if vocabulary is None else vocabulary)
+
+    def _words_in(self, vocabulary: Any) -> Array:
+        if isinstance(vocabulary, Pipeline) and isinstance(vocabulary[-1], TopicModel):
+            vocabulary = vocabulary[:-1]
+        if hasattr(vocabulary, "get_feature_names_out"):
+            vocabulary = vocabulary.get_feature_names_out()
+        if isinstance(vocabulary, dict):  # a CountVectorizer's `vocabulary_`
+            vocabulary = sorted(vocabulary, key=vocabulary.__getitem__)
+        if (words := np.array(list(vocabulary), object)).shape != (self.n_features_in_,):
             raise ValueError(f"vocabulary must name each of the {self.n_features_in_} columns once")
-
-    def _advise(self) -> Self:
-        if self.stop_reason_ in _ADVICE:
-            warnings.warn(_ADVICE[self.stop_reason_], ConvergenceWarning, stacklevel=3)
-        return self
-
-    def fit(self, X: Any, y: Any = None, *, vocabulary: Any = None) -> Self:
-        """Find the topics of counts `X`, (documents, words). `y` is ignored.
-
-        `X` may also be a Dask array of sparse or dense blocks. `vocabulary` names the words for
-        `top_words`. A frame's column names serve as well. After Ctrl-C the estimator holds the
-        topics found so far.
-        """
-        self._settings()
-        with self._fitting(X, self._salvage) as pool:
-            counts, lengths, frequencies = self._read(X, pool, fitting=True)
-            check_size(lengths)
-            self._name_words(vocabulary)
-            self._fit(counts, (lengths, frequencies), pool)
-        return self._advise()
+        return words
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        super()._restore(fitted)
-        for name in "concentration_", "document_concentration_":
-            setattr(self, name, float(fitted[name]))
+        super()._restore({"_phrases": None} | fitted)
+        self._phrases = None if self._phrases is None else list(map(str, self._phrases))
         require(self.components_, len(self.weights_), self.n_features_in_, positive=True)
         require(self.weights_, max(self.n_topics_, 1))
         if self.vocabulary_.shape != (self.n_features_in_,):
@@ -166,8 +130,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self.n_topics_
 
     @property
-    def _by_word(self) -> Array:
-        return np.array(self.components_.T, order="C")
+    def _finest(self) -> Self:
+        """The model that predicts words best."""
+        return self
 
     def _proportions(self, counts: Any) -> Array:
         with self._pool() as pool:
@@ -179,7 +144,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def perplexity(self, X: Any) -> float:
         """Of held-out documents: half of each one's tokens predict the others. Lower is better."""
-        total, n = completion(self._counts(X), self.components_, self._proportions)
+        model = self._finest
+        total, n = completion(self._counts(X), model.components_, model._proportions)
         if not n:
             raise ValueError("the documents have too few words to be scored")
         return float(np.exp(-total / n))
@@ -193,10 +159,14 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         n = whole("n", n)
         return np.array([np.argsort(-topic, kind="stable")[:n] for topic in self.components_])
 
-    def top_words(self, n: int = 10) -> list[list[Any]]:
-        """Each topic's `n` most probable words; their column numbers if they have no names."""
+    def top_words(self, n: int = 10, vocabulary: Any = None) -> list[list[Any]]:
+        """Each topic's `n` most probable words; their column numbers if they have no names.
+
+        `vocabulary` names them: a list, a dict of columns, or the fitted vectorizer or pipeline.
+        """
         top = self._top(n)
-        return list(self.vocabulary_[top].tolist())
+        words = self.vocabulary_ if vocabulary is None else self._words_in(vocabulary)
+        return list(words[top].tolist())
 
     def coherence(self, X: Any, n: int = 10) -> Array:
         """For each topic, how much its top `n` words occur together in the documents `X`.
@@ -222,13 +192,73 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         queries, n = self._counts(queries), whole("n", n)
         if len(empty := np.flatnonzero(np.diff(queries.indptr) == 0)):
             raise ValueError(f"query {empty[0]} has no word that the model knows")
-        proportions, rows, scores = self._proportions(self._counts(X)), [], []
+        model, rows, scores = self._finest, [], []
+        proportions = model._proportions(self._counts(X))
         for first, last in zip(queries.indptr, queries.indptr[1:], strict=False):
             times = queries.data[first:last]
-            fits = np.log(proportions @ self.components_[:, queries.indices[first:last]]) @ times
+            fits = np.log(proportions @ model.components_[:, queries.indices[first:last]]) @ times
             rows.append(np.argsort(-fits, kind="stable")[:n])
             scores.append(fits[rows[-1]] / times.sum())
         return np.array(rows), np.array(scores)
+
+
+class SampledTopics(TopicModel):
+    """One that a Gibbs sampler fits to the counts."""
+
+    concentration: float | None
+    document_concentration: float | None
+    word_prior: float | None
+    n_warmup: int
+    n_draws: int
+
+    _saved: ClassVar[tuple[str, ...]] = (
+        *TopicModel._saved,
+        "concentration_",
+        "document_concentration_",
+        "n_iter_",
+    )
+
+    @abstractmethod
+    def _fit(self, counts: Any, sums: tuple[Array, Array], pool: Pool) -> None:
+        """From what `_read` gives."""
+
+    @abstractmethod
+    def _salvage(self, offers: dict[type, Any]) -> bool: ...
+
+    def _settings(self) -> tuple[Fixed, tuple[int, int]]:
+        """The hyperparameters that are given, and the sweeps to warm up and to average over."""
+        given = {name: getattr(self, name) for name in vars(Fixed())}
+        fixed = Fixed(**{k: positive(k, v) for k, v in given.items() if v is not None})
+        if not 1e-12 <= (fixed.word_prior or 1) <= 1e12:
+            raise ValueError(f"word_prior must be from 1e-12 to 1e12, got {self.word_prior!r}")
+        sweeps = whole("n_warmup", self.n_warmup, least=0), whole("n_draws", self.n_draws)
+        check_chains(self.n_draws)
+        return fixed, sweeps
+
+    def _advise(self) -> Self:
+        if self.stop_reason_ in _ADVICE:
+            warnings.warn(_ADVICE[self.stop_reason_], ConvergenceWarning, stacklevel=3)
+        return self
+
+    def fit(self, X: Any, y: Any = None, *, vocabulary: Any = None) -> Self:
+        """Find the topics of counts `X`, (documents, words). `y` is ignored.
+
+        `X` may also be a Dask array of sparse or dense blocks. `vocabulary` names the words, as
+        in `top_words`. A frame's column names serve as well. After Ctrl-C the estimator holds the
+        topics found so far.
+        """
+        self._settings()
+        with self._fitting(X, self._salvage) as pool:
+            counts, lengths, frequencies = self._read(X, pool, fitting=True)
+            check_size(lengths)
+            self._name_words(vocabulary)
+            self._fit(counts, (lengths, frequencies), pool)
+        return self._advise()
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        for name in "concentration_", "document_concentration_":
+            setattr(self, name, float(fitted[name]))
 
 
 def _sums(counts: Any, _: Any = None) -> tuple[Array, Array, bool]:

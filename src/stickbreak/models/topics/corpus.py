@@ -116,6 +116,10 @@ class DirichletPrior:
         """The posterior mean of topics with these dense counts."""
         return (counts + self.pseudocounts) / (counts.sum(axis=1, keepdims=True) + self.total)
 
+    def counts_of(self, topics: Array, sizes: Array) -> Array:
+        """The counts that `smoothed` made topics of these sizes from."""
+        return (topics * (sizes[:, None] + self.total) - self.pseudocounts).clip(0)
+
 
 @dataclass(frozen=True)
 class Fixed:

@@ -3,21 +3,26 @@
 The models and their samplers are written out in `gibbs` and `ncrp`.
 """
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from stickbreak.data.table import gathered
+from stickbreak.engine.stability import subsets
+from stickbreak.engine.tree import Tree
 from stickbreak.models.topics import heuristics as tuned
-from stickbreak.models.topics.base import TopicModel, check_size, thinned
+from stickbreak.models.topics.base import SampledTopics, check_size
 from stickbreak.models.topics.corpus import Corpus
+from stickbreak.models.topics.flat import fit_flat
 from stickbreak.models.topics.gibbs import most_topics
 from stickbreak.models.topics.growth import MOST_LEVELS, Draw, fit_any_depth, fit_tree
-from stickbreak.models.topics.predictive import by_blocks, fold_in, fold_in_tree
-from stickbreak.models.topics.run import Snapshot, Topics, first_run, fit_topics
-from stickbreak.models.topics.shards import Shards
-from stickbreak.models.topics.stream import Stream, begun, continued, pieces
+from stickbreak.models.topics.levels import LevelledTopics
+from stickbreak.models.topics.predictive import by_blocks, fold_in_tree, proportions
+from stickbreak.models.topics.run import Snapshot, Topics
+from stickbreak.models.topics.stream import Stream, begun, continued, fading_of, pieces
+from stickbreak.models.topics.themes import Labelled, Themes, followed, guessed
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.pool import Pool
@@ -25,18 +30,24 @@ from stickbreak.persistence.archive import require
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class HDPTopicModel(TopicModel):
+class HDPTopicModel(LevelledTopics, SampledTopics):
     """Topics of documents given as word counts, with the number of topics learned.
+
+    The answer is one level of a tree, whose leaves are the fine topics that predict words best.
+    `cut` and `split` give other levels. `perplexity` and `similar_documents` use the finest.
 
     Parameters
     ----------
+    mixed : bool, optional
+        Whether a document mixes topics, or has just one. Left out, short texts get whichever
+        predicts held-out documents better. `partial_fit` always mixes.
     concentration, document_concentration : float, optional
         Larger values give more topics in the corpus, and more in each document. Left out, learned.
     word_prior : float, optional
         The Dirichlet parameter of every word in a topic. Left out, each word's is learned.
     init_topics : int, optional
-        The number of topics that the tokens are dealt to at first. Left out, it follows the size
-        of the corpus. Topics are born, split and merged from there.
+        The number of fine topics that the tokens are dealt to at first. Left out, it follows the
+        size of the corpus. Topics are born, split and merged from there.
     n_warmup, n_draws : int
         The sweeps before the splits and merges, and the sweeps after them that are averaged.
     random_state : int, Generator or RandomState, optional
@@ -47,34 +58,36 @@ class HDPTopicModel(TopicModel):
     Attributes
     ----------
     n_topics_ : int
+    levels_ : list of int
+        Numbers of topics that are worth a look, for `cut`. The last is that of the fine topics.
     count_limited_ : bool
-        Whether `n_topics_` stayed near the number that the warm-up offered, as it does on real
-        text. It is then a resolution and no finding: a larger `init_topics` gives finer topics.
+        Whether `n_topics_` is near the number that the warm-up offered, as that of the finest level
+        is on real text. A larger `init_topics` then gives finer topics.
+    mixed_ : bool
     components_ : array of shape (topics, words)
         Each topic's word probabilities. `fit` numbers topics by falling size.
     weights_ : array of shape (topics,)
-        Each topic's share of the tokens.
+        Each topic's share of the tokens that are not background.
+    background_ : array of shape (words,)
+    background_share_ : float
+        The word probabilities, and the share of all tokens, of what the topics have in common.
     vocabulary_, word_prior_ : array of shape (words,)
     concentration_, document_concentration_ : float
         Posterior means.
     draws_ : dict
-        "n_topics" and both concentrations at each averaged sweep, shaped (1, draw).
+        The fine "n_topics" and both concentrations at each averaged sweep, shaped (1, draw).
     n_iter_ : int
     stop_reason_ : {"completed", "max_iter", "topic_limit", "interrupted"}
         "completed" says that the sweeps were run, and makes no claim that the chain has mixed.
     """
 
     _saved = (
-        *TopicModel._saved,
-        "word_prior_",
-        "draws_",
-        "count_limited_",
-        "_sizes",
-        "_tables",
-        "_stream",
+        *dict.fromkeys((*SampledTopics._saved, *LevelledTopics._saved)),
+        *("draws_", "count_limited_", "_tables", "_stream"),
     )
     _stream: Stream | None = field(init=False)
 
+    mixed: bool | None = None
     concentration: float | None = None
     document_concentration: float | None = None
     word_prior: float | None = None
@@ -91,14 +104,22 @@ class HDPTopicModel(TopicModel):
         return first
 
     def _fit(self, counts: Any, sums: tuple[Array, Array], pool: Pool) -> None:
-        (fixed, sweeps), first = self._settings(), self._first()
-        sample = thinned(counts, sums[0].sum() / tuned.PILOT_TOKENS)
-        run = first_run(Shards.of(counts, *sums, pool), sample, fixed, first, sweeps, self._rng())
-        self._adopt(fit_topics(run))
+        (fixed, sweeps), mixed = self._settings(), self._mixed()
+        self._adopt(*fit_flat(counts, sums, mixed, fixed, self._first(), sweeps, self._rng(), pool))
+
+    def _mixed(self) -> bool | None:
+        if not isinstance(self.mixed, bool | np.bool_ | None):
+            raise ValueError(f"mixed must be True, False or None, got {self.mixed!r}")
+        if self.document_concentration is None:
+            return self.mixed
+        if self.mixed is not None and not self.mixed:
+            raise ValueError("document_concentration is for mixed documents, but mixed is False")
+        return True
 
     def _salvage(self, offers: dict[type, Any]) -> bool:
         if Snapshot in offers:
-            self._adopt(offers[Snapshot].topics("interrupted"))
+            found = offers[Snapshot].topics("interrupted")
+            self._adopt(found, guessed(found.words, found.counts))
         return Snapshot in offers
 
     def partial_fit(
@@ -110,6 +131,8 @@ class HDPTopicModel(TopicModel):
         document counts half as much after that many more. The columns must stay the same.
         """
         (fixed, sweeps), new = self._settings(), not hasattr(self, "components_")
+        if (mixed := self._mixed()) is not None and not mixed:
+            raise ValueError("partial_fit mixes topics in a document: leave out mixed=False")
         half_life = None if half_life is None else positive("half_life", half_life)
         with self._fitting(X) as pool:
             counts, lengths, _ = self._read(X, pool, fitting=new)
@@ -117,23 +140,52 @@ class HDPTopicModel(TopicModel):
             if new or vocabulary is not None:
                 self._name_words(vocabulary)
             for batch in pieces(gathered(counts), half_life):
-                if not hasattr(self, "components_"):
-                    self._adopt(*begun(batch, fixed, self._first(), sweeps, half_life, self._rng()))
-                    continue
-                found = self.components_, self._sizes, self._tables, self.word_prior_, self.draws_
-                topics = Topics(*found, self.n_iter_, self.stop_reason_, self.count_limited_)
-                stream = self._stream or Stream.after(topics)
-                self._adopt(*continued(topics, stream, batch, fixed, sweeps, half_life))
+                old = getattr(self, "_themes", None)
+                if old is None:
+                    step = begun(batch, fixed, self._first(), sweeps, half_life, self._rng())
+                else:
+                    stream = self._stream or Stream.after(self._fine)
+                    step = continued(self._fine, stream, batch, fixed, sweeps, half_life)
+                topics, stream, tokens = step
+                window, fading = Labelled.of(tokens, batch.shape[1]), fading_of(batch, half_life)
+                later = window, topics.counts, batch.shape[0], fading, stream.seed
+                self._adopt(topics, followed(old, *later), stream)
         return self._advise()
 
-    def _adopt(self, found: Topics, stream: Stream | None = None) -> None:
-        self.components_, self.weights_ = found.words, found.sizes / found.sizes.sum()
-        self._sizes, self._tables, self._stream = found.sizes, found.tables, stream
+    def _adopt(self, found: Topics, themes: Themes, stream: Stream | None = None) -> None:
+        self._words, self._sizes, self._tables = found.words, found.sizes, found.tables
+        self._themes, self._stream, self._limited = themes, stream, found.limited
         self.word_prior_, self.draws_ = found.word_prior, found.draws
-        self.count_limited_ = found.limited
         self.concentration_ = float(found.draws["concentration"].mean())
         self.document_concentration_ = float(found.draws["document_concentration"].mean())
         self.n_iter_, self.stop_reason_ = found.n_iter, found.stop_reason
+        self._regroup(themes.tree)
+
+    @property
+    def _fine(self) -> Topics:
+        found = self._words, self._sizes, self._tables, self.word_prior_, self.draws_
+        return Topics(*found, self.n_iter_, self.stop_reason_, self._limited)
+
+    def _regroup(self, tree: Tree) -> None:
+        super()._regroup(tree)
+        self.count_limited_ = self._limited and self.n_topics_ > tuned.NEAR * tree.n_leaves
+        self.mixed_ = self.document_concentration_ > 0
+
+    def _halve(self, leaf: int) -> None:
+        super()._halve(leaf)
+        self._tables = np.append(self._tables, self._tables[leaf] / 2)
+        self._tables[leaf] /= 2
+        self._stream = None  # its tokens would all be in one half
+
+    def _refits(self, X: Any, count: int, rng: np.random.Generator) -> Iterator[tuple[Array, int]]:
+        counts, cut = self._counts(X), not self._themes.at_default
+        for kept, own in zip(subsets(counts.shape[0], count, rng), rng.spawn(count), strict=True):
+            model = self._refitted(counts[kept] if counts[kept].nnz else counts, own, cut)
+            yield model._labels(counts), model.n_topics_
+
+    def _labels(self, X: Any) -> Array:
+        counts = self._counts(X)
+        return np.where(np.diff(counts.indptr), self._proportions(counts).argmax(axis=1), -1)
 
     @property
     def _rows_held(self) -> str | None:
@@ -141,17 +193,28 @@ class HDPTopicModel(TopicModel):
         return f"the word counts of {count:,} documents" if count else None
 
     def _fold_in(self, counts: Any, pool: Pool) -> Array:
-        weights = self._tables / (self._tables.sum() + self.concentration_)
-        alpha = np.maximum(self.document_concentration_ * weights, 1e-12)
-        return by_blocks(fold_in, counts, pool, self._by_word, alpha)
+        share, topics = self.background_share_, self.components_
+        if not share:
+            return proportions(
+                counts, pool, topics, np.bincount(self._shown, self._fine.alpha), self.mixed_
+            )
+        if not self.mixed_:
+            topics = (1 - share) * topics + share * self.background_
+            return proportions(counts, pool, topics, self.weights_ + 1e-12, mixed=False)
+        concentration = self._themes.concentration or self.document_concentration_
+        alpha = np.maximum(concentration * np.append((1 - share) * self.weights_, share), 1e-12)
+        found = proportions(counts, pool, np.vstack((topics, self.background_)), alpha, mixed=True)
+        return np.asarray(found[:, :-1] / found[:, :-1].sum(axis=1, keepdims=True))
+
+    def _for_file(self, fitted: dict[str, Any]) -> dict[str, Any]:
+        return super()._for_file(fitted) | {"count_limited_": self._limited}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
+        self._limited = bool(fitted["count_limited_"])
         super()._restore(fitted)
-        require(self._sizes, self.n_topics_)
-        require(self._tables, self.n_topics_)
-        require(self.word_prior_, self.n_features_in_, positive=True)
+        require(self._tables, len(self._sizes))
         if self._stream is not None:
-            self._stream.check_against(self.n_topics_, self.n_features_in_)
+            self._stream.check_against(len(self._sizes), self.n_features_in_)
             if not all(map(np.size, self.draws_.values())):
                 raise ValueError("the stream has no draw to go on from")
         if any(np.ndim(draws) != 2 for draws in self.draws_.values()):
@@ -159,7 +222,7 @@ class HDPTopicModel(TopicModel):
 
 
 @dataclass(eq=False, repr=False)
-class NestedCRPTopicModel(TopicModel):
+class NestedCRPTopicModel(SampledTopics):
     """A tree of topics with learned branching. A document uses the topics along one path.
 
     Parameters
@@ -197,7 +260,7 @@ class NestedCRPTopicModel(TopicModel):
     stop_reason_ : {"completed", "topic_limit", "interrupted"}
     """
 
-    _saved = (*TopicModel._saved, "paths_", "_mix")
+    _saved = (*SampledTopics._saved, "paths_", "_mix")
 
     depth: int | Literal["auto"] = 3
     _: KW_ONLY
@@ -253,7 +316,12 @@ class NestedCRPTopicModel(TopicModel):
     def _fold_in(self, counts: Any, pool: Pool) -> Array:
         members = self.n_documents_[self._routes]
         log_priors = np.log(members[:, 1:] / (members[:, :-1] + self.concentration_)).sum(axis=1)
-        model = self._by_word, self._routes.copy(), log_priors, self._mix.copy()
+        model = (
+            np.array(self.components_.T, order="C"),
+            self._routes.copy(),
+            log_priors,
+            self._mix.copy(),
+        )
         return by_blocks(fold_in_tree, counts, pool, *model)
 
     def predict_paths(self, X: Any) -> Array:

@@ -35,6 +35,29 @@ KEPT, KEPT_OF_MANY, PILOT_MANY = 0.9, 0.75, 32  # of the topics, at each step
 PILOT_PATIENCE = 3  # steps beyond the best
 TIE = 0.002  # nats a token. More topics win a tie, as merges can mend that and splits cannot
 
+# One topic a document. Set by hand, on the four short corpora of the benchmarks.
+SHORT_TEXT = 40  # the median tokens of a document, up to which it is tried
+MIXING_GAIN = 0.03  # nats a held-out token, by which mixed documents must win
+TRIAL_TOKENS, SINGLE_TOKENS = 60_000, 2_000_000  # that the trial, and the fit, take at most
+DOCUMENTS_PER_SLOT, USUAL_SLOTS, SLOTS_PER_ROOT = 6, 300, 2.0  # as for the offer, by documents
+
+# Themes. The form of the ties and of the resolution was chosen with the labels in view, on the five
+# labelled corpora of the benchmarks and seven subsets of those. These were then set by hand.
+THEME_TOKENS, THEME_SWEEPS = 500_000, 0.3  # in the sample; sweeps of the refit, over n_draws
+THEME_START = 0.5, 0.05  # the document concentration of the refit, and its mean word prior
+THEME_MEMORY = 0.001  # of the counts that a theme loses, it keeps this, so that none is left empty
+RESTARTS = 4  # of the search for the greatest modularity
+LEAST_THEME, SPECK = 1.75, 0.125  # documents; and its size over that of a usual document's theme
+GENERAL, EVEN = 0.6, 0.1  # a general topic's leaning, or its unevenness, over the median topic's
+DISTINCT = 2.0  # times the other themes' rate of a word: a theme keeps what it has beyond that
+FLOOR_QUANTILE, FLOOR_SHARE, FLOOR_TOPICS = 0.1, 0.2, 4  # of a word's rates; their sum; the fewest
+TESTED_DOCUMENTS, FEWEST_TESTED_WORDS = 600, 20  # in the test for any themes at all
+PERMUTATIONS, DEVIATIONS = 30, 3.0  # of that test, and by how many it must be passed
+
+# Topics of sentence vectors. Set by hand.
+DOCUMENTS_PER_CENTRE, MOST_CENTRES = 25, 200  # for the fine topics
+SHARPNESS = 25.0  # nats for each unit of cosine, in memberships
+
 # Shards, whose number changes the approximation. Set by hand.
 EXACT_TOKENS = 1_000_000  # a smaller corpus is one shard
 TURNS, TURN_TOKENS = 4, 10_000_000  # runs that words are cut into; tokens for so many shards
@@ -46,6 +69,7 @@ FEWEST_DOCUMENTS = 100  # are held or learned at a time, however short the half-
 FEWEST_FRESH = 3  # topics that are offered to a batch
 BATCH_WARMUP, BATCH_DRAWS = 4, 3  # n_warmup and n_draws, over those of a later batch
 SHARING_SWEEPS = 5  # for the tokens of topics that got no number to find others
+BARELY_MIXED = 0.1  # the document concentration, after a fit with one topic a document
 FADED = 0.01  # a count below this is dropped
 NOVEL_SHARE, NOVEL_TABLES = 0.005, 5  # in the window, for a topic that is sure of a number
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from stickbreak.models.topics import heuristics as tuned
 from stickbreak.numerics.arrays import Array
@@ -29,6 +30,14 @@ def by_blocks(fold: Callable[..., Array], counts: Any, pool: Pool, *model: Array
         return fold(starts[first : first + _BLOCK + 1], words, times, *model)
 
     return np.concatenate(list(pool.map(visit, range(0, counts.shape[0], _BLOCK))))
+
+
+def proportions(counts: Any, pool: Pool, topics: Array, alpha: Array, mixed: bool) -> Array:
+    """Of flat topics with prior weights `alpha`. Unless `mixed`, the chance of each."""
+    by_word = np.array(topics.T, order="C")
+    if mixed:
+        return by_blocks(fold_in, counts, pool, by_word, alpha)
+    return np.asarray(softmax(counts @ np.log(by_word) + np.log(alpha), axis=1))
 
 
 def completion(

@@ -48,6 +48,21 @@ class Topics:
     limited: bool
     """Whether there are about as many as were offered, so that more would have been taken."""
 
+    @property
+    def counts(self) -> Array:
+        return DirichletPrior(self.word_prior).counts_of(self.words, self.sizes)
+
+    @property
+    def mixed(self) -> bool:
+        """Whether a document has several topics."""
+        return bool(self.draws["document_concentration"].any())
+
+    @property
+    def alpha(self) -> Array:
+        """A new document's prior on the topics."""
+        weights = self.tables / (self.tables.sum() + self.draws["concentration"].mean())
+        return np.maximum((self.draws["document_concentration"].mean() or 1.0) * weights, 1e-12)
+
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
@@ -63,11 +78,15 @@ class Snapshot:
     n_iter: int
     limited: bool
 
-    def topics(self, reason: str) -> Topics:
-        """Without negligible ones, and by falling size."""
+    @property
+    def kept(self) -> Array:
+        """The slots that are not negligible, by falling size."""
         sizes = self.counts.sum(axis=0, dtype=float)
-        scale = self.n_tokens / sizes.sum()
-        kept = np.argsort(-sizes, kind="stable")[: np.count_nonzero(scale * sizes >= self.least)]
+        large = self.n_tokens / sizes.sum() * sizes >= self.least
+        return np.argsort(-sizes, kind="stable")[: np.count_nonzero(large)]
+
+    def topics(self, reason: str) -> Topics:
+        kept, scale = self.kept, self.n_tokens / self.counts.sum(axis=0, dtype=float).sum()
         counts = self.counts.T[kept]
         counts = scale * (counts.toarray() if sparse.issparse(counts) else counts)
         return self.of(counts, self.tables[kept], reason)
@@ -339,9 +358,8 @@ def warmed(run: Run) -> Run:
     return second if second.counts[-1] < tuned.FALLEN * more else run
 
 
-def fit_topics(run: Run) -> Topics:
-    run = _advanced(warmed(run), lambda run: run.done)
-    return run.snapshot().topics(run.stop_reason)
+def finished(run: Run) -> Run:
+    return _advanced(warmed(run), lambda run: run.done)
 
 
 def _advanced(run: Run, enough: Callable[[Run], bool], best: bool = True) -> Run:

@@ -44,8 +44,7 @@ class Stream:
     def after(cls, topics: Topics) -> Self:
         """To go on from a fit, whose documents are all in the past. The seed follows from it."""
         seed = zlib.crc32(topics.tables.tobytes())
-        totals = topics.sizes[:, None] + topics.word_prior.sum()
-        counts = topics.words * totals - topics.word_prior
+        counts = topics.counts
         past = _cells(sparse.coo_array(np.where(counts >= tuned.FADED, counts, 0.0)))
         return cls(seed, np.zeros((3, 0), np.int32), 0, *past, topics.tables)
 
@@ -65,6 +64,10 @@ class Stream:
             raise ValueError("the stream does not match the topics")
 
 
+Step = tuple[Topics, Stream, Array]
+"""What a batch leaves, and the (3, tokens) of the documents that were held while it was learned."""
+
+
 def _cells(counts: Any) -> tuple[Array, Array]:
     cells = counts.tocoo()
     kept = cells.data >= tuned.FADED
@@ -80,6 +83,11 @@ def pieces(counts: Any, half_life: float | None) -> list[Any]:
     return [counts[first:last] for first, last in pairwise(ends)]
 
 
+def fading_of(counts: Any, half_life: float | None) -> float:
+    """What a batch leaves of the weight of the past."""
+    return float(0.5 ** (counts.shape[0] / (half_life or np.inf)))
+
+
 def begun(
     counts: Any,
     fixed: Fixed,
@@ -87,7 +95,7 @@ def begun(
     sweeps: tuple[int, int],
     half_life: float | None,
     rng: np.random.Generator,
-) -> tuple[Topics, Stream]:
+) -> Step:
     """From the first batch, which gets the run of a whole fit."""
     batch = Corpus.of(counts)
     run = first_run(Shards.whole(batch), counts, fixed, first, sweeps, rng)
@@ -101,10 +109,10 @@ def continued(
     fixed: Fixed,
     sweeps: tuple[int, int],
     half_life: float | None,
-) -> tuple[Topics, Stream]:
+) -> Step:
     rng, (known, n_words) = np.random.default_rng(stream.seed), topics.words.shape
     batch = Corpus.of(counts)
-    fading = 0.5 ** (batch.n_documents / (half_life or np.inf))
+    fading = fading_of(counts, half_life)
     words = sparse.csr_array((fading * stream.counts, tuple(stream.cells)), (known, n_words))
     held = tally(stream.tokens[2], stream.tokens[1], (known, n_words))
     past = Past(words, fading * stream.tables, words + held)
@@ -128,18 +136,23 @@ def continued(
         Shards.whole(corpus),
         [labels.astype(np.int16)],
         fixed.concentration or last["concentration"],
-        fixed.document_concentration or last["document_concentration"],
+        fixed.document_concentration or last["document_concentration"] or tuned.BARELY_MIXED,
         prior if fixed.word_prior else DirichletPrior(topics.word_prior),
         rng,
         past,
     )
     lengths = -(-sweeps[0] // tuned.BATCH_WARMUP), -(-sweeps[1] // tuned.BATCH_DRAWS)
-    found, stream = _finished(Run(chain, fixed, offered, *lengths), corpus, len(batch), half_life)
+    run = Run(chain, fixed, offered, *lengths)
+    found, stream, window = _finished(run, corpus, len(batch), half_life)
     enough = tuned.NEAR * offer_for(found.sizes.sum(), n_words)
-    return replace(found, limited=bool(topics.limited and len(found.sizes) > enough)), stream
+    return (
+        replace(found, limited=bool(topics.limited and len(found.sizes) > enough)),
+        stream,
+        window,
+    )
 
 
-def _finished(run: Run, corpus: Corpus, new: int, half_life: float | None) -> tuple[Topics, Stream]:
+def _finished(run: Run, corpus: Corpus, new: int, half_life: float | None) -> Step:
     """Give numbers to the topics that earn one, and average over draws with those alone."""
     run.chain.shards.deal(run.chain.labels)
     while not run.warm:
@@ -167,8 +180,9 @@ def _finished(run: Run, corpus: Corpus, new: int, half_life: float | None) -> tu
     gone = left.sum(axis=1) / np.maximum(np.bincount(draws[-1], minlength=count), 1)
     tables = chain.past.tables + np.minimum(gone, 1) * abs(topics.tables - chain.past.tables)
     tokens = np.array([corpus.documents - (n - staying), corpus.words, draws[-1]], np.int32)
+    held = np.array([corpus.documents, corpus.words, draws[-1]])
     behind = _cells(chain.past.words + left)
-    return topics, Stream(chain.seeds()[0], tokens[:, ~leaving], staying, *behind, tables)
+    return topics, Stream(chain.seeds()[0], tokens[:, ~leaving], staying, *behind, tables), held
 
 
 def _numbered(run: Run) -> Array:
