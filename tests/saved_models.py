@@ -13,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from franchise_helpers import themed
 from helpers import vectors
 from registry import ENTRIES, LABELS, SHORT, Entry
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.neighbors import kneighbors_graph
+from sklearn.preprocessing import normalize
 
 import stickbreak as sb
 from stickbreak import kernels
@@ -136,6 +138,22 @@ class _SharedFeatures(Entry):
         return model.inverse_transform(model.transform(frame, groups=np.arange(len(frame)) % 4))
 
 
+def _themed(entry):
+    return entry, pd.DataFrame(themed(3, 3, 120, 60, 160, chatter=0.2)[0]).add_prefix("x")
+
+
+class _Embedded(Entry):
+    """The square roots of the counts stand in for sentence vectors."""
+
+    def fit(self, frame, labels):
+        vectors = normalize(np.sqrt(frame.to_numpy()))
+        clusters = sb.DirichletProcessMixture(random_state=0).fit(vectors)
+        return clone(self.model).fit(frame, vectors=vectors, clusters=clusters)
+
+    def answer(self, model, frame):
+        return model.transform(np.sqrt(frame.to_numpy()))
+
+
 def _variants():
     mixture, gp = ENTRIES["DirichletProcessMixture"], ENTRIES["GPRegressor"]
     kernel = kernels.SquaredExponential(kernels.Start(5.0)) * kernels.Periodic()
@@ -147,6 +165,8 @@ def _variants():
         "NetworkCommunities": _plain(_Network(sb.NetworkCommunities(random_state=0))),
         "buffet-ratings": _plain(_Ratings(buffet), d=8),
         "bp-means-groups": _plain(_SharedFeatures(sb.BPMeans(random_state=0)), d=8),
+        "topic-themes": _themed(ENTRIES["HDPTopicModel"]),
+        "EmbeddedTopicModel": _themed(_Embedded(sb.EmbeddedTopicModel())),
         "SpeciesSampling": _species(rare=None),
         "species-rare": _species(rare=10),
         "mixture-embeddings": (mixture, pd.DataFrame(vectors(120, 3, 3, d=64)[0]).add_prefix("x")),

@@ -42,6 +42,7 @@ _MODULES = {
     "models.regression.small_models": "fit_clutter fit_normal",
     "models.sequences.estimators": "BetaProcessHMM HDPHMM",
     "models.species.estimator": "SpeciesSampling",
+    "models.topics.embedded": "EmbeddedTopicModel",
     "models.topics.estimators": "HDPTopicModel NestedCRPTopicModel",
     "numerics.distributed": "use_cluster",
     "persistence.archive": "serializable",

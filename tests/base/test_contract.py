@@ -56,11 +56,12 @@ def plain_fit(entry):
 
 
 def test_every_public_estimator_is_in_the_registry():
-    """But for those of networks and species, whose input is no table of rows."""
+    """But for those of networks, species and embedded texts, whose input is no table of rows."""
     public = {name: getattr(sb, name) for name in sb.__all__}
     kinds = {name: kind for name, kind in public.items() if isinstance(kind, type)}
     assert {name for name in kinds if issubclass(kinds[name], BaseEstimator)} == {
         *ENTRIES,
+        "EmbeddedTopicModel",
         "NetworkCommunities",
         "SpeciesSampling",
     }

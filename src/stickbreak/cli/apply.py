@@ -23,13 +23,16 @@ _VERBS = {
 _OPTIONS = {
     ("decimal",): ("tables of numbers", _VERBS.keys() - {"topics"}),
     ("header", "sheet"): ("tables", {*_VERBS}),
-    ("date_format",): ("models from segment and regress", {"sequences", "regression"}),
+    ("date_format",): (
+        "models from segment, regress and topics",
+        {"sequences", "regression", "topics"},
+    ),
     ("impute",): ("mixtures", {"mixture"}),
-    ("count", "split"): ("mixtures and models from communities", {"mixture", "networks"}),
+    ("count", "split"): ("models with a tree of groups", {"mixture", "networks", "topics"}),
     ("ends", "weight"): ("models from communities", {"networks"}),
     ("level",): ("models from regress", {"regression"}),
     ("sequence", "time"): ("models from segment", {"sequences"}),
-    ("format", "column", "vocabulary"): ("models from topics", {"topics"}),
+    ("format", "column", "vocabulary", "by", "encoder"): ("models from topics", {"topics"}),
 }
 
 
@@ -51,6 +54,8 @@ def run(arguments: Namespace) -> None:
         given = [option for option in options if getattr(arguments, option) != unset.get(option)]
         if given and (media or package not in packages):
             raise ValueError(f"{flag(given[0])} is for {takers}, and does nothing for this {name}")
+    if not hasattr(model, "cut") and (arguments.count, arguments.split) != (None, None):
+        raise ValueError(f"--count and --split do nothing for this {name}")
     own_example = None if arguments.example in TABLE_EXAMPLES else arguments.example
     if arguments.example and OWN_EXAMPLES.get(verb) != own_example:
         raise ValueError(f"the {arguments.example} example is not for a {name}")
