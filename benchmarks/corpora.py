@@ -1,4 +1,4 @@
-"""Documents as a matrix of counts, and tomotopy on them."""
+"""Documents as a matrix of counts, and the peers on them."""
 
 import warnings
 
@@ -24,3 +24,14 @@ def tomotopy(kind, train, sweeps, **settings):
     live = [k for k in range(model.k) if kind == "LDAModel" or model.is_live_topic(k)]
     topics = np.array([model.get_topic_word_dist(k) for k in live])
     return seconds, topics[:, np.argsort(list(map(int, model.used_vocabs)))]
+
+
+def bertopic(texts, vectors):
+    """The labels at its defaults, with a seed, and those with each outlier in its nearest topic."""
+    from bertopic import BERTopic
+    from umap import UMAP
+
+    reducer = UMAP(15, 5, metric="cosine", min_dist=0.0, random_state=0)
+    labels = (model := BERTopic(umap_model=reducer, language=None)).fit_transform(texts, vectors)[0]
+    placed = model.reduce_outliers(texts, labels, strategy="embeddings", embeddings=vectors)
+    return [np.array(labels), np.array(placed)]

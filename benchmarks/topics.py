@@ -1,21 +1,29 @@
-"""Topic models against tomotopy, on one thread.
+"""Topic models against tomotopy, NMF and BERTopic, on one thread.
 
     python benchmarks/topics.py DATA [PART ...]
 
-Needs tomotopy and pandas. `news` takes about twenty minutes, nearly all of it in tomotopy.
+Needs tomotopy and pandas, and BERTopic for that column of `embedded`. `news` takes about twenty
+minutes, nearly all of it in tomotopy.
 """
 
 from common import local_cluster, row, run, timed
 
 # isort: split
+import csv
 import time
 import tracemalloc
+from copy import copy
+from importlib.util import find_spec
 
+import datasets
 import numpy as np
+import pandas as pd
 import scoring
-from corpora import matrix, tomotopy
+from corpora import bertopic, matrix, tomotopy
 from datasets import corpus
 from scipy import sparse
+from sklearn.decomposition import NMF
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
@@ -25,10 +33,15 @@ from stickbreak.models.topics.shards import Shards
 from stickbreak.numerics.pool import Pool
 
 
+def finest(model):
+    return model.cut(model.levels_[-1]) if hasattr(model, "cut") else model
+
+
 def ours(data, name, kind=sb.HDPTopicModel, **settings):
     train, test = corpus(data, name)
     counts, model = matrix(train), kind(random_state=0, n_jobs=1).set_params(**settings)
     seconds, _ = timed(lambda: model.fit(counts))
+    model = finest(model)
     perplexity = scoring.perplexity(model.components_, test)
     row(name, kind.__name__, settings, f"{model.n_topics_} topics", perplexity, f"{seconds:.2f} s")
 
@@ -50,6 +63,81 @@ def ap(data):
     theirs(data, "ap", k=200)
     ours(data, "ap")
     ours(data, "ap", n_warmup=40, n_draws=15)
+
+
+def judged(name, texts, classes, seeds=(0,)):
+    """The default level's count and index, and its coherence beside NMF's at the same count."""
+    counts = datasets.word_counts(texts)
+    models = [sb.HDPTopicModel(random_state=seed, n_jobs=1).fit(counts) for seed in seeds]
+    labels, coherences = [model.transform(counts).argmax(axis=1) for model in models], []
+    for values in counts, TfidfTransformer().fit_transform(counts):
+        peer = copy(models[0])
+        peer.components_ = NMF(peer.n_topics_, random_state=0).fit(values).components_
+        coherences.append(peer.coherence(counts).mean())
+    index, agreement = (
+        adjusted_rand_score(classes, labels[0]),
+        adjusted_rand_score(labels[0], labels[-1]),
+    )
+    found = len(set(classes)), models[0].n_topics_, index, agreement if seeds[1:] else ""
+    row(name, *found, models[0].coherence(counts).mean(), *coherences)
+    return index
+
+
+HEADINGS = "classes", "topics", "index", "two seeds", "coherence", "NMF's on counts", "on TF-IDF"
+
+
+def labelled(data):
+    """The five corpora that the rule for themes was chosen on."""
+    row("corpus", *HEADINGS)
+    row("mean", np.mean([judged(name, *own) for name, own in datasets.texts(data).items()]))
+
+
+def posts(data, groups, n, seed):
+    table = pd.read_csv(
+        data / "text/20newsgroups.tsv.gz", sep="\t", quoting=csv.QUOTE_NONE, keep_default_na=False
+    )
+    some = table[table.label.str.contains(groups)].sample(n, random_state=seed)
+    return list(some.text), list(some.label)
+
+
+def fresh(data):
+    """Subsets of the newsgroups on which nothing was chosen."""
+    row("groups", *HEADINGS)
+    for groups, n, seeds in [
+        ("graphics|forsale|baseball|crypt|christian|guns", 2000, (0, 1)),
+        ("ibm|motorcycles|hockey|sci.med|atheism|mideast", 2000, (0,)),
+        ("windows.x|autos|space", 450, (0,)),
+        ("graphics|ibm|autos|baseball|crypt|sci.med|christian|mideast|forsale|space", 2500, (0,)),
+    ]:
+        judged(groups.replace("|", ", "), *posts(data, groups, n, 7), seeds)
+
+
+def few(data):
+    for n in 3, 12:
+        samples = (posts(data, "autos|space|christian", n, seed)[0] for seed in range(5))
+        each = (CountVectorizer(stop_words="english").fit_transform(texts) for texts in samples)
+        row(f"{n} posts", [sb.HDPTopicModel(random_state=0).fit(own).n_topics_ for own in each])
+
+
+def embedded(data):
+    """What `topics --embed` does, from the stored vectors, so that BERTopic gets the same."""
+    row("corpus", "topics", "index", "BERTopic's topics", "index", "with its outliers placed")
+    texts, indices = datasets.texts(data), []
+    for name, (vectors, classes) in datasets.embeddings(data).items():
+        clusters = sb.DirichletProcessMixture(random_state=0, n_jobs=1).fit(vectors)
+        counts = datasets.word_counts(texts[name][0])
+        model = sb.EmbeddedTopicModel().fit(counts, vectors=vectors, clusters=clusters)
+        found = [model.transform(vectors).argmax(axis=1)]
+        found += bertopic(texts[name][0], vectors) if find_spec("bertopic") else []
+        indices.append([adjusted_rand_score(classes, own) for own in found])
+        row(
+            name,
+            model.n_topics_,
+            indices[-1][0],
+            *(own.max() + 1 for own in found[1:2]),
+            *indices[-1][1:],
+        )
+    row("mean", *np.mean(indices, axis=0))
 
 
 def long(data):
@@ -78,7 +166,7 @@ def offers(data):
     held.resize((len(test), counts.shape[1]))
     row("corpus", "settings", "topics", "perplexity", "with the model's own prior")
     for step, settings in (4, {}), (1, {}), (1, {"init_topics": 500}), (1, {"n_draws": 1500}):
-        model = sb.HDPTopicModel(random_state=0, **settings).fit(counts[::step])
+        model = finest(sb.HDPTopicModel(random_state=0, **settings).fit(counts[::step]))
         perplexities = scoring.perplexity(model.components_, test), model.perplexity(held)
         row(f"cora/{step}", settings, model.draws_["n_topics"][0, -1], *perplexities)
 
@@ -113,18 +201,30 @@ def stream(data):
             model.partial_fit(counts[first : first + size])
         model = model if size else model.fit(counts)
         seconds = f"{time.perf_counter() - began:.1f} s"
-        perplexities = scoring.perplexity(model.components_, test), model.perplexity(held)
-        row(size or "whole", f"{model.n_topics_} topics", *perplexities, seconds)
+        perplexities = scoring.perplexity(finest(model).components_, test), model.perplexity(held)
+        row(
+            size or "whole",
+            f"{model.n_topics_} of {model.levels_[-1]} topics",
+            *perplexities,
+            seconds,
+        )
 
 
 def cluster(data):
-    """Five copies of AP: one thread, two threads, and two worker processes on loopback."""
+    """Five copies of AP: one thread, two threads, and two worker processes on loopback.
+
+    A sweep's time is the difference between a longer and a shorter fit.
+    """
     counts = sparse.vstack([matrix(corpus(data, "ap")[0])] * 5)
-    model = sb.HDPTopicModel(n_warmup=0, n_draws=20, random_state=0)
+    model = sb.HDPTopicModel(n_warmup=0, random_state=0)
 
     def fit(name, n_jobs):
-        seconds, _ = timed(lambda: model.set_params(n_jobs=n_jobs).fit(counts), 2)
-        row(name, f"{seconds / 20:.3f} s a sweep", f"checksum {model.components_.std():.15g}")
+        def seconds(n_draws):
+            return timed(lambda: model.set_params(n_jobs=n_jobs, n_draws=n_draws).fit(counts))[0]
+
+        _, short, long = map(seconds, (1, 10, 60))
+        checksum = f"checksum {model.components_.std():.15g}"
+        row(name, f"{(long - short) / 50:.3f} s a sweep", f"{long:.1f} s in all", checksum)
 
     fit("one thread", 1)
     fit("two threads", 2)
@@ -180,6 +280,21 @@ def scale(data):
 
 
 if __name__ == "__main__":
-    plain = ap, long, starts, offers, planted, overlapping, stream, tree, scale, cluster
+    plain = (
+        labelled,
+        fresh,
+        few,
+        embedded,
+        ap,
+        long,
+        starts,
+        offers,
+        planted,
+        overlapping,
+        stream,
+        tree,
+        scale,
+        cluster,
+    )
     parts = {part.__name__: part for part in plain}
     run(__doc__, parts | {"cora": grid("cora"), "news_fifth": grid("news/5"), "news": grid("news")})

@@ -9,18 +9,16 @@ Proportions and topics are integrated out. A Gibbs step draws the tokens' topics
 Chinese restaurant franchise, and then weights ~ Dirichlet(tables, concentration). A topic keeps its
 slot for as long as it has tokens.
 
-With one shard the sampler is exact. With more, a sweep has a turn for each run of words, in which
-shards take different runs as far as they can, and see each other's counts as of the turn's start.
+With one shard the sampler is exact. With more, each sees the others' counts as of the sweep's start
+(Newman and others, 2009), and reports the counts that it changed.
 
 Splits and merges are judged by the joint probability, whose part for the documents is a sum over
 shards. They are greedy, so they only choose where the exact sampler starts.
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +28,7 @@ from scipy.special import entr
 from stickbreak.data.rows import added
 from stickbreak.engine.crf import GROUP_RATE, redraw_concentration
 from stickbreak.models.topics import heuristics as tuned
+from stickbreak.models.topics.cells import MOST_TOPICS, Cells, total_of
 from stickbreak.models.topics.corpus import (
     MOST_CELLS,
     DirichletPrior,
@@ -39,15 +38,11 @@ from stickbreak.models.topics.corpus import (
     tally,
 )
 from stickbreak.models.topics.shards import (
-    MOST_TOPICS,
     RUN,
     Menu,
     Shard,
     Shards,
     Words,
-    as_matrix,
-    cuts,
-    narrow,
 )
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import log_dirichlet
@@ -105,18 +100,18 @@ class Franchise:
     """Whether no topic may be born."""
 
     _sized = "labels", "prior"
-    _constant = "most", "word_cuts"
+    _constant = ("most",)
 
     def __post_init__(self) -> None:
         self.most = most_topics(len(self.shards.frequencies))
-        self.word_cuts = cuts(self.shards.frequencies, 1 if len(self.shards) == 1 else tuned.TURNS)
         self.sums = np.zeros((0, 0), np.float32)
         slots = max(len(self.past), *(int(own.max(initial=0)) + 1 for own in self.labels))
         sizes = padded(self.past.words.sum(axis=1), slots)
         sizes += sum(np.bincount(own, minlength=slots) for own in self.labels)
         self.shards.deal(self.labels)
-        self.known = [padded(self.past.words, MOST_TOPICS).T.tocsr()]
-        """For each run of words, the counts (words, topics) that one shard cannot see by itself."""
+        past = self.past.words.T.tocsr()
+        self.known = Cells(past.data, past.indices.astype(np.int16), past.indptr.astype(np.int32))
+        """The counts that one shard cannot see by itself: those of the past, or of all shards."""
         self.relabel(np.arange(slots), sizes, sizes / sizes.sum())
         self.anchor()
 
@@ -164,8 +159,7 @@ class Franchise:
         order = order[: kept + np.count_nonzero(sizes[kept:])]
         self.sizes, self.weights = sizes[order], weights[order]
         if len(self.shards) > 1:
-            counts = _summed(self.shards.ask(Shard.word_counts))
-            self.known = [counts[first:last] for first, last in pairwise(self.word_cuts)]
+            self.known = total_of(self.shards.ask(Shard.word_counts), self.shards.pool)
         self.draw_weights(learn=())
 
     @property
@@ -177,16 +171,17 @@ class Franchise:
     def word_counts(self) -> Any:
         """(slots, words)"""
         if len(self.shards) > 1:
-            counts = sparse.vstack(self.known, "csr")
+            counts = self.known.matrix
         else:
-            counts = _summed(self.shards.ask(Shard.word_counts))
-            counts = counts + self.known[0] if len(self.past) else counts
+            counts = self.shards.ask(Shard.word_counts)[0].matrix
+            counts = counts + self.known.matrix if len(self.past) else counts
         return counts.T.tocsr()[: len(self.sizes)].astype(float)
 
-    def draw_weights(self, learn: tuple[str, ...]) -> None:
-        """Draw the tables, then the concentrations named, then the weights."""
+    def draw_weights(self, learn: tuple[str, ...], drawn: list[Array] | None = None) -> None:
+        """Draw the tables, if not `drawn`, then the concentrations named and the weights."""
         rng, alpha = self.rng, self.document_concentration * self.weights
-        own = np.sum(self.shards.ask(Shard.tables, [alpha] * len(self.shards), self.seeds()), 0)
+        drawn = drawn or self.shards.ask(Shard.tables, [alpha] * len(self.shards), self.seeds())
+        own = np.sum(drawn, axis=0)
         self.tables = own + padded(self.past.tables, len(own))
         if "document_concentration" in learn:
             self.document_concentration = redraw_concentration(
@@ -205,38 +200,35 @@ class Franchise:
         self.sizes = padded(self.sizes, max(len(offered), len(self.sizes)))
         self.weights, self.unborn = padded(offered / offered.sum(), len(self.sizes)), 0.0
 
-    def sweep(self, record: bool = False) -> None:
+    def sweep(self, record: bool = False, seat: bool = False) -> list[Array] | None:
         """Redraw every token's topic. With `record`, add to `sums`, which leaves out the past.
 
-        One shard adds its tokens' chances. Several add their labels, which travel anyway.
+        One shard adds its tokens' chances. Several add their labels, which travel anyway. To save
+        a journey, they also draw their tables for `draw_weights` if they are to `seat`.
         """
-        spare, count, turns = self._spare(), len(self.shards), len(self.known)
+        spare, count = self._spare(), len(self.shards)
         if record and self.sums.shape[1] < len(self.sizes):
             wider = np.zeros((len(self.prior.pseudocounts), len(self.sizes) + 4 * RUN), np.float32)
             wider[: len(self.sums), : self.sums.shape[1]] = self.sums
             self.sums = wider
-        step = partial(Shard.sweep, sums=self.sums if record and count == 1 else None)
+        sums, seat = self.sums if record else None, seat and count > 1
+        words = Words(self.prior.pseudocounts.copy(), self.prior.total, *self.known, count > 1)
+        step = partial(Shard.sweep, words=words, sums=None if count > 1 else sums, seat=seat)
         alpha = self.document_concentration * self.weights
-        for turn in range(turns):
-            runs = [(shard + turn) % turns for shard in range(count)]
-            menus = [self._menu(alpha, spare[shard::count]) for shard in range(count)]
-            found = self.shards.change(step, [*map(self._words, runs)], menus, self.seeds())
-            sizes, alphas, changes = zip(*found, strict=True)
-            self.sizes = sizes[0] + sum(own - self.sizes for own in sizes[1:])
-            alpha = np.max(alphas, axis=0)
-            spare = spare[alpha[spare] == 0]
-            for run in range(min(turns, count) if count > 1 else 0):
-                self.known[runs[run]] = self.known[runs[run]] + _summed(changes[run::turns])
-        self.weights = alpha / self.document_concentration
-        if record and count > 1:
-            cells = sparse.vstack(self.known, "csr").tocoo()
-            self.sums[cells.row, cells.col] += cells.data
+        menus = [self._menu(alpha, spare[shard::count]) for shard in range(count)]
+        found = self.shards.change(step, menus, self.seeds())
+        sizes, alphas, changes, tables = zip(*found, strict=True)
+        self.sizes = sizes[0] + sum(own - self.sizes for own in sizes[1:])
+        self.weights = np.max(alphas, axis=0) / self.document_concentration
+        if count > 1:
+            self.known = total_of([self.known, *changes], self.shards.pool, sums)
+        return list(tables) if seat else None
 
     def _spare(self) -> Array:
         """Empty slots, with more made if the births of one sweep might fill them."""
         kept = len(self.past)
         taken = kept + np.count_nonzero(self.weights[kept:])
-        wanted = int(taken + RUN * min(len(self.shards), tuned.TURNS) + self.concentration)
+        wanted = int(taken + RUN * min(len(self.shards), tuned.FEWEST_SHARDS) + self.concentration)
         slots = max(min(RUN * -(-wanted // RUN), self.most), RUN * -(-len(self.sizes) // RUN))
         self.sizes, self.weights = padded(self.sizes, slots), padded(self.weights, slots)
         return kept + np.flatnonzero(self.weights[kept:] == 0)
@@ -247,21 +239,11 @@ class Franchise:
         left = unborn * np.exp(-decays / self.concentration)
         return Menu(self.sizes, alpha, spare, left, np.zeros(1, np.int64))
 
-    def _words(self, run: int) -> Words:
-        (first, last), known = self.word_cuts[run : run + 2], self.known[run]
-        whole = len(self.shards) > 1
-        places = known.indptr.astype(np.int32), known.indices.astype(np.int16)
-        prior = self.prior.pseudocounts[first:last].copy(), self.prior.total
-        return Words(first, *prior, *places, narrow(known.data) if whole else known.data, whole)
-
     def check(self) -> None:
         for own in self.labels:
             require_indices(own, MOST_TOPICS)
         require([self.weights, self.tables], 2, len(self.sizes))
-
-
-def _summed(counts: Iterable[tuple[Array, Array, Array]]) -> Any:
-    return added(as_matrix(*own) for own in counts)
+        self.known.check_against(len(self.prior.pseudocounts))
 
 
 def log_joints(chain: Franchise, words: Any, weights: Array, joins: Any) -> Array:

@@ -60,7 +60,7 @@ SHARPNESS = 25.0  # nats for each unit of cosine, in memberships
 
 # Shards, whose number changes the approximation. Set by hand.
 EXACT_TOKENS = 1_000_000  # a smaller corpus is one shard
-TURNS, TURN_TOKENS = 4, 10_000_000  # runs that words are cut into; tokens for so many shards
+FEWEST_SHARDS, SHARDED_TOKENS = 4, 10_000_000  # so many shards for so many tokens
 
 # Streams. Set by hand.
 PIECE_TOKENS = 100_000  # a larger batch is learned in pieces

@@ -180,8 +180,7 @@ class Run:
 
     def _step(self, sweep: int, record: bool = False) -> None:
         chain = self.chain
-        chain.sweep(record)
-        chain.draw_weights(self.fixed.learned)
+        chain.draw_weights(self.fixed.learned, chain.sweep(record, seat=True))
         if self.fixed.word_prior is None and sweep % tuned.ROUND == 0:
             chain.prior = chain.prior.redrawn(chain.word_counts(), chain.rng, not len(chain.past))
         self.n_iter += 1

@@ -26,21 +26,21 @@ from scipy import sparse
 from stickbreak.data.out_of_core import OutOfCoreTable
 from stickbreak.engine.crf import draw_tables
 from stickbreak.models.topics import heuristics as tuned
+from stickbreak.models.topics.cells import BITS, MOST_TOPICS, Cells, changes_of
 from stickbreak.models.topics.corpus import Corpus, starts_of
 from stickbreak.numerics import distributed
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import bare_kernel, kernel
 from stickbreak.numerics.pool import Pool
 
-_BITS = 11
-MOST_TOPICS = _ONE = 1 << _BITS
+_ONE = MOST_TOPICS
 _TOPIC = _ONE - 1
 RUN = 16
 _MOST_SHARDS = 32
 
 
 class Tokens(NamedTuple):
-    """Those of one shard. `word_starts` and `uniforms` are for one run of words."""
+    """Those of one shard."""
 
     documents: Array
     topics: Array
@@ -53,14 +53,13 @@ class Tokens(NamedTuple):
 
 
 class Words(NamedTuple):
-    """A run of words from `first` on: their prior, and their counts by topic as a CSR matrix."""
+    """Their prior, and their counts by topic as in `Cells`."""
 
-    first: int
     eta: Array
     eta_sum: float
-    starts: Array
-    topics: Array
     counts: Array
+    topics: Array
+    starts: Array
     whole: bool
     """Whether the counts include the shard's own tokens."""
 
@@ -101,28 +100,7 @@ def read_lists(lists: Array, starts: Array) -> tuple[Array, Array]:
         for j in range(lists[starts[d]]):
             entries[used] = lists[starts[d] + 1 + j]
             used += 1
-    return entries[:used] & _TOPIC, entries[:used] >> _BITS
-
-
-@kernel
-def count_changes(starts: Array, before: Array, after: Array) -> tuple[Array, Array, Array]:
-    """For each word, its tokens' topics `after` less any `before`: the parts of a CSR matrix."""
-    room = min(2 * (starts[-1] - starts[0]), MOST_TOPICS * len(starts))
-    counts, topics = np.empty(room), np.empty(room, np.int32)
-    row, ends, used = np.zeros(MOST_TOPICS), np.zeros(len(starts), np.int32), 0
-    for w in range(len(starts) - 1):
-        own, old = after[starts[w] : starts[w + 1]], before[starts[w] : starts[w + 1]]
-        for i in range(len(own)):
-            row[own[i]] += 1.0
-        for i in range(len(old)):
-            row[old[i]] -= 1.0
-        for i in range(len(own) + len(old)):
-            k = own[i] if i < len(own) else old[i - len(own)]
-            if row[k] != 0:
-                counts[used], topics[used], row[k] = row[k], k, 0.0
-                used += 1
-        ends[w + 1] = used
-    return counts[:used].copy(), topics[:used].copy(), ends
+    return entries[:used] & _TOPIC, entries[:used] >> BITS
 
 
 @bare_kernel
@@ -147,10 +125,10 @@ def _from_menu(target: float, runs: Array, alpha: Array, fits: Array) -> int:
 
 @bare_kernel
 def sweep_words(tokens: Tokens, words: Words, menu: Menu, work: Array) -> None:
-    """Redraw the topics of the tokens of a run of words. `work` is (5, slots)."""
+    """Redraw the topics of the tokens. `work` is (5, slots)."""
     sizes, alpha, slots, topics = menu.sizes, menu.alpha, len(menu.sizes), tokens.topics
     row, fits, inverses, partial, runs = work[0], work[1], work[2], work[3], work[4, : slots // RUN]
-    eta_sum, skipped = words.eta_sum, tokens.word_starts[0]
+    eta_sum = words.eta_sum
     for k in range(slots):
         inverses[k] = 1.0 / (sizes[k] + eta_sum)
     for w in range(len(words.eta)):
@@ -180,7 +158,7 @@ def sweep_words(tokens: Tokens, words: Words, menu: Menu, work: Array) -> None:
             for j in range(n):
                 k = own[j] & _TOPIC
                 was += j * (k == old)
-                listed += fits[k] * ((own[j] >> _BITS) - (k == old))
+                listed += fits[k] * ((own[j] >> BITS) - (k == old))
                 partial[j] = listed
             own[was] -= _ONE
             born = menu.born[0]
@@ -191,7 +169,7 @@ def sweep_words(tokens: Tokens, words: Words, menu: Menu, work: Array) -> None:
                 for j in range(n):
                     sums[own[j] & _TOPIC] += (partial[j] - below) * scale
                     below = partial[j]
-            target, place = tokens.uniforms[i - skipped] * total, 0
+            target, place = tokens.uniforms[i] * total, 0
             if target < listed:
                 for j in range(n):
                     place += partial[j] <= target
@@ -254,9 +232,8 @@ class Shard:
     def labels(self) -> Array:
         return self.topics
 
-    def word_counts(self) -> tuple[Array, Array, Array]:
-        """For `as_matrix`."""
-        return _changes(self.corpus.word_starts, self.topics[:0], self.topics)
+    def word_counts(self) -> Cells:
+        return changes_of(self.corpus.word_starts, self.topics[:0], self.topics)
 
     def document_counts(self, slots: int) -> Any:
         """(slots, documents)"""
@@ -277,43 +254,36 @@ class Shard:
         return self.of(self.corpus, numbers.astype(np.int16)[labels]), None
 
     def sweep(
-        self, words: Words, menu: Menu, seed: int, sums: Array | None = None
-    ) -> tuple[Self, tuple[Array, Array, Any]]:
-        """With some words' tokens redrawn. Also the sizes, alpha and any change in the counts.
+        self, menu: Menu, seed: int, words: Words, sums: Array | None, seat: bool
+    ) -> tuple[Self, tuple[Array, Array, Any, Any]]:
+        """With the tokens redrawn. Also the sizes, alpha, any change in counts, and any tables.
 
-        Their chances are added to `sums`, which is only for a shard in this process.
+        The tokens' chances are added to `sums`, which is only for a shard in this process.
         """
-        corpus, menu = self.corpus, Menu(*map(np.copy, menu))
+        corpus, menu, rng = self.corpus, Menu(*map(np.copy, menu)), np.random.default_rng(seed)
         after = replace(self, topics=self.topics.copy(), lists=self.lists.copy())
-        starts = corpus.word_starts[words.first : words.first + len(words.eta) + 1]
         tokens = Tokens(
             corpus.documents,
             after.topics,
-            starts,
+            corpus.word_starts,
             after.lists,
             corpus.list_starts,
-            np.random.default_rng(seed).random(starts[-1] - starts[0]),
+            rng.random(len(corpus)),
             np.zeros((0, 0), np.float32) if sums is None else sums,
         )
-        words = words._replace(counts=words.counts.astype(float))
-        sweep_words(tokens, words, menu, np.empty((5, len(menu.sizes))))
-        changes = _changes(starts, self.topics, after.topics) if words.whole else None
-        return after, (menu.sizes, menu.alpha, changes)
-
-
-def narrow(counts: Array) -> Array:
-    """Whole numbers in the fewest bytes, as they may have to travel."""
-    return counts.astype(np.min_scalar_type(-1 - int(abs(counts).max(initial=0))))
-
-
-def as_matrix(counts: Array, topics: Array, starts: Array) -> Any:
-    """(words, MOST_TOPICS), from what `count_changes` gives."""
-    return sparse.csr_array((counts, topics, starts), (len(starts) - 1, MOST_TOPICS), float)
-
-
-def _changes(starts: Array, before: Array, after: Array) -> tuple[Array, Array, Array]:
-    counts, topics, ends = count_changes(starts, before, after)
-    return narrow(counts), topics.astype(np.int16), ends
+        # What came from another process may be read-only, and would compile anew.
+        own = Words(
+            words.eta.copy(),
+            words.eta_sum,
+            words.counts.astype(float),
+            words.topics.copy(),
+            words.starts.copy(),
+            words.whole,
+        )
+        sweep_words(tokens, own, menu, np.empty((5, len(menu.sizes))))
+        changes = changes_of(corpus.word_starts, self.topics, after.topics) if words.whole else None
+        tables = after.tables(menu.alpha, int(rng.integers(2**63))) if seat else None
+        return after, (menu.sizes, menu.alpha, changes, tables)
 
 
 def cuts(sizes: Array, count: int) -> list[int]:
@@ -326,7 +296,7 @@ def shards_for(n_tokens: int) -> int:
     """It depends on the corpus alone, so that threads, workers and blocks change no result."""
     if n_tokens < tuned.EXACT_TOKENS:
         return 1
-    return min(tuned.TURNS * -(-n_tokens // tuned.TURN_TOKENS), _MOST_SHARDS)
+    return min(tuned.FEWEST_SHARDS * -(-n_tokens // tuned.SHARDED_TOKENS), _MOST_SHARDS)
 
 
 @dataclass(eq=False)

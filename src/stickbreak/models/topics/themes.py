@@ -7,6 +7,7 @@ which straddled two themes. Every level but the finest shares out the themes' co
 
 import logging
 from dataclasses import dataclass, replace
+from operator import call
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from stickbreak.models.topics.ties import (
     ward_links,
 )
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.archive import require, require_indices, serializable
 
 log = logging.getLogger(__name__)
@@ -160,14 +162,22 @@ def by_size(groups: Array, sizes: Array) -> Array:
     return np.argsort(np.argsort(-np.bincount(groups, sizes), kind="stable"))
 
 
-def found(sample: Labelled, fine: Array, sweeps: int, rng: np.random.Generator) -> Themes:
+def found(
+    sample: Labelled, fine: Array, sweeps: int, rng: np.random.Generator, pool: Pool
+) -> Themes:
     """Of fine topics with the counts `fine`. The refit, if any, takes so many `sweeps`."""
     log.info("grouping %d topics into themes", n := len(fine))
-    ties, none = sample.ties(n), np.zeros(n, bool)
-    if n == 1 or not has_themes(sample.counts, rng):
-        return Themes.around(np.zeros(n, int), none, ties)
-    related = are_related(sample.words(n), rng) or are_related(sample.uses(n).T.tocsr(), rng)
-    homes, general = themes_of(ties, related, rng)
+    one, other = rng.spawn(2)
+    tasks = (
+        lambda: sample.ties(n),
+        lambda: n > 1 and has_themes(sample.counts, one),
+        lambda: are_related(sample.words(n), other) or are_related(sample.uses(n).T.tocsr(), other),
+    )
+    results: list[Any] = [*pool.map(call, tasks)]
+    ties, themed, related = results
+    if not themed:
+        return Themes.around(np.zeros(n, int), np.zeros(n, bool), ties)
+    homes, general = themes_of(ties, related, rng, pool=pool)
     homes, count = by_size(homes, fine.sum(axis=1) * ~general)[homes], homes.max() + 1
     if count in (1, n - general.sum()):
         return added(homes, general & (count > 1), ties, fine)

@@ -21,6 +21,7 @@ from stickbreak.engine.block_model import Graph, compact, optimised
 from stickbreak.engine.tree import Links
 from stickbreak.models.topics import heuristics as tuned
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.archive import require, serializable
 
 _CHUNK_WORDS = 4096
@@ -158,26 +159,32 @@ def _likeness(counts: Any) -> Array:
 
 
 def themes_of(
-    ties: Ties, related: bool, rng: np.random.Generator, start: Array | None = None
+    ties: Ties,
+    related: bool,
+    rng: np.random.Generator,
+    start: Array | None = None,
+    pool: Pool | None = None,
 ) -> tuple[Array, Array]:
     """Each topic's theme, and whether it is general: spread over themes, and so background.
 
     Topics that are not `related` stay apart. The search begins from the labels `start`, if any.
     """
 
-    def partition(among: Array) -> Array:
+    def partition(among: Array, restarts: int) -> Array:
         walks, first = ties.walks[among][:, among] + 1e-12, start if start is None else start[among]
-        labels = _modular(walks, rng, first) if related else np.arange(len(walks))
+        starts = [None] * restarts if first is None else [compact(first)]
+        labels = _modular(walks, starts, rng, pool or Pool()) if related else np.arange(len(walks))
         return _without_specks(labels, walks, ties.documents[among])
 
-    general = _general(ties, partition(np.ones(len(ties.walks), bool)))
+    general = _general(ties, partition(np.ones(len(ties.walks), bool), 1))
     themes = np.zeros(len(general), int)
-    themes[~general] = partition(~general)
+    themes[~general] = partition(~general, tuned.RESTARTS)
     hosts = np.where(general, -1.0, ties.lifts).argmax(axis=1)
     return np.where(general, themes[hosts], themes), general
 
 
-def _modular(walks: Array, rng: np.random.Generator, start: Array | None) -> Array:
+def _modular(walks: Array, starts: list[Any], rng: np.random.Generator, pool: Pool) -> Array:
+    """The best of searches from `starts`, where None has every topic alone."""
     degrees, ones = walks.sum(axis=1), np.ones(len(walks))
     chance, staying = degrees @ degrees / degrees.sum() ** 2, walks.trace() / degrees.sum()
     resolution = max((1 - chance) / max(1 - staying, 1e-9), 1.0)
@@ -189,11 +196,13 @@ def _modular(walks: Array, rng: np.random.Generator, start: Array | None) -> Arr
         inside, totals = graph.totals(labels).T[:2] / degrees.sum()
         return float(2 * inside.sum() - resolution * totals @ totals)
 
-    if start is None:
-        starts = [optimised(graph, None, rng, resolution) for _ in range(tuned.RESTARTS)]
-    else:
-        starts = [compact(start)]
-    return max((optimised(graph, own, rng, resolution) for own in starts), key=modularity)
+    def search(task: tuple[Any, np.random.Generator]) -> Array:
+        start, own = task
+        return optimised(graph, optimised(graph, start, own, resolution), own, resolution)
+
+    return max(
+        pool.map(search, [*zip(starts, rng.spawn(len(starts)), strict=True)]), key=modularity
+    )
 
 
 def _without_specks(labels: Array, walks: Array, documents: Array) -> Array:
