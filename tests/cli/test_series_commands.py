@@ -62,6 +62,74 @@ def test_files_are_sequences_and_a_clock_is_no_signal(capsys):
     assert "(it only rises): t" in capsys.readouterr().out
 
 
+def monthly(path):
+    """A season whose level drops in February 2013."""
+    months = pl.date_range(datetime(2000, 1, 1), datetime(2015, 12, 1), "1mo", eager=True)
+    steps, noise = np.arange(192), np.random.default_rng(0).normal(size=192)
+    sales = 50 + 6 * np.sin(steps * np.pi / 6) - 8 * (steps >= 157) + noise
+    pl.DataFrame({"time": months, "sales": sales}).write_csv(path)
+
+
+def test_changes_are_dated_and_forecasts_scored(capsys):
+    monthly("sales.csv")
+    labels_of("sales.csv", "--forecast", "14", "--level", "0.8")
+    assert "2013-02-01: state 0 to 1, probability 1.00" in capsys.readouterr().out
+    assert pl.read_csv("out/changes.csv")["latest_time"].to_list() == ["2013-02-01"]
+    future = pl.read_csv("out/forecast.csv")
+    assert future["time"][[0, -1]].to_list() == ["2016-01-01", "2017-02-01"]
+    np.testing.assert_allclose(
+        future["forecast"], 42 + 6 * np.sin(np.arange(14) * np.pi / 6), atol=1.5
+    )
+    summary = json.loads(Path("out/summary.json").read_text())
+    (score,) = summary["forecast"]["scores"]
+    assert (summary["kind"], score["rows"], score["period"]) == ("change-points", 14, 12)
+    assert score["error"] < score["naive_error"] < 2
+    assert "2013-02-01 to 2013-02-01" in Path("out/report.html").read_text()
+
+
+def test_other_levels_come_from_the_fit_or_from_its_file(capsys):
+    monthly("sales.csv")
+    found = labels_of("sales.csv", "--model", "change-points", "--count", "4")
+    assert found["state"].n_unique() == 4
+    for option, count in (["--count", "1"], 1), (["--count", "2", "--split", "0"], 3):
+        assert main(["apply", "out", "sales.csv", *option, "--out", "new", "--quiet"]) == 0
+        assert pl.read_csv("new/labels.csv")["state"].n_unique() == count
+    labels_of("table.csv", "--sequence", "run", "--order", "1", "--forecast", "2")
+    assert json.loads(Path("out/summary.json").read_text())["model"] == "HDPHMM"
+    assert main(["apply", "out", "table.csv", "--count", "2"]) == 1
+    assert "it has no tree" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "shuffled"), [("big.csv", 0), ("big.parquet", 0), ("big.csv", 1)])
+def test_a_large_file_is_streamed_unless_it_needs_sorting(name, shuffled, monkeypatch):
+    monkeypatch.setattr("stickbreak.cli.reading.LARGE_BYTES", 1000)
+    monkeypatch.setattr("stickbreak.models.sequences.heuristics.MOST_HELD", 1000)
+    if not shuffled:
+        monkeypatch.delattr("stickbreak.cli.segment.read_sequences")
+    monkeypatch.setattr("stickbreak.cli.segment._DRAWN", 500)
+    rng, states = np.random.default_rng(0), np.repeat([0, 1, 0, 1], [9000, 4001, 12_000, 4999])
+    times = np.datetime64("2024-01-01") + np.r_[:20_000, :10_000].astype("m8[m]").astype("m8[us]")
+    table = pl.DataFrame(
+        {"sequence": np.arange(30_000) // 20_000, "time": times, "y": rng.normal(12 * states)}
+    )
+    order = rng.permutation(30_000) if shuffled else np.arange(30_000)
+    table = table[np.r_[0, order[order > 0]]].with_columns(truth=pl.col("y") > 6)
+    if name.endswith("csv"):
+        table.write_csv(name)
+    else:
+        table.write_parquet(name, row_group_size=7000)
+    found = labels_of(name, "--ignore", "truth", "--model", "change-points", "--forecast", "2")
+    assert (found["state"] == table["truth"]).all()
+    assert (found["sequence"] == table["sequence"]).all()
+    changes = pl.read_csv("out/changes.csv", try_parse_dates=True)
+    assert changes["time"].to_list() == times[[9000, 13_001, 25_001]].tolist()
+    np.testing.assert_allclose(
+        pl.read_csv("out/forecast.csv")["forecast"], [0, 0, 12, 12], atol=0.3
+    )
+    assert main(["apply", "out", name, "--out", "new", "--quiet"]) == 0
+    assert pl.read_csv("new/labels.csv")["state"].equals(found["state"])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -69,6 +137,9 @@ def test_files_are_sequences_and_a_clock_is_no_signal(capsys):
         ("segment table.csv --time run", "is not a time"),
         ("segment table.csv --sequence nothing", "no column 'nothing'"),
         ("segment table.csv --model beta-process --mixture", "need --model hdp"),
+        ("segment table.csv --model windows --order 1", "need --model hdp"),
+        ("segment table.csv --order 1 --count 2", "do not go with --model hdp"),
+        ("segment table.csv --forecast 0", "--forecast must be"),
         ("diarize table.csv table.csv", "one recording"),
         ("diarize table.csv --min-duration nan", "--min-duration"),
     ],

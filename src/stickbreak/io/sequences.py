@@ -35,23 +35,45 @@ class Sequences:
     times: pl.Series | None
     set_aside: dict[str, str]
     table: Table
+    held: Array | None = None
+    """The places of the rows in `frame`, `rows` and `times`, if those do not have them all."""
+
+    def places(self, among_all: Array) -> Array:
+        return among_all if self.held is None else np.searchsorted(self.held, among_all)
+
+    def only(self, places: Array) -> "Sequences":
+        """Holding only these of the rows that it holds."""
+        times, held = self.times, places if self.held is None else self.held[places]
+        times = None if times is None else times[places]
+        return replace(
+            self, frame=self.frame[places], rows=self.rows[places], times=times, held=held
+        )
+
+    @property
+    def clock(self) -> Array | None:
+        return None if self.times is None else self.times.to_numpy()
 
 
 def read_sequences(paths: Sequence[Path], options: Options, layout: Layout) -> Sequences:
-    """The first file decides the columns. No sequence runs across two files."""
+    """The first file decides the columns."""
+    table = read_tables(paths, with_layout(options, layout))
+    return arranged(table, layout, options.columns is not None)
+
+
+def with_layout(options: Options, layout: Layout) -> Options:
+    """Options that also read the columns which arrange the rows."""
     named = [name for name in (layout.sequence, layout.time) if name]
     asked = options.columns
-    options = replace(
+    return replace(
         options,
         columns=asked and [*asked, *named],
         text=[*options.text, layout.sequence or layout.usual[0]],
-        optional=[layout.time or layout.usual[1]],
+        optional=[layout.sequence or layout.usual[0], layout.time or layout.usual[1]],
     )
-    return arranged(read_tables(paths, options), layout, asked is not None)
 
 
 def arranged(table: Table, layout: Layout, asked: bool = False) -> Sequences:
-    """If the columns were `asked` for by name, none is set aside."""
+    """No sequence runs across two files. Columns that were `asked` for are not set aside."""
     frame, set_aside, place = table.frame.clone(), dict(table.set_aside), table.origins.place
     sources = table.origins.files
     files = table.origins.places(np.arange(frame.height))[0] if sources[1:] else 0
@@ -79,19 +101,11 @@ def arranged(table: Table, layout: Layout, asked: bool = False) -> Sequences:
     )
     places = places.with_columns(first=pl.min("row").over("file", "key"))
     if times is not None:
-        times = as_running_times(times, places["first"], layout.date_format, place)
-        if times.dtype == pl.Datetime and (times.dt.truncate("1d") == times).all():
-            times = times.dt.date()
+        times = times_in(times, places["first"], layout.date_format, place)
         places = places.with_columns(time=times)
         _require_order(places, times.name, keys is not None, place)
     places = places.sort("first", *["time"] * (times is not None), maintain_order=True)
     runs = places.group_by("file", "key", maintain_order=True).len()
-    titles = [Path(source).name for source in sources] or [table.source]
-    titles = titles if len(set(titles)) == len(titles) else list(sources)
-    names = [
-        key if len(titles) == 1 and key else f"{titles[file]} {key}".strip()
-        for file, key, _ in runs.rows()
-    ]
     rows = places["row"].to_numpy().astype(int)
     times = None if times is None else times[rows]
     lengths = runs["len"].to_numpy().astype(int)
@@ -99,7 +113,27 @@ def arranged(table: Table, layout: Layout, asked: bool = False) -> Sequences:
     clocks = [] if asked else [column.name for column in frame if _only_rises(column, lengths)]
     if len(clocks) < frame.width:
         frame, set_aside = frame.drop(clocks), set_aside | dict.fromkeys(clocks, "it only rises")
-    return Sequences(frame, names, lengths, rows, times, set_aside, table)
+    return Sequences(frame, sequence_names(table, runs), lengths, rows, times, set_aside, table)
+
+
+def times_in(
+    cells: pl.Series, sequences: pl.Series, written: str | None, place: Place
+) -> pl.Series:
+    """Numbers, durations or times, which are dates if all are at midnight."""
+    times = as_running_times(cells, sequences, written, place)
+    midnights = times.dtype == pl.Datetime and (times.dt.truncate("1d") == times).all()
+    return times.dt.date() if midnights else times
+
+
+def sequence_names(table: Table, runs: pl.DataFrame) -> list[str]:
+    """From the file and the key of each."""
+    sources = table.origins.files
+    titles = [Path(source).name for source in sources] or [table.source]
+    titles = titles if len(set(titles)) == len(titles) else list(sources)
+    return [
+        key if len(titles) == 1 and key else f"{titles[file]} {key}".strip()
+        for file, key in runs.select("file", "key").rows()
+    ]
 
 
 def _only_rises(column: pl.Series, lengths: Array) -> bool:

@@ -235,3 +235,43 @@ def test_states_that_are_not_gaussian_stay_whole_at_the_defaults():
     model = sb.HDPHMM(random_state=0).fit(X)
     assert model.n_states_ == 3 < sb.HDPHMM(emission="single", random_state=0).fit(X).n_states_
     assert agreement(model.labels_, states) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_states_that_overlap_are_not_taken_for_dependence(seed):
+    rng = np.random.default_rng(seed)
+    labels = np.cumsum(rng.random(600) < 0.1) % 2
+    model = fitted((2.5 * labels + rng.normal(size=600))[:, None])
+    assert (model.n_states_, model.power_) == (2, 1.0)
+    assert hamming(labels, model.labels_) < 0.08
+
+
+@pytest.mark.parametrize("name", ["counts", "autoregression", "trend"])
+def test_steady_behaviour_is_not_cut_into_states(name):
+    rng = np.random.default_rng(0)
+    data = {
+        "counts": rng.poisson(0.5, 600),
+        "autoregression": signal.lfilter([1], [1, -0.95], rng.normal(size=600)),
+        "trend": np.arange(600) / 60 + rng.normal(size=600),
+    }[name]
+    assert fitted(data[:, None]).n_states_ == 1
+
+
+def test_regular_stays_are_learned_and_geometric_ones_left(model, tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(160) % 2, rng.poisson(15, 160))
+    data = (2.0 * labels + rng.normal(size=len(labels)))[:, None]
+    regular, plain = (
+        fitted(data[:1200], durations=each, power=1) for each in ("auto", "geometric")
+    )
+    assert regular.duration_shapes_.min() >= 4 > 1 == model.duration_shapes_.max()
+    np.testing.assert_allclose(regular.durations_, 15, rtol=0.15)
+    assert regular.score(data[1200:]) > plain.score(data[1200:]) + 0.01
+    errors = [hamming(labels[1200:], each.predict(data[1200:])) for each in (regular, plain)]
+    assert errors[0] < errors[1]
+    stays = np.diff(np.flatnonzero(np.diff(regular.sample(5000)[1])))
+    assert stays.std() < 0.6 * stays.mean()
+    regular.save(tmp_path / "model")
+    np.testing.assert_equal(
+        sb.load(tmp_path / "model").forecast(data, 9), regular.forecast(data, 9)
+    )

@@ -3,6 +3,8 @@
 from stickbreak.cli.options.shared import (
     CATEGORIES,
     DATE_FORMAT,
+    INTERVALS,
+    STEERING,
     TABLE,
     TABLE_FILES,
     Option,
@@ -14,6 +16,7 @@ LAYOUT = [
     Option("--sequence COLUMN", str, "the column that names each row's sequence"),
     Option("--time COLUMN", str, "numbers or dates to order the rows by"),
 ]
+FORECAST = Option("--forecast N", int, "also write forecast.csv, for N more rows of each sequence")
 SEGMENT = Verb(
     "cut time series into states",
     f"{TABLE_FILES}. Each file is a sequence of its own",
@@ -22,13 +25,16 @@ SEGMENT = Verb(
     *LAYOUT,
     DATE_FORMAT,
     CATEGORIES,
-    Option("--order N", int, "autoregressive lag", default=0),
+    *STEERING,
+    FORECAST,
+    INTERVALS,
     Option(
         "--model",
-        ["hdp", "beta-process"],
-        "beta-process lets each sequence have its own subset of states",
-        default="hdp",
+        ["auto", "states", "change-points", "windows", "hdp", "beta-process"],
+        "auto takes the best of the next three; beta-process gives each sequence its own states "
+        "(default: auto, or hdp with any of the six options below)",
     ),
+    Option("--order N", int, "autoregressive lag"),
     Option("--inference", ["variational", "gibbs"], "gibbs gives uncertainty"),
     Option("--mixture", None, "let a state be a mixture of Gaussians"),
     Option("--duration ROWS", float, "expected stay in a state (default: learned)"),

@@ -22,11 +22,11 @@ from stickbreak.families.base import Family
 from stickbreak.families.missing import WithMissing
 from stickbreak.families.niw import Normal
 from stickbreak.families.product import Joint
-from stickbreak.families.robust import RobustBaseMeasure
 from stickbreak.models.sequences.cavi import Posterior
 from stickbreak.models.sequences.passes import Pass
 from stickbreak.models.sequences.predictive import PathPredictor
 from stickbreak.models.sequences.series import Series, series_of
+from stickbreak.models.sequences.switching import can_regress, first_numbers
 from stickbreak.models.sequences.variational import Fit
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_numbers, given_power, tails, whole
@@ -50,14 +50,14 @@ def prepared(
     if not order:
         return _with_own_covariances(family), as_series(series, 0, np.zeros(0)), np.zeros(0)
     first, *others = family.parts if isinstance(family, Joint) else (family,)
-    inner = first.inner if isinstance(first, WithMissing) else first
+    inner = first_numbers(family)
     width = (order + 1) * first.n_columns
     if width > MOST_COLUMNS:
         raise ValueError(
             f"(order + 1) times the columns of numbers can be up to {MOST_COLUMNS}, got {width}: "
             "lower the order, or reduce the columns first"
         )
-    if not (isinstance(inner, RobustBaseMeasure) and inner.learned.cross):
+    if not can_regress(family):
         raise ValueError(
             "order needs columns of numbers, fewer than there are rows, under the default "
             "Gaussian with full covariance: leave out the family, or use order=0"
@@ -74,7 +74,7 @@ def prepared(
     return Joint((part, *others)) if others else part, series, inner.units.centre
 
 
-def _table(X: Any, pool: Pool) -> Any:
+def readable_twice(X: Any, pool: Pool) -> Any:
     """In a form that can be read twice: for the rows, and for their times."""
     return X.collect() if is_polars_lazyframe(X) else as_out_of_core(X, pool) or X
 
@@ -104,6 +104,14 @@ class Forecast(NamedTuple):
     low: Array
     high: Array
     states: Array
+
+
+def check_forecast(steps: int, level: float, n_paths: int, width: int) -> Any:
+    """The quantiles that bound the intervals."""
+    bounds = tails(level)
+    if whole("steps", steps) * whole("n_paths", n_paths) * width > _MOST_FORECAST_NUMBERS:
+        raise ValueError(f"{n_paths} paths of {steps} steps are too many: lower either")
+    return bounds
 
 
 def refuse_lengths_as(y: Any, n: int) -> None:
@@ -138,6 +146,8 @@ PARAMETERS = """order : int
         The rows at which a new state begins within a sequence.
     weights_, durations_ : array of shape (states,)
         Each state's share of the rows, and its expected number of steps.
+    duration_shapes_ : array of shape (states,)
+        The negative binomial shape of each state's stays. 1 is geometric, and more is more regular.
     transitions_, initial_ : arrays of shape (states, states) and (states,)
     means_ : array of shape (states, columns)
     coefficients_ : array of shape (states, order, numbers, numbers)
@@ -197,23 +207,26 @@ class SequenceModel(ClusterMixin, Tabular):
         an array, a frame, the path of a Parquet file or folder, or a Dask array or frame. After
         Ctrl-C the estimator holds the best model so far, without labels.
         """
-        order, rng = whole("order", self.order, least=0), self._rng()
-        power = given_power(self.power)
+        rng = self._rng()
+        whole("order", self.order, least=0)
         with self._fitting(X, self._salvage) as pool:
-            family, rows = self._plan(X := _table(X, pool), lambda n: None, pool, rng)
+            family, rows = self._plan(X := readable_twice(X, pool), lambda n: None, pool, rng)
             refuse_lengths_as(y, len(rows))
             rows = rows if self._in_blocks else rows.held()
             series = series_of(rows, lengths, send=self._in_blocks)
             require_time_order(X, series.starts)
             del X, rows  # or a cluster would keep them beside the sequences
-            family, series, self._fallback = prepared(family, series, order, rng)
-            so_far((fit := self._run(family, series, power, rng)).posterior)
-            log.info("labelling the rows")
-            self._adopt(fit, *self._label(fit, series), np.diff(np.flatnonzero(series.starts)))
+            self._fit_series(family, series, rng)
         warn_if_unfinished(
             self, state_limit="the fit used every state it had room for: lower the power"
         )
         return self
+
+    def _fit_series(self, family: Family, series: Series, rng: np.random.Generator) -> None:
+        family, series, self._fallback = prepared(family, series, int(self.order), rng)
+        so_far((fit := self._run(family, series, given_power(self.power), rng)).posterior)
+        log.info("labelling the rows")
+        self._adopt(fit, *self._label(fit, series), np.diff(np.flatnonzero(series.starts)))
 
     def _salvage(self, offers: dict[type, Any]) -> bool:
         if (best := offers.get(Posterior)) is None:
@@ -241,6 +254,7 @@ class SequenceModel(ClusterMixin, Tabular):
         self.transitions_, self.initial_ = predictor.transitions[:-1], predictor.transitions[-1]
         with np.errstate(divide="ignore"):
             self.durations_ = predictor.least - 1 + 1 / (1 - self.transitions_.diagonal())
+        self.duration_shapes_ = predictor.stages
         self.segments_ = found = segments_of(self.labels_, self.lengths_)
         sizes = np.bincount(found["state"], found["stop"] - found["start"], len(predictor))
         sizes = sizes if len(self.labels_) else predictor.sizes
@@ -278,7 +292,7 @@ class SequenceModel(ClusterMixin, Tabular):
         self, X: Any, lengths: Any, question: Callable[[Pass], Array], tempered: bool = True
     ) -> Array:
         with self._pool(X) as pool:
-            series = series_of(self._rows(X := _table(X, pool), pool), lengths)
+            series = series_of(self._rows(X := readable_twice(X, pool), pool), lengths)
             require_time_order(X, series.starts)
             series = as_series(series, self._order, self._fallback)
             return question(self._predictor.over(series, tempered))
@@ -315,13 +329,11 @@ class SequenceModel(ClusterMixin, Tabular):
         Columns of categories or angles, which have no mean, are NaN.
         """
         check_is_fitted(self)
-        bounds = tails(level)
         predictor, rng, order = self._predictor, self._rng(), self._order
         width = predictor.family.n_columns + len(predictor.stats)
-        if whole("steps", steps) * whole("n_paths", n_paths) * width > _MOST_FORECAST_NUMBERS:
-            raise ValueError(f"{n_paths} paths of {steps} steps are too many: lower either")
+        bounds = check_forecast(steps, level, n_paths, width)
         with self._pool(X) as pool:
-            series = Series.of(rows := self._rows(X := _table(X, pool), pool).held())
+            series = Series.of(rows := self._rows(X := readable_twice(X, pool), pool).held())
             require_time_order(X, series.starts)
             beliefs = predictor.over(as_series(series, order, self._fallback)).last_beliefs()
         past = np.zeros(0)
@@ -329,7 +341,7 @@ class SequenceModel(ClusterMixin, Tabular):
             longer = rows.subset(np.minimum(np.arange(len(rows) + 1), len(rows) - 1))
             past = Series.of(longer).lagged(order, self._fallback).rows.values[-1]
         places = rng.choice(beliefs.size, n_paths, p=beliefs.ravel() / beliefs.sum())
-        phases, states = np.divmod(places, len(predictor))
+        phases, states = np.divmod(places, beliefs.shape[1])
         past = past[: order * len(self._fallback)]
         futures, labels = predictor.simulate(steps, states, phases, past, rng)
         futures[:, :, np.isin(self._design.kinds, ["categories", "angles"])] = np.nan

@@ -44,6 +44,9 @@ class HDPHMM(SequenceModel):
         How many steps a state is expected to last. Left out, stickiness is learned, down to none.
     min_duration : int
         The fewest steps that a state lasts.
+    durations : "auto" or "geometric"
+        With "auto", stays are negative binomial if they are clearly more regular than geometric
+        ones. It means "geometric" beside `expected_duration` or `min_duration`.
     inference : "variational", "gibbs", or one of those engines
     {PARAMETERS}
     """
@@ -58,6 +61,7 @@ class HDPHMM(SequenceModel):
     emission: str = "auto"
     expected_duration: float | None = None
     min_duration: int = 1
+    durations: str = "auto"
     inference: Any = "variational"
     power: Any = "auto"
     random_state: Any = None
@@ -82,6 +86,8 @@ class HDPHMM(SequenceModel):
             raise ValueError(
                 f'emission must be "auto", "single" or "mixture", got {self.emission!r}'
             )
+        if self.durations not in ("auto", "geometric"):
+            raise ValueError(f'durations must be "auto" or "geometric", got {self.durations!r}')
         least, steps = whole("min_duration", self.min_duration), self.expected_duration
         if least > MOST_LEAST:
             raise ValueError(f"min_duration can be up to {MOST_LEAST}, got {least}: thin the rows")
@@ -98,6 +104,12 @@ class HDPHMM(SequenceModel):
                 rival = optimum(engine, mixtures, series, fit.posterior.power, rng)
             fit = max(fit, rival, key=lambda found: found.posterior.elbo)
         return fit.at_limit(engine.moves and len(fit.posterior.stats) >= MOST_STATES)
+
+    def _label(self, fit: Fit, series: Series) -> tuple[PathPredictor, Array]:
+        predictor, labels = super()._label(fit, series)
+        if (self.durations, self.min_duration, self.expected_duration) != ("auto", 1, None):
+            return predictor, labels
+        return predictor.with_durations(series, labels)
 
 
 def _flickers(fit: Fit, series: Series) -> bool:

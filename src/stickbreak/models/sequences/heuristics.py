@@ -24,6 +24,10 @@ STATE_COST = 6.0  # about how many nats the transitions pay for one more state
 MOST_WINDOWS = 120  # that a state is cut into, to propose a birth
 FLICKER_STEPS, FLICKER_SHARE = 3, 0.02  # stays so short, for so many rows, call for mixtures
 
+# Durations
+SHAPES = 1, 2, 4, 8, 16  # of the negative binomial
+SHAPE_ODDS = 4.0  # nats that those must gain over geometric stays
+
 # Long sequences
 STRETCHES = 32  # in the sample that is searched
 WINDOW = 32  # rows whose fit is judged together, when looking for rare states
@@ -36,6 +40,9 @@ def sample_size(cost: int) -> int:
 # The power
 FIRST_POWER = 0.4  # at least
 LEAST_EVIDENCE = 30.0  # a chosen power leaves all the rows worth at least this many
+ROUNDING = 6.0  # the square of a count's step over this is added to each squared error
+MORE_STATES = 1, 2, 4, 8  # in the fits at power 1 that check a lower power
+FAR_BEHIND = 0.3  # nats a row by which such a fit loses, for no more to be tried
 DIRECTIONS, LAGS = 48, 25  # in which the score's autocorrelation is measured
 
 
@@ -60,3 +67,58 @@ BLOCK = 10  # averaged into one row
 PAUSE = 30  # of quiet within which speech is taken to go on
 LEAST_SOUND = 8  # anything shorter is a click
 LEAST_CONTRAST = 6.0  # decibels between the loud frames and the quiet ones
+
+
+# Segmenter. These were chosen on every other series of the three suites of the benchmarks, from the
+# first, and on planted series. The other series were only scored.
+SPIKE = 4.0  # local deviations from the running median
+SPIKE_COST = 6.0  # nats
+LEAST_CYCLES, HARMONICS = 3, 24  # of a season
+LINE, SEASON_ODDS = 4.0, 4.0  # nats that a harmonic costs, and a season beside its log length
+SEASON_ROWS = 20_000  # the last, to which a season is fitted
+MOST_HELD = 4_000_000  # numbers of a stored table. With more, a sample is fitted
+JUDGED_ROWS = 16_384  # on which seasons, logarithms and windows are judged
+WEIGHED_ROWS = 3000  # on which states are weighed against change points
+FURTHER_CUTS = 24  # of segments, for the finer levels
+
+# Change points
+MOST_SIGNALS = 8  # beyond which columns give way to their leading components
+LEAST_ROWS = 3  # in a segment
+NOISE_DOF = 4.0
+WIDTHS = 1.0, 0.1, 0.3, 12.0, 0.2  # prior variances: level, season, lag, slope, second lag
+SLIGHT = 0.03  # the share of a smooth column's deviation below which errors are all alike
+LONG_GAP = 4  # usual steps, across which no lag reaches
+TRANSFORM_ODDS = 3.0  # nats that a logarithm or a season must gain
+STATE_ODDS = 2.0  # nats that two segments may lose in sharing a state
+
+# Windows
+WINDOWS, NEIGHBOURS = (10, 20, 40), 3
+SLOWEST = 14  # rows in which the autocorrelation halves. Slower series are averaged in runs
+LEAST_THINNED = 500  # rows that such averaging leaves
+MOST_CHANNELS = 12
+MOST_LIBRARY = 20_000  # rows
+QUERIES = 1500  # windows that look for neighbours, at each width
+SEGMENT_COST = 80.0  # nats, where each row has one edge
+GAUSSIAN_WEIGHT, RIDGE = 0.27, 0.05
+SHARING = 0.75  # the share of that cost which two segments may lose in sharing a state
+WINDOW_POWER = 0.15  # for probabilities, as the edges of overlapping windows repeat each other
+OWN_SHARE = 0.6  # of the edges of a new window, which lead to its state
+
+# The choice among them
+LEAST_WINDOWED = 400  # rows
+SKILL_ROWS = 6000
+LEAST_SKILL = 0.05  # the correlation between the next window's shape and its forecast
+SURE_SKILL = 0.5  # from which no other kind is weighed
+FAINT = 0.005  # the length, in deviations, of a window whose shape counts for half
+CHANCE_SKILL = 4.0  # over the root of the rows, is taken from that correlation
+WHITE = 1.5  # the most by which differences over two steps outgrow those over one, in variance
+LEAST_REGRESSED = 100  # rows in a sequence, for states with lags to be tried
+CATEGORY_ODDS = 0.1  # nats a row by which change points must win, to leave out the categories
+CRISP = 0.02  # the share of rows that may be in doubt, for states to displace windows
+REGULAR, LEAST_REGULAR = 0.05, 8  # stays that vary so little, and are so long, cost nothing
+LEAST_LAGGED_STAY = 15  # rows in the median stay. Shorter ones with a lag are bursts of noise
+COVARIANCE_ODDS = 0.02  # nats a row for each further column, since the yardstick takes them singly
+LAG_ODDS = 0.015  # nats a value that a lag must gain
+STAY = 15.0  # rows, for which the prior expects a state to last
+VISITS_A_STATE = 3.0, 1.9  # for states to win: in general, and among plateaus
+LEAST_PERSISTENCE = 0.3  # Cohen's kappa between one step's state and the next

@@ -62,6 +62,32 @@ class Chain:
         """
         _forward(beliefs, starts, before, self.moves, logs, best)
 
+    def filtered(self, scores: Array, starts: Array, best: bool = False) -> tuple[Array, Array]:
+        """The beliefs and each step's log chance, from all the `scores` (states, steps) at once."""
+        n = scores.shape[1]
+        scores, beliefs, logs = np.pad(scores, ((0, 0), (0, -n % PAD))), self.table(n), np.empty(n)
+        self.observe(beliefs, np.ascontiguousarray(scores), np.ones(scores.shape[1]), logs)
+        self.forward(beliefs, starts, np.zeros(self.width), logs, best)
+        return beliefs, logs
+
+    def by_state(self, chances: Array) -> Array:
+        """(steps, states), from smoothed chances."""
+        return chances[:, : self.n_states]
+
+    def _within(self, chances: Array) -> Array:
+        """Those of the transition `chances` that keep the state, with 0 for the others."""
+        return np.diag(chances.diagonal())
+
+    def changes(self, beliefs: Array, starts: Array, after: Array) -> tuple[Array, Array]:
+        """Smooth, with no least duration. Gives `by_state`, and the chance of a change next."""
+        k, moves = self.n_states, np.exp(self.log_transitions[:-1])
+        now, last = beliefs[:, :k].copy(), after[:k].copy()
+        self.smooth(beliefs, starts, after)
+        ahead = np.maximum(now @ moves, 1e-300)
+        leaving = now @ (moves - self._within(moves)) / ahead
+        changes = np.einsum("ij,ij->i", leaving, np.vstack((beliefs[1:, :k], last)))
+        return self.by_state(beliefs), np.where(starts[1:], 0.0, changes.clip(0, 1))
+
     def smooth(self, beliefs: Array, starts: Array, after: Array) -> Array:
         """Turn beliefs into chances given all steps, and return expected transition counts.
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from stickbreak.data.rows import Tile, added
 from stickbreak.families.base import Family
+from stickbreak.models.sequences.durations import StagedChain
 from stickbreak.models.sequences.messages import Chain
 from stickbreak.models.sequences.series import Series
 from stickbreak.numerics.arrays import Array
@@ -107,8 +108,18 @@ class Pass:
 
     def chances(self) -> Array:
         """(rows, states): the chance of each state, given the row's whole sequence."""
-        out = np.empty((len(self.series), self.chain.n_states))
+        out = np.empty((len(self.series), len(self.emissions.spans)))
         return self.series.fill(out, self._on_run(_Run.chances))
+
+    def changes(self, path: Array) -> Array:
+        """(rows, 2), in memory: the chance that a new state begins, and that `path` is wrong."""
+
+        def visit(run: _Run) -> Iterator[tuple[slice, Array]]:
+            return run.changes(path[run.series.rows.start - self.series.rows.start :])
+
+        found = self.series.fill(np.empty((len(self.series), 2)), self._on_run(visit))
+        found[:, 0] = np.roll(found[:, 0], 1)
+        return found
 
     def step_logs(self) -> Array:
         """The log chance of each row given those before it."""
@@ -129,7 +140,7 @@ class Pass:
         return sums
 
     def last_beliefs(self) -> Array:
-        """(phases, states) at the last row of a series in memory."""
+        """(phases, stages) at the last row of a series in memory."""
         for _, _, beliefs, _ in _Run(self.series, self.emissions, self.chain).forwards(False):
             last = beliefs[-1]
         return last.reshape(self.chain.least, -1)[:, : self.chain.n_states].copy()
@@ -224,13 +235,23 @@ class _Run:
         return stats
 
     def best_path(self) -> Iterator[tuple[slice, Array]]:
+        if isinstance(self.chain, StagedChain):  # the best path of stages is not that of states
+            yield from ((piece, chances.argmax(axis=1)) for piece, chances in self.chances())
+            return
         after = np.zeros(2, np.int64)
         for piece, beliefs, _ in self._backwards(best=True):
             yield piece, self.chain.trace(beliefs, self._starts(piece), after)[0]
 
     def chances(self) -> Iterator[tuple[slice, Array]]:
         for piece, chances, _, _ in self._smoothed():
-            yield piece, chances[:, : self.chain.n_states]
+            yield piece, self.chain.by_state(chances)
+
+    def changes(self, path: Array) -> Iterator[tuple[slice, Array]]:
+        after = np.zeros(self.chain.width)
+        for piece, beliefs, _ in self._backwards():
+            chances, changes = self.chain.changes(beliefs, self._starts(piece), after)
+            doubts = 1 - chances[np.arange(len(chances)), path[piece]]
+            yield piece, np.column_stack((changes, doubts))
 
     def step_logs(self) -> Iterator[tuple[slice, Array]]:
         for piece, _, _, logs in self.forwards(False):

@@ -10,12 +10,13 @@ from stickbreak.families.autoregression import Continuation
 from stickbreak.families.base import Family, Predictive
 from stickbreak.families.product import JointPredictive
 from stickbreak.models.sequences.cavi import Posterior, stays_of
+from stickbreak.models.sequences.durations import MOST_STAGES, StagedChain, learned_shapes, staged
 from stickbreak.models.sequences.messages import Chain
 from stickbreak.models.sequences.passes import Emissions, Pass
 from stickbreak.models.sequences.series import Series
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import choose
-from stickbreak.persistence.archive import require, serializable
+from stickbreak.persistence.archive import require, require_indices, serializable
 
 MOST_LEAST = 2000  # steps in a least duration
 
@@ -32,6 +33,8 @@ class PathPredictor:
     """(states + 1, states), the last row for a sequence's first step."""
     least: int
     power: float
+    shapes: Array | None = None
+    """Of each state's negative binomial stays, unless all are geometric."""
 
     @classmethod
     def of(cls, posterior: Posterior) -> Self:
@@ -50,9 +53,17 @@ class PathPredictor:
             raise ValueError("the components do not match the states")
         if not (isinstance(self.least, int) and 1 <= self.least <= MOST_LEAST):
             raise ValueError("the least duration is out of range")
+        if self.shapes is not None:
+            require_indices(self.shapes, MOST_STAGES // len(self) + 1, len(self), least=1)
+            if self.least > 1:
+                raise ValueError("its durations have both shapes and a least")
 
     def __len__(self) -> int:
         return int(self.transitions.shape[1])
+
+    @property
+    def stages(self) -> Array:
+        return np.ones(len(self), int) if self.shapes is None else self.shapes
 
     @cached_property
     def components(self) -> Predictive:
@@ -81,6 +92,8 @@ class PathPredictor:
         density, log_weights = self.components.log_density, np.log(self.weights)
         emissions = Emissions(self.family, self.stats, self.owners, log_weights, density)
         chain = Chain(np.log(self.transitions), self.least)
+        if self.shapes is not None:
+            chain = StagedChain(self.transitions, self.shapes)
         return Pass(series.at_power(self.power if tempered else 1.0), emissions, chain)
 
     @property
@@ -94,7 +107,10 @@ class PathPredictor:
         owners = np.arange(len(states)).repeat(np.bincount(self.owners)[states])
         transitions = self.transitions[np.append(states, -1)][:, states]
         transitions /= transitions.sum(axis=1, keepdims=True)
-        return replace(self, stats=self.stats[kept], owners=owners, transitions=transitions)
+        shapes = None if self.shapes is None else self.shapes[states]
+        return replace(
+            self, stats=self.stats[kept], owners=owners, transitions=transitions, shapes=shapes
+        )
 
     def by_falling_size(self, labels: Array) -> tuple[Self, Array]:
         """Renumbered, without the states that `labels` lack. Ties go by first appearance."""
@@ -108,22 +124,37 @@ class PathPredictor:
         new, labels = self.by_falling_size(self.over(series).best_path())
         return (new, labels) if len(new) == len(self) else new.labelled(series)
 
+    def with_durations(self, series: Series, labels: Array) -> tuple[Self, Array]:
+        """With the shapes that the whole stays of this path support, and the path under those."""
+        ends = np.flatnonzero(series.starts)
+        edges = np.union1d(stays_of(labels)[0], ends)
+        whole = ~np.isin(edges[:-1], ends) & ~np.isin(edges[1:], ends)
+        states, stays = labels[edges[:-1]][whole], np.diff(edges)[whole]
+        visits = np.bincount(states, minlength=len(self))
+        means = np.maximum(np.bincount(states, stays, len(self)) / np.maximum(visits, 1), 1 + 1e-6)
+        if (shapes := learned_shapes(states, stays, means)).max() == 1:
+            return self, labels
+        stay = np.where(shapes > 1, 1 - 1 / means, self.transitions.diagonal())
+        transitions = self.transitions.copy()
+        transitions[:-1] *= ((1 - stay) / (1 - transitions.diagonal()))[:, None]
+        np.fill_diagonal(transitions, stay)
+        return replace(self, transitions=transitions, shapes=shapes).labelled(series)
+
     def simulate(
         self, steps: int, states: Array, phases: Array, past: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Futures (paths, steps, columns) and their states, after the given states and phases.
+        """Futures (paths, steps, columns) and their states, after the given stages and phases.
 
-        State -1 begins a sequence. `past` has the earlier values of the first step, oldest first.
+        Stage -1 begins a sequence. `past` has the earlier values of the first step, oldest first.
         """
         paths, (_, d, lags) = len(states), self.slopes.shape
-        labels, ladders = (
-            np.empty((paths, steps), np.int64),
-            self.transitions.cumsum(axis=1)[:, :-1],
-        )
+        moves = self.transitions if self.shapes is None else staged(self.transitions, self.shapes)
+        labels, ladders = np.empty((paths, steps), np.int64), moves.cumsum(axis=1)[:, :-1]
         for t, uniforms in enumerate(rng.random((steps, paths, 1))):
             drawn = (ladders[states] < uniforms).sum(axis=1)
             labels[:, t] = np.where((phases >= self.least - 1) | (states < 0), drawn, states)
             states, phases = labels[:, t], (phases + 1) * (labels[:, t] == states)
+        labels = np.arange(len(self)).repeat(self.stages)[labels]
         mine = self.owners == labels[..., None]
         parts = choose(np.where(mine, np.log(self.weights), -np.inf), rng)
         rows = np.empty((paths, steps, self.family.n_columns))

@@ -4,10 +4,14 @@ Within a state the model takes rows as independent, given their earlier values i
 autoregressive. If neighbours in fact repeat each other, n rows hold the evidence of fewer. The
 inflation is the long-run variance of the score function over its variance, as in the magnitude
 adjustment of composite likelihoods. It is 1 where the model is right, and it sets the power.
+
+States that overlap look like dependence too, and bands of a drift look like independence. So the
+result is checked by how it predicts: against a fit at power 1, and against one autoregression.
 """
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,17 +19,22 @@ import numpy as np
 from stickbreak.engine.ascent import converge
 from stickbreak.engine.options import Variational
 from stickbreak.engine.results import Run
+from stickbreak.families.product import Joint
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import Posterior
 from stickbreak.models.sequences.search import MOST_STATES, Search, start
 from stickbreak.models.sequences.series import Series
+from stickbreak.models.sequences.signals import Components, interpolated, resolution
+from stickbreak.models.sequences.switching import can_regress, switching_score
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.checkpoints import remembered, so_far
 
 
-def supported_power(posterior: Posterior, series: Series, rng: np.random.Generator) -> float:
-    """The power that the rows bear under these states."""
-    family, labels = posterior.family, posterior.over(series).best_path()
+def supported_power(
+    posterior: Posterior, series: Series, labels: Array, rng: np.random.Generator
+) -> float:
+    """The power that the rows bear along a path through these states."""
+    family = posterior.family
     lagged, sizes = (
         np.zeros(heuristics.LAGS + 1),
         np.bincount(labels, series.rows.read(slice(None))[1]),
@@ -120,6 +129,9 @@ def _structure(
         posterior = search.improved(posterior.at_power(borne), 0)
     work = len(sample) * (blank.family.cost + 4 * blank.least + 40) * (len(posterior) + 8)
     posterior = search.improved(search.restarted(posterior, int(np.clip(1e8 // work, 1, 6))), 3)
+    if power is None:
+        posterior = _checked(blank, posterior, sample, rng)
+        sample = sample.at_power(posterior.power)
     if len(sample) < len(series):
         posterior = _with_rare(posterior, series.at_power(sample.power), index, rng)
     return posterior
@@ -137,10 +149,38 @@ def _first(
     return best
 
 
-def _power(posterior: Posterior, sample: Series, rng: np.random.Generator) -> float:
-    return min(
-        1.0, max(supported_power(posterior, sample, rng), heuristics.LEAST_EVIDENCE / len(sample))
+def _checked(
+    blank: Posterior, found: Posterior, sample: Series, rng: np.random.Generator
+) -> Posterior:
+    """`found`, unless states at power 1 or else no states at all predict the rows better."""
+    if not can_regress(found.family) or isinstance(found.family, Joint):
+        return found
+    values, whole = sample.rows.read(slice(None))[0], sample.at_power(1.0)
+    values = Components.of(values, values.shape[1])(values)
+    floors = np.array([resolution(y) ** 2 / heuristics.ROUNDING + 1e-8 for y in values.T])
+    score = partial(
+        switching_score, interpolated(values).T, ~np.isnan(values.T), floors, sample.starts
     )
+    one, drawn = np.zeros((2, len(sample)), np.int64)
+    best, alone = score(found.over(sample).best_path()), score(one)
+    for more in heuristics.MORE_STATES if found.power < 1 else ():
+        rival = start(blank, whole, min(len(found) + more, MOST_STATES), rng).settled(whole)
+        # Given a drawn path, the rows of a true model are independent however its states overlap.
+        rival.over(whole).drawn(drawn, rng)
+        if (own := score(rival.over(whole).best_path())) < best - heuristics.FAR_BEHIND * len(one):
+            break
+        if own > max(best, alone) and supported_power(rival, whole, drawn, rng) == 1:
+            return Search(whole, rng).improved(rival, 3)
+    if len(found) == 1 or best > alone:
+        return found
+    found = blank.of_path(sample, one).settled(sample)
+    sample = sample.at_power(_power(found, sample, rng))
+    return found.at_power(sample.power).settled(sample)
+
+
+def _power(posterior: Posterior, sample: Series, rng: np.random.Generator) -> float:
+    borne = supported_power(posterior, sample, posterior.over(sample).best_path(), rng)
+    return min(1.0, max(borne, heuristics.LEAST_EVIDENCE / len(sample)))
 
 
 def _stretches(n: int, size: int, rng: np.random.Generator) -> Array:

@@ -1,0 +1,251 @@
+"""Which kind of model suits a series, by how each predicts it.
+
+Windows predict the shape of what comes next, and are weighed on that, after any fixed season.
+States and change points predict the next row, and are weighed on its log density.
+"""
+
+import logging
+import math
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stickbreak.data.rows import Rows
+from stickbreak.engine.tree import Tree
+from stickbreak.families.base import Family
+from stickbreak.models.sequences import heuristics
+from stickbreak.models.sequences.base import as_series
+from stickbreak.models.sequences.cavi import stays_of
+from stickbreak.models.sequences.change_points import ChangePointModel
+from stickbreak.models.sequences.estimators import HDPHMM
+from stickbreak.models.sequences.pieces import Labelling, agglomerate, pooling_loss
+from stickbreak.models.sequences.series import Series
+from stickbreak.models.sequences.signals import Components, Signals, season, season_frequencies
+from stickbreak.models.sequences.switching import can_regress
+from stickbreak.models.sequences.waveforms import WindowModel
+from stickbreak.models.sequences.windows import skill, thinned, thinning
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
+from stickbreak.persistence.checkpoints import offers
+
+log = logging.getLogger(__name__)
+
+KINDS = "states", "change-points", "windows"
+_STRETCHES = 4
+
+
+def shape_skill(signals: Signals, pool: Pool) -> tuple[float, float]:
+    """How well like windows forecast the next one, beyond what a season and chance would.
+
+    Also the rows in a cycle of the longest such season, or infinity.
+    """
+    if len(signals) < heuristics.LEAST_WINDOWED:
+        return 0.0, math.inf
+    values = Components.of(signals.values, heuristics.MOST_CHANNELS)(signals.values)
+    values = thinned(values, factor := thinning(values))[: heuristics.SKILL_ROWS]
+    steps, periods = np.arange(len(values), dtype=float), []
+    for y in values.T:
+        y -= season(y, steps, frequencies := season_frequencies(y, steps))
+        periods += (factor / frequencies[:1]).tolist()
+    best = max(skill(values, width, pool) for width in heuristics.WINDOWS)
+    return best - heuristics.CHANCE_SKILL / math.sqrt(len(values)), max(periods, default=math.inf)
+
+
+def has_plateaus(signals: Signals) -> bool:
+    """Whether most rows are white noise about a level, and that noise is the lesser part."""
+    values = Components.of(signals.values, heuristics.MOST_CHANNELS)(signals.values)
+    sizes = [np.abs(values[lag:] - values[:-lag]) for lag in (1, 2)]
+    near, far = (np.quantile(np.nan_to_num(each), 0.5, axis=0) ** 2 / 0.91 for each in sizes)
+    return bool(
+        near.sum() / heuristics.WHITE <= far.sum() <= heuristics.WHITE * near.sum()
+        and near.min() < 0.5
+    )
+
+
+def recurs(labels: Array, transitions: Array, visits: float) -> bool:
+    """Whether states last, and have so many `visits` each on average."""
+    shares = np.bincount(labels, minlength=len(transitions)) / len(labels)
+    stay, chance = shares @ transitions.diagonal(), shares @ shares
+    often = len(stays_of(labels)[0]) >= visits * len(transitions) - 1
+    return bool(often and stay - chance > heuristics.LEAST_PERSISTENCE * (1 - chance))
+
+
+def regularity(segments: dict[str, Array]) -> float:
+    """The nats that a path would save if its stays were known, where they hardly vary."""
+    stays, states = (segments["stop"] - segments["start"])[1:-1], segments["state"][1:-1]
+    owns = [stays[states == state] for state in np.unique(states)]
+    steady = (own.std() < heuristics.REGULAR * own.mean() for own in owns)
+    if not all(steady) or not len(stays) or stays.min() < heuristics.LEAST_REGULAR:
+        return 0.0
+    return float(np.sum(1 + np.log(stays)))
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The modelled columns of some sequences."""
+
+    rows: Rows
+    lengths: Array
+    steps: Array | None
+    """As in `Signals`, unless the rows are out of core."""
+    numbers: Array
+    """Which columns are neither categories nor angles."""
+
+    @cached_property
+    def signals(self) -> Signals:
+        assert self.steps is not None
+        values = self.rows.read(slice(None))[0]
+        return Signals(
+            values if self.numbers.all() else values[:, self.numbers], self.lengths, self.steps
+        )
+
+    @property
+    def series(self) -> Series:
+        return Series.of(self.rows, self.lengths)
+
+    def stretches(self, size: int) -> "Inputs":
+        """A few long ones with `size` rows in all, if there are more."""
+        n, length = len(self.rows), size // _STRETCHES
+        if n <= size:
+            return self
+        index = (
+            np.linspace(0, n - length, _STRETCHES).astype(int)[:, None] + np.arange(length)
+        ).ravel()
+        own, rows = self.signals.subset(index), Rows(self.rows.read(index)[0], pool=self.rows.pool)
+        return Inputs(rows, own.lengths, own.steps, self.numbers)
+
+
+class Finding(NamedTuple):
+    model: HDPHMM | ChangePointModel | WindowModel
+    tree: Tree
+    labelling: Labelling
+    scores: dict[str, float]
+
+
+def _count_changes(found: Finding) -> int:
+    return int(np.count_nonzero(np.diff(found.tree.groups[found.labelling.leaves])))
+
+
+def labelled(model: HDPHMM | ChangePointModel | WindowModel, inputs: Inputs) -> Labelling:
+    if isinstance(model, ChangePointModel):
+        return model.label(inputs.signals)
+    if isinstance(model, WindowModel):
+        return model.label(inputs.signals, inputs.rows.pool)
+    step = model._predictor.over(as_series(inputs.series, model._order, model._fallback))
+    path = step.best_path()
+    return Labelling(path, *step.changes(path).T)
+
+
+@dataclass(eq=False)
+class Contest:
+    inputs: Inputs
+    family: Family
+    blank: HDPHMM
+    """Not fitted, but with the columns of the inputs."""
+    rng: np.random.Generator
+    scores: dict[str, float] = field(default_factory=dict)
+
+    def won(self, kind: str) -> Finding:
+        """The fit of this kind, which may be "auto"."""
+        if not self.inputs.numbers.any():
+            if kind in KINDS[1:]:
+                raise ValueError(f'kind="{kind}" needs a column of numbers')
+            kind = "states"
+        fits = dict(zip(KINDS, (self._states, self._change_points, self._windows), strict=True))
+        return fits.get(kind, self._best)()
+
+    def _best(self) -> Finding:
+        log.info("weighing the kinds of model")
+        signals = self.inputs.stretches(heuristics.JUDGED_ROWS).signals
+        self.scores["windows"], period = shape_skill(signals, self.inputs.rows.pool)
+        if self.scores["windows"] > heuristics.LEAST_SKILL:
+            # Levels that last a fixed time repeat too, and so do autoregressions that oscillate.
+            found = self._windows()
+            doubts = (_count_changes(found) < len(self.inputs.lengths)) + has_plateaus(signals)
+            sure = self.scores["windows"] > heuristics.SURE_SKILL
+            if sure or not doubts or (doubts == 1 and not self._explained()):
+                return found
+        found = self._states() if (states := self._states_win()) else self._change_points()
+        in_every_cycle = (
+            _count_changes(found) > len(self.inputs.rows) / period > 0
+        )  # the mark of a waveform
+        return self._windows() if in_every_cycle and not (states and self._explained()) else found
+
+    def _explained(self) -> bool:
+        """Whether crisp states leave nothing but independent noise."""
+        model = self._best_order[1]
+        doubts = labelled(model, self._sample).doubts
+        white = model.order or model.power_ == 1
+        return bool(
+            model.n_states_ > 1
+            and white
+            and doubts is not None
+            and doubts.mean() < heuristics.CRISP
+        )
+
+    def _states_win(self) -> bool:
+        (score, model), n = self._best_order, len(self._sample.rows)
+        cuts = self._planned.log_evidence(self._sample.signals)
+        self.scores |= {"states": float(score / n), "change-points": float(cuts / n)}
+        if not self.inputs.numbers.all():  # which only states can use
+            return score > cuts - heuristics.CATEGORY_ODDS * n
+        score += regularity(model.segments_)
+        score += heuristics.COVARIANCE_ODDS * n * (len(self._planned.columns) - 1)
+        visits = heuristics.VISITS_A_STATE[has_plateaus(self._sample.signals)]
+        return score > cuts and recurs(model.labels_, model.transitions_, visits)
+
+    def _windows(self) -> Finding:
+        log.info("linking the windows")
+        return Finding(*WindowModel.fitted(self.inputs.signals, self.inputs.rows.pool), self.scores)
+
+    def _change_points(self) -> Finding:
+        log.info("finding the change points")
+        return Finding(*self._planned.fitted(self.inputs.signals), self.scores)
+
+    def _states(self) -> Finding:
+        model = self._best_order[1]
+        if self._sample is not self.inputs:
+            model = self._fitted(self.inputs, model.order, model.power)
+        predictor, k = model._predictor, model.n_states_
+        stats = np.array(
+            [predictor.stats[predictor.owners == state].sum(axis=0) for state in range(k)]
+        )
+        merged = agglomerate(
+            pooling_loss(stats, predictor.family.log_evidence), np.ones((k, k), bool), 0.0
+        )
+        return Finding(model, Tree.around(*merged), labelled(model, self.inputs), self.scores)
+
+    @cached_property
+    def _sample(self) -> Inputs:
+        return self.inputs.stretches(heuristics.WEIGHED_ROWS)
+
+    @cached_property
+    def _planned(self) -> ChangePointModel:
+        judged = self.inputs.stretches(heuristics.JUDGED_ROWS)
+        return ChangePointModel.planned(judged.signals, self.inputs.signals)
+
+    def _fitted(self, inputs: Inputs, order: int = 0, power: Any = "auto") -> HDPHMM:
+        model = copy(self.blank).set_params(order=order, power=power)
+        with offers():  # half a contest is no model to keep
+            model._fit_series(self.family, inputs.series, self.rng)
+        return model
+
+    @cached_property
+    def _best_order(self) -> tuple[float, HDPHMM]:
+        """The score and the model of states. A lag is tried if the rows repeat each other."""
+        models = [plain := self._fitted(self._sample)]
+        if not self.inputs.numbers.any():
+            return 0.0, plain
+        long = self._sample.lengths.max() >= heuristics.LEAST_REGRESSED
+        if long and can_regress(self.family) and (plain.power_ < 1 or plain.n_states_ == 1):
+            # One lag takes up part of the dependence, and leaves heavy tails that look like states.
+            lagged = self._fitted(self._sample, 1, math.sqrt(plain.power_))
+            if np.median(stays_of(lagged.labels_)[1]) >= heuristics.LEAST_LAGGED_STAY:
+                models.append(lagged)
+        yardstick = self._planned.yardstick(self._sample.signals)
+        scores = [yardstick(model.labels_) for model in models]
+        best = int(scores[-1] > scores[0] + heuristics.LAG_ODDS * self._sample.signals.values.size)
+        return scores[best], models[best]
