@@ -110,6 +110,7 @@ _BRIEF = {
     ),
     "HierarchicalDirichletProcessMixture": _PASS,
     "BetaProcessHMM": _SWEEP,
+    "Segmenter": {"kind": "change-points"},
     "NestedCRPTopicModel": {"n_warmup": 2, "n_draws": 2},
     "IndianBuffetFactorization": {"n_warmup": 0, "n_draws": 1},
     "FiniteMixture": {"n_components": 3},

@@ -153,6 +153,7 @@ _ENTRIES = [
     Grouped(sb.NestedDirichletProcessMixture(inference=SHORT), _CHAINS).having(_TABLES),
     Entry(sb.HDPHMM(), _PASSES).having(f"{_TABLES} ordered"),
     Entry(sb.BetaProcessHMM(inference=SHORT), _CHAINS).having(f"{_TABLES} ordered"),
+    Entry(sb.Segmenter()).having("counts units categories gaps sets-aside ordered"),
     Entry(sb.DPMeans(), {"penalty": 1, "algorithm": "published", "max_iter": 1}).having(
         "counts scale"
     ),

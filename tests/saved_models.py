@@ -179,6 +179,8 @@ def _variants():
             ENTRIES["HierarchicalDirichletProcessMixture"].using(inference=SHORT)
         ),
         "hmm-autoregression": _mixed(ENTRIES["HDPHMM"].using(order=1, inference=SHORT)),
+        "segmenter-change-points": _plain(ENTRIES["Segmenter"].using(kind="change-points")),
+        "segmenter-windows": _plain(ENTRIES["Segmenter"].using(kind="windows")),
         "gp-kernels": _plain(gp.using(kernel=kernel, max_iter=5), d=1),
         "gp-state-space": _plain(gp, d=1),
         "gp-vecchia": _mixed(gp.using(solver="vecchia", max_iter=5)),

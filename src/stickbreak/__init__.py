@@ -41,6 +41,7 @@ _MODULES = {
     "models.regression.linear_classifiers": "BayesianLogisticRegression BayesianProbitRegression",
     "models.regression.small_models": "fit_clutter fit_normal",
     "models.sequences.estimators": "BetaProcessHMM HDPHMM",
+    "models.sequences.segmenter": "Segmenter",
     "models.species.estimator": "SpeciesSampling",
     "models.topics.embedded": "EmbeddedTopicModel",
     "models.topics.estimators": "HDPTopicModel NestedCRPTopicModel",

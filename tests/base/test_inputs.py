@@ -186,8 +186,9 @@ def test_rows_that_go_back_in_time_are_refused(name, tmp_path):
         days.date[::-1],
     )
     tables = [X.set_axis(index) for index in indices]
+    scores = [] if name == "Segmenter" else [model.score]
     for table in *tables, pl.from_pandas(X.assign(day=days[::-1])), tmp_path / "rows.parquet":
-        for method in clone(model).fit, model.predict, model.score, model.forecast:
+        for method in clone(model).fit, model.predict, model.forecast, *scores:
             with pytest.raises(ValueError, match="goes back in time at row"):
                 method(table)
     twice, lengths = X.set_axis(days[:60].append(days[:60])), [60, 60]

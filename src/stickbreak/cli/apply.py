@@ -28,10 +28,13 @@ _OPTIONS = {
         {"sequences", "regression", "topics"},
     ),
     ("impute",): ("mixtures", {"mixture"}),
-    ("count", "split"): ("models with a tree of groups", {"mixture", "networks", "topics"}),
+    ("count", "split"): (
+        "models with a tree of groups",
+        {"mixture", "networks", "topics", "sequences"},
+    ),
     ("ends", "weight"): ("models from communities", {"networks"}),
-    ("level",): ("models from regress", {"regression"}),
-    ("sequence", "time"): ("models from segment", {"sequences"}),
+    ("level",): ("models from regress and segment", {"regression", "sequences"}),
+    ("sequence", "time", "forecast"): ("models from segment", {"sequences"}),
     ("format", "column", "vocabulary", "by", "encoder"): ("models from topics", {"topics"}),
 }
 
@@ -56,6 +59,8 @@ def run(arguments: Namespace) -> None:
             raise ValueError(f"{flag(given[0])} is for {takers}, and does nothing for this {name}")
     if not hasattr(model, "cut") and (arguments.count, arguments.split) != (None, None):
         raise ValueError(f"--count and --split do nothing for this {name}")
+    if (arguments.count, arguments.split) != (None, None) and not hasattr(model, "cut"):
+        raise ValueError(f"--count and --split do nothing for this {name}: it has no tree")
     own_example = None if arguments.example in TABLE_EXAMPLES else arguments.example
     if arguments.example and OWN_EXAMPLES.get(verb) != own_example:
         raise ValueError(f"the {arguments.example} example is not for a {name}")

@@ -20,6 +20,7 @@ from stickbreak.persistence.scratch import scratch, sweep
 
 SUMMARY, MODEL, INTERRUPTED = "summary.json", "model.npz", "model-interrupted.npz"
 _TABLES = "labels|groups|imputed|documents|topics|segments|features|predictions|marginals"
+_TABLES += "|changes|forecast"
 CHECKPOINT = r"checkpoint-[0-9a-f]{10}\.npz"
 # Every name that any verb writes.
 WRITTEN = (

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stickbreak.cli.options.regress import REGRESS
-from stickbreak.cli.options.series import DIARIZE, LAYOUT, SEGMENT
+from stickbreak.cli.options.series import DIARIZE, FORECAST, LAYOUT, SEGMENT
 from stickbreak.cli.options.shared import (
     CATEGORIES,
     DATE_FORMAT,
@@ -135,6 +135,7 @@ APPLY = Verb(
     Option("--impute", None, "also write imputed.csv"),
     INTERVALS,
     *LAYOUT,
+    FORECAST,
     *DOCUMENTS,
     *EDGES,
     *STEERING,
