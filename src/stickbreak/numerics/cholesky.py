@@ -7,10 +7,12 @@ from typing import Any
 
 import array_api_compat as compat
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.devices import beside, identity, namespace, to_host
+from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.routines import call
 
 
 def factor(build: Callable[[], Array]) -> Array:
@@ -21,11 +23,33 @@ def factor(build: Callable[[], Array]) -> Array:
         if not isinstance(matrix, np.ndarray):
             matrix, failed = _factor_on_device(matrix)
         else:
-            upper, failed = lapack.dpotrf(matrix.T, lower=0, overwrite_a=1)
-            matrix = upper.T
+            _require_rows(matrix := _own(matrix), len(matrix))
+            failed = bool(call("dpotrf", "U", len(matrix), matrix))
+            _clear_above(matrix)
         if not failed and np.isfinite(diagonal(matrix)).all():
             return matrix
     raise ValueError("the covariance is not positive definite: check the hyperparameters' units")
+
+
+def _plain(matrix: Array) -> Array:
+    return np.ascontiguousarray(matrix, float)
+
+
+def _own(matrix: Array) -> Array:
+    """Itself, if a routine can write to it."""
+    return np.require(matrix, float, ("C", "W"))
+
+
+def _require_rows(square: Array, n: int) -> None:
+    """A routine would take the shapes on trust, and read or write beyond them."""
+    if square.shape != (n, n):
+        raise ValueError(f"expected a matrix of {n} x {n}, found {square.shape}")
+
+
+@kernel
+def _clear_above(matrix: Array) -> None:
+    for i in range(len(matrix)):
+        matrix[i, i + 1 :] = 0.0
 
 
 def _factor_on_device(matrix: Any) -> tuple[Any, bool]:
@@ -57,22 +81,30 @@ def add_to_diagonal(matrix: Any, value: float | Array) -> None:
 
 def add_products(matrix: Array, rows: Array) -> None:
     """Add `rows @ rows.T` to the lower triangle. This and the next three are for the host."""
-    blas.dsyrk(1.0, rows.T, 1.0, matrix.T, trans=1, overwrite_c=1)
+    _require_rows(matrix, len(rows))
+    call("dsyrk", "U", "T", *rows.shape, 1.0, _plain(rows), 1.0, matrix)
 
 
 def times(symmetric: Array, right: Array) -> Array:
     """The product of a symmetric matrix, given by its lower triangle, and a matrix."""
-    return blas.dsymm(1.0, symmetric.T, right.T, side=1).T
+    _require_rows(symmetric, len(right))
+    found = np.zeros(right.shape)
+    call("dsymm", "R", "U", *right.shape[::-1], 1.0, _plain(symmetric), _plain(right), 0.0, found)
+    return found
 
 
 def lower_times(lower: Array, rows: Array) -> Array:
     """`rows @ lower.T`, which may overwrite `rows`."""
-    return blas.dtrmm(1.0, lower.T, rows.T, trans_a=1, overwrite_b=1).T
+    _require_rows(lower, rows.shape[1])
+    call("dtrmm", "L", "U", "T", "N", *rows.shape[::-1], 1.0, _plain(lower), rows := _own(rows))
+    return rows
 
 
 def inverted(lower: Array) -> Array:
     """The inverse of a factor."""
-    return lapack.dtrtri(lower.T)[0].T
+    _require_rows(lower, len(lower))
+    call("dtrtri", "U", "N", len(lower), found := np.array(lower, float, order="C"))
+    return found
 
 
 def solve(lower: Array, right: Array, transposed: bool = False) -> Array:
@@ -84,7 +116,10 @@ def solve(lower: Array, right: Array, transposed: bool = False) -> Array:
         return to_host(_solve_on_device(lower, columns, transposed)).reshape(right.shape)
     if right.ndim == 1:
         return blas.dtrsv(lower.T, right, lower=0, trans=int(not transposed))
-    return blas.dtrsm(1.0, lower.T, right.T, side=1, lower=0, trans_a=int(transposed)).T
+    _require_rows(lower, len(right))
+    found = np.array(right, float, order="C")
+    call("dtrsm", "R", "U", "NT"[transposed], "N", *found.shape[::-1], 1.0, _plain(lower), found)
+    return found
 
 
 def _solve_on_device(lower: Any, right: Any, transposed: bool) -> Any:
@@ -104,7 +139,9 @@ def inverse(lower: Array) -> Array:
     if not isinstance(lower, np.ndarray):
         root = solve(lower, identity(lower.shape[0], lower))
         return root.T @ root
-    return lapack.dpotri(lower.T, lower=0, overwrite_c=1)[0].T
+    _require_rows(lower, len(lower))
+    call("dpotri", "U", len(lower), lower := _own(lower))
+    return lower
 
 
 def normal_draws(covariance: Array, count: int, rng: np.random.Generator) -> Array:
