@@ -154,6 +154,24 @@ class _Embedded(Entry):
         return model.transform(np.sqrt(frame.to_numpy()))
 
 
+class _Targeted(Entry):
+    """A regressor of the first column's exponential, or of counts with that mean."""
+
+    counts = False
+
+    def fit(self, frame, labels):
+        means, rng = np.exp(frame.x0 / frame.x0.std()), np.random.default_rng(0)
+        y = rng.poisson(means) if self.counts else means * rng.lognormal(0, 0.1 + 0.4 * labels)
+        return clone(self.model).fit(frame, y)
+
+    def answer(self, model, frame):
+        return np.column_stack([*model.predict(frame, True), *model.predict_interval(frame)])
+
+
+class _Counted(_Targeted):
+    counts = True
+
+
 def _variants():
     mixture, gp = ENTRIES["DirichletProcessMixture"], ENTRIES["GPRegressor"]
     kernel = kernels.SquaredExponential(kernels.Start(5.0)) * kernels.Periodic()
@@ -184,6 +202,9 @@ def _variants():
         "gp-kernels": _plain(gp.using(kernel=kernel, max_iter=5), d=1),
         "gp-state-space": _plain(gp, d=1),
         "gp-vecchia": _mixed(gp.using(solver="vecchia", max_iter=5)),
+        "gp-warped": _mixed(_Targeted(sb.GPRegressor(random_state=0))),
+        "gp-inducing": _mixed(_Targeted(sb.GPRegressor(solver="inducing-points", random_state=0))),
+        "gp-counts": _mixed(_Counted(sb.GPRegressor(random_state=0))),
         "probit-gibbs": _mixed(probit.using(inference=SHORT)),
         "logistic-metropolis": _plain(logistic.using(inference=sb.MetropolisHastings(10, 10, 1))),
     }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stickbreak as sb
-from stickbreak.models.regression.gp_regression import gross_outliers
+from stickbreak.models.regression.outliers import gross_outliers
 
 
 def wave(n=200):

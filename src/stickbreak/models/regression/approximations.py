@@ -49,6 +49,14 @@ class Belief:
         return self.shifts - self.precisions * self.means
 
 
+class Factors(Protocol):
+    @property
+    def precisions(self) -> Array: ...
+
+    @property
+    def shifts(self) -> Array: ...
+
+
 class Space(Protocol):
     def condition(self, precisions: Array, shifts: Array) -> Belief:
         """Raises ValueError if the result is not a distribution."""
@@ -101,7 +109,11 @@ class WeightSpace:
     design: Array
 
     def condition(self, precisions: Array, shifts: Array) -> Belief:
-        precision = np.eye(self.design.shape[1]) + (self.design.T * precisions) @ self.design
+        if precisions.min() < 0:
+            precision = (self.design.T * precisions) @ self.design
+        else:  # a product with its own transpose takes half the time
+            precision = (scaled := self.design * np.sqrt(precisions)[:, None]).T @ scaled
+        cholesky.add_to_diagonal(precision, 1.0)
         lower = cholesky.factor(precision.copy)
         return Belief(precisions, shifts, self.design @ self._mean(lower, shifts), lower)
 
@@ -126,7 +138,7 @@ class Fit:
     converged: bool
 
 
-def _first(space: Space, sites: Sites, start: Belief | None) -> Belief:
+def _first(space: Space, sites: Sites, start: Factors | None) -> Belief:
     zeros = np.zeros(len(sites.y))
     return space.condition(*((zeros, zeros) if start is None else (start.precisions, start.shifts)))
 
@@ -145,7 +157,7 @@ def _towards(space: Space, old: Belief, precisions: Array, shifts: Array, step: 
 
 
 def laplace(
-    space: Space, sites: Sites, start: Belief | None = None, max_iter: int = 200, tol: float = 1e-6
+    space: Space, sites: Sites, start: Factors | None = None, max_iter: int = 200, tol: float = 1e-6
 ) -> Fit:
     """Newton's method with a line search."""
     belief = _first(space, sites, start)
@@ -167,7 +179,7 @@ def laplace(
 
 
 def variational(
-    space: Space, sites: Sites, start: Belief | None = None, max_iter: int = 500, tol: float = 1e-6
+    space: Space, sites: Sites, start: Factors | None = None, max_iter: int = 500, tol: float = 1e-6
 ) -> Fit:
     """The best Gaussian, by natural gradient steps that are halved until the ELBO rises."""
 
@@ -200,7 +212,7 @@ def variational(
 def expectation_propagation(
     space: Space,
     sites: Sites,
-    start: Belief | None = None,
+    start: Factors | None = None,
     max_iter: int = 200,
     tol: float = 1e-4,
     groups: int = 1,

@@ -21,6 +21,7 @@ from stickbreak.data.schema import Schema, cells_of
 from stickbreak.data.table import as_frame, require_columns
 from stickbreak.kernels import Kernel
 from stickbreak.models.regression import heuristics as tuned
+from stickbreak.models.regression.additive import Layout
 from stickbreak.models.regression.sites import Logit, Probit
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_numbers, tails, whole
@@ -104,6 +105,19 @@ class Features:
                 cycles = self.cycles.get(j, ())
                 found += [f"{name} ({wave} of {c})" for c in cycles for wave in ("sin", "cos")]
         return found + [f"{names[j]} is missing" for j in self.gapped]
+
+    def layout(self, width: int) -> Layout:
+        """Which features of `width` columns belong together, and which count days."""
+        sizes, cycles = list[int](), {}
+        for j in range(width):
+            if j in self.cycles:
+                cycles[sum(sizes)] = [_CYCLES[cycle] for cycle in self.cycles[j]]
+            if j in self.schema.categories:
+                sizes.append(len(self._flags(j)))
+            elif j not in self.schema.skipped:
+                sizes += [1] + [2] * len(self.cycles.get(j, ()))
+        sizes += [1] * len(self.gapped)
+        return Layout(np.repeat(np.arange(len(sizes)), sizes), cycles)
 
     def _flags(self, j: int) -> range:
         """The categories with a flag of their own. Of two, only the second needs one."""

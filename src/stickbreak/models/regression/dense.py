@@ -21,10 +21,18 @@ from stickbreak.kernels.base import Kernel
 from stickbreak.kernels.heuristics import spreads
 from stickbreak.kernels.learning import log_values, with_log_values
 from stickbreak.kernels.stationary import Stationary
+from stickbreak.kernels.tabular import Embedded, Tabular, embedded, tabular_part
 from stickbreak.models.regression import heuristics as tuned
 from stickbreak.numerics import cholesky
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.devices import beside, column_squares, namespace, on_device, to_host
+from stickbreak.numerics.devices import (
+    beside,
+    column_squares,
+    identity,
+    namespace,
+    on_device,
+    to_host,
+)
 from stickbreak.numerics.pool import Pool
 from stickbreak.numerics.special import LOG_TAU
 
@@ -33,18 +41,18 @@ _DEVICE_STRIP = 1024  # rows
 
 def _strips(X: Array) -> Iterator[tuple[int, int]]:
     n = X.shape[0]
-    size = _DEVICE_STRIP if on_device(X) else max(32, 32_768 // n)
+    size = _DEVICE_STRIP if on_device(X) else max(32, 32_768 // n, X.shape[1])
     return ((top, min(top + size, n)) for top in range(0, n, size))
 
 
-def factor(kernel: Kernel, X: Array) -> Array:
-    """The lower Cholesky factor of the covariance of the rows, noise included."""
+def factor(kernel: Kernel, X: Array, noises: Array | None = None) -> Array:
+    """The lower Cholesky factor of the rows' covariance, with the noise or `noises` times it."""
 
     def build() -> Array:
         matrix = namespace(X).empty((X.shape[0],) * 2, dtype=X.dtype, device=X.device)
         for top, end in _strips(X):
             matrix[top:end, :end] = kernel.cross(X[top:end, :], X[:end, :])
-        cholesky.add_to_diagonal(matrix, kernel.white)
+        cholesky.add_to_diagonal(matrix, kernel.white if noises is None else kernel.white * noises)
         return matrix
 
     return cholesky.factor(build)
@@ -116,13 +124,25 @@ def information(kernel: Kernel, X: Array, y: Array, free: Array) -> Array:
 class Dense:
     """The exact posterior. Each solver has these methods, and leaves noise out of predictions."""
 
-    def __init__(self, kernel: Kernel, X: Array, y: Array) -> None:
-        self.kernel, self.X = kernel, X
-        self._lower = factor(kernel, X)
+    def __init__(self, kernel: Kernel, X: Array, y: Array, noises: Array | None = None) -> None:
+        self.kernel, self._embed = embedded(kernel)
+        self.X = self._embed(X)
+        self._lower = factor(self.kernel, self.X, noises)
         self._whitened = cholesky.solve(self._lower, y)
 
     def log_evidence(self, pool: Pool, given: int = 0) -> float:
         return log_density(self._lower, self._whitened, given)
+
+    def left_out(self, y: Array, noises: Array) -> Array:
+        """The mean and variance of each row's latent value, given the others."""
+        lower = self._lower
+        root = (
+            cholesky.solve(lower, identity(len(y), lower))
+            if on_device(lower)
+            else cholesky.inverted(lower)
+        )
+        pivots, alpha = column_squares(root), cholesky.solve(lower, self._whitened, True)
+        return np.array([y - alpha / pivots, (1 / pivots - noises).clip(0)])
 
     def predict(self, X: Array, pool: Pool) -> Array:
         """Means and variances, shaped (2, row)."""
@@ -133,7 +153,7 @@ class Dense:
         alpha = beside(cholesky.solve(self._lower, self._whitened, True), self.X)
 
         def some(rows: Array) -> Array:
-            return to_host(self.kernel.cross(beside(rows, self.X), self.X) @ alpha)
+            return to_host(self.kernel.cross(beside(self._embed(rows), self.X), self.X) @ alpha)
 
         return self._in_chunks(some, X, pool)
 
@@ -142,12 +162,12 @@ class Dense:
         return np.hstack(list(pool.map(answer, np.array_split(X, 1 + len(X) // size))))
 
     def marginals(self, X: Array) -> Array:
-        means, projected = self._whitened_cross(X)
+        means, projected = self._whitened_cross(X := self._embed(X))
         return np.array([means, self.kernel.diagonal(X) - column_squares(projected)])
 
     def joint(self, X: Array) -> tuple[Array, Array]:
         """Means and their covariance."""
-        means, projected = self._whitened_cross(X)
+        means, projected = self._whitened_cross(X := self._embed(X))
         return means, self.kernel.cross(X, X) - to_host(projected.T @ projected)
 
     def _whitened_cross(self, X: Array) -> tuple[Array, Array]:
@@ -163,8 +183,8 @@ Block = tuple[Array, int]
 class Vecchia:
     """Randomly ordered rows fall into generations, whose blocks are given only earlier ones."""
 
-    def __init__(self, kernel: Kernel, X: Array, y: Array) -> None:
-        self.kernel, self.X, self.y = kernel, X, y
+    def __init__(self, kernel: Kernel, X: Array, y: Array, noises: Array | None = None) -> None:
+        self.kernel, self.X, self.y, self.noises = kernel, X, y, noises
         self._metric = _metric(kernel, X)
         self._points = X * self._metric
 
@@ -218,7 +238,39 @@ class Vecchia:
         return KDTree(self._points)
 
     def _given(self, rows: Array) -> Dense:
-        return Dense(self.kernel, self.X[rows], self.y[rows])
+        noises = None if self.noises is None else self.noises[rows]
+        return Dense(self.kernel, self.X[rows], self.y[rows], noises)
+
+
+class Trended:
+    """For a `Tabular` kernel: its additive part with known weights, and `Vecchia` for the rest.
+
+    A few neighbours could not show what all the rows say of each column.
+    """
+
+    def __init__(
+        self, kernel: Kernel, weights: Array, X: Array, y: Array, noises: Array | None
+    ) -> None:
+        table = tabular_part(kernel)
+        if table is None:
+            raise ValueError("a trend needs a tabular kernel")
+        self.table, self.weights = table, weights[: len(table.terms.sources)]
+        self.rest = Vecchia(embedded(kernel)[0], table.points(X), y - self._trend(X), noises)
+
+    def log_evidence(self, pool: Pool) -> float:
+        return self.rest.log_evidence(pool)
+
+    def predict(self, X: Array, pool: Pool) -> Array:
+        means, variances = self.rest.predict(self.table.points(X), pool)
+        return np.array([means + self._trend(X), variances])
+
+    def joint(self, X: Array) -> tuple[Array, Array]:
+        means, covariance = self.rest.joint(self.table.points(X))
+        return means + self._trend(X), covariance
+
+    def _trend(self, X: Array) -> Array:
+        parts = np.array_split(X, 1 + len(X) // 4096)
+        return np.concatenate([self.table.terms(rows) @ self.weights for rows in parts])
 
 
 def _metric(kernel: Kernel, X: Array) -> Array:
@@ -227,7 +279,9 @@ def _metric(kernel: Kernel, X: Array) -> Array:
     metric, read = np.zeros(width), np.zeros(width, bool)
     for leaf in kernel.leaves():
         places = leaf.places(width)
-        read[places] |= hasattr(leaf, "columns")
+        read[places] |= hasattr(leaf, "columns") or isinstance(leaf, Tabular)
+        if isinstance(leaf, Embedded):
+            metric[:] = 1.0
         if isinstance(leaf, Stationary):
             metric[places] = np.maximum(metric[places], 1 / leaf.length_scale)
     return np.where(metric > 0, metric, read / spreads(X))

@@ -17,14 +17,13 @@ from stickbreak.kernels import Constant, Matern
 from stickbreak.kernels.base import Kernel
 from stickbreak.kernels.heuristics import Hints, spreads
 from stickbreak.kernels.learning import Limits, Optimum, Search, starting_points
-from stickbreak.models.regression import dense
+from stickbreak.models.regression import dense, latent, relevance
 from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression.approximations import (
     ENGINES,
     Belief,
     Fit,
     FunctionSpace,
-    WeightSpace,
     laplace,
 )
 from stickbreak.models.regression.base import (
@@ -34,16 +33,16 @@ from stickbreak.models.regression.base import (
     check_draws,
     checked_kernel,
 )
+from stickbreak.models.regression.latent import MOST_ROWS, Latent
+from stickbreak.models.regression.relevance import Pilots
+from stickbreak.models.regression.repeats import originals
+from stickbreak.models.regression.scoring import Summit
 from stickbreak.models.regression.sites import Sites
-from stickbreak.numerics import cholesky
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.cholesky import normal_draws
 from stickbreak.numerics.devices import HOST, Device, choose_device, to_host
 from stickbreak.numerics.pool import Pool
-from stickbreak.persistence.archive import require, serializable
-
-MOST_ROWS = 50_000
 
 
 @dataclass(eq=False, repr=False)
@@ -53,14 +52,14 @@ class GPClassifier(Classifier):
     Parameters
     ----------
     kernel : Kernel, optional
-        Left out, `Matern() + Constant()`, with a length scale for each column.
+        Left out, a curve for each column, with their interactions.
     inference : {"ep", "laplace", "variational"}
     link : {"probit", "logit"}
     max_iter : int
     tol : float
         Learning stops when a step gains, and the next promises, fewer nats than this.
     random_state : int or generator, optional
-        Chooses the rows that the kernel is learned on, beyond 700, and the inducing rows.
+        Chooses the rows that the kernel is learned on, and the inducing rows.
     n_jobs : int, optional
     device : {"cuda", "cpu"}, optional
         Where the Cholesky solver runs. Left out, where `X` lies.
@@ -72,7 +71,7 @@ class GPClassifier(Classifier):
     log_evidence_ : float
         Of three or more classes, the sum over each against the rest.
     solver_ : {"cholesky", "inducing-points"}
-        The latter beyond 2,500 rows.
+        The latter beyond 700 rows or, with a `kernel` or on a GPU, 2,500.
     stop_reason_ : {"converged", "max_iter"}
     """
 
@@ -103,16 +102,27 @@ class GPClassifier(Classifier):
                     f"a Gaussian process classifier takes up to {MOST_ROWS:,} "
                     f"rows, not {len(y):,}: use a sample of them, or a linear model"
                 )
-            order, engine = self._rng().permutation(len(y)), ENGINES[self.inference]
-            X, labels = X[order], self._labels(y)[order]
+            labels, engine = self._labels(y), ENGINES[self.inference]
+            order = self._rng().permutation(originals(X, labels))
+            X, targets = X[order], self._signs(labels[order])
+            inner = pool if len(targets) == 1 else Pool()  # else the classes have the threads
+            layout, tabular = self._features.layout(self.n_features_in_), self.kernel is None
+            pilots = Pilots(X, layout, limits, inner) if tabular else None
 
-            def one(signs: Array) -> Any:
+            def one(signs: Array) -> tuple[Optimum | Summit, latent.Posterior]:
                 sites = LINKS[self.link](signs)
-                found = learn(kernel, X, sites, engine, limits, device)
-                return found, *posterior(found.kernel, X, sites, engine, device)
+                if pilots is None:
+                    found = learn(kernel, X, sites, engine, limits, device)
+                    return found, latent.posterior(found.kernel, X, sites, engine, inner, device)
+                pilot, _ = pilots.latent(sites)
+                learned = relevance.learn(X, sites, pilot, layout, limits, inner)
+                return learned.summit, latent.tabular_posterior(
+                    learned, X, pilot.working(X, sites), engine, limits, inner, device
+                )
 
-            optima, self._functions, fits = zip(*pool.map(one, self._signs(labels)), strict=True)
-            exact = len(self._functions[0].rows) == len(y)
+            optima, posteriors = zip(*pool.map(one, targets), strict=True)
+            self._functions = tuple(each.function for each in posteriors)
+            fits, exact = [each.fit for each in posteriors], isinstance(self._functions[0], Latent)
             self.solver_ = "cholesky" if exact else "inducing-points"
             self.log_evidence_ = sum(fit.log_evidence for fit in fits)
             self.n_iter_ = max(found.n_iter for found in optima)
@@ -160,35 +170,6 @@ class GPClassifier(Classifier):
             raise ValueError("the shapes of the functions do not match the features and classes")
 
 
-@serializable("latent function")
-@dataclass(frozen=True, eq=False)
-class Latent:
-    """For covariances k to `rows`, the mean is `weights @ k`; the variance loses |root @ k|^2."""
-
-    kernel: Kernel
-    rows: Array
-    weights: Array
-    root: Array
-
-    def check(self) -> None:
-        n, width = self.rows.shape
-        require(self.rows, n, width)
-        require(self.weights, n)
-        require(self.root, n, n)
-        self.kernel.settled(width)
-
-    def marginals(self, X: Array) -> Array:
-        cross = self.kernel.cross(self.rows, X)
-        explained = ((self.root @ cross) ** 2).sum(axis=0)
-        variances = self.kernel.diagonal(X) + self.kernel.white - explained
-        return np.array([self.weights @ cross, variances.clip(0)])
-
-    def joint(self, X: Array) -> tuple[Array, Array]:
-        cross = self.kernel.cross(self.rows, X)
-        projected = self.root @ cross
-        return self.weights @ cross, self.kernel(X) - projected.T @ projected
-
-
 class Evidence:
     """An engine's log evidence and its gradient. Each call starts from the last one's factors."""
 
@@ -233,20 +214,3 @@ def learn(
     evidence = Evidence(X[rows], type(sites)(sites.y[rows]), engine, device)
     start = max(starting_points(kernel, hints), key=lambda start: evidence(start)[0])
     return search.maximise(evidence, start, limits)
-
-
-def posterior(
-    kernel: Kernel, X: Array, sites: Sites, engine: Callable[..., Fit], device: Device = HOST
-) -> tuple[Latent, Fit]:
-    """Over all rows or, for many, over the functions that the first, inducing rows span."""
-    if len(X) <= tuned.CLASSIFIER_DENSE_ROWS:
-        fit = engine(functions := FunctionSpace(device.put(kernel(X))), sites)
-        return Latent(kernel, X, fit.belief.alpha, functions.root(fit.belief)), fit
-    rows = X[: tuned.INDUCING_ROWS]
-    covariance = kernel(rows)
-    covariance += 1e-8 * np.diag(covariance.diagonal())
-    whiten = cholesky.solve(cholesky.factor(covariance.copy), np.eye(len(rows)))
-    fit = engine(weights := WeightSpace(kernel.cross(X, rows) @ whiten.T), sites)
-    mean, spread = weights.posterior(fit.belief)
-    values, vectors = np.linalg.eigh(np.eye(len(rows)) - spread @ spread.T)
-    return Latent(kernel, rows, mean @ whiten, (vectors * np.sqrt(values.clip(0))).T @ whiten), fit

@@ -1,7 +1,10 @@
 """The tuned constants of the regression models, and the scales of their default priors.
 
-All were set by hand: no data are recorded for any of them.
+Those marked * were chosen on the tuning tables and series of benchmarks/predictions.py. The others
+were set by hand: no data are recorded for them.
 """
+
+import numpy as np
 
 # Gaussian process regression.
 DENSE_ROWS = 4000  # beyond which the host takes the Vecchia approximation
@@ -19,8 +22,100 @@ NEAR_PER_COLUMN, NEAR_RANGE = 32, (96, 256)  # rows that predict a new one
 JOINT_NEIGHBOURS = 4000  # rows that a joint draw is conditioned on
 FEW_COLUMNS, CANDIDATES = 4, 4  # in fewer, a block's rows share neighbours; sought for each kept
 
+# The terms of an additive model.
+KNOT_ROWS = 4000  # that place the knots, and centre the terms
+KNOTS, MOST_KNOTS, MOST_RAMPS = (
+    1.2,
+    24,
+    300,
+)  # times the cube root of the rows; a column's; a table's
+STRAIGHT, BENDS = 30.0, (1.0, 0.3, 0.1, 0.03)  # spreads of a column, at which its arcsinh may bend
+BEND_GAIN = 0.01  # in the correlation with normal scores, for a bend
+LINE_REACH = 0.5  # of a column's range, that its line goes on beyond it
+DATE_KNOTS, HARMONICS = 40, 10  # the most within the dates, and the most for a cycle
+FUTURE_KNOTS = np.geomspace(1 / 64, 4, 9)  # beyond them, in spans of the dates
+
+# The priors of the tabular kernel, on logs. A pair is the deviation of each value, and of them all.
+VARIANCE_BELOW = np.array([0, 1.0, 3.0])  # a level's, line's and curve's, under a column's share
+VARIANCE_PRIOR_SD, MATERN_PRIOR_SD, NOISE_PRIOR_SD = (2.0, 2.0), (2.0, 2.0), 10.0
+MATERN_BELOW = 2.5  # each one's variance, under what the additive model leaves
+RELEVANCE_PRIOR_SD = 1.5, 1.5  # *
+START_DISTANCE = 3.0  # * the sum of the squared relevances
+EFFECT_POWER, LEAST_EFFECT = 0.5, 0.05  # * they follow this power of each column's own effect
+MIXED, MIXED_FREEDOM = 8, 3.0  # * the most curves that become coordinates, and their least freedom
+MIXED_SHARE = 0.3  # of the column's effect, that counts for such a coordinate
+
+# Learning it.
+PILOT_ROWS = 6000  # of the additive model
+LEAST_FREEDOM = 0.5  # of a curve that is kept
+IRRELEVANT = 1e-3  # a squared relevance over the greatest, below which a column is dropped
+BLOCKS, BLOCK_SIZE = 2, 700  # * the most blocks, and their most rows
+BLOCK_GROWS_FROM, LARGEST_BLOCK = 5000, 1000  # rows, from which both grow; the end of that
+CLUMP, VECCHIA_CLUMP = 0.33, 0.9  # of a block, among many rows: * at first; on kin40k, for Vecchia
+TOL_SHARE = 0.25  # * of `tol`, for each hyperparameter
+SCORING_STEP, LEAST_LOG_VARIANCE = 1.5, -18.0
+START_VARIANCE = 0.3  # of a latent value, for its first site
+SITE_PASSES, SITE_TOL = 8, 1e-3  # with the variances; in the mean log chance of a row left out
+EP_TOL = 0.02  # of the last passes, in standard deviations
+
+# Inducing rows. What they leave unexplained is a mean of variance over noise.
+EXACT_ROWS, TABULAR_DENSE_ROWS = 2000, 700  # beyond which numbers, and classes or counts, try them
+CANDIDATE_ROWS, PIVOT_ROUND = 3000, 64  # that they are drawn from, and how many at a time
+LEAST_ROUNDS = 4  # as the rows of one round know nothing of each other
+UNEXPLAINED = 0.02  # at which there are enough
+TOLERATED = {"cholesky": 0.25, "vecchia": 1.0}  # * beyond which this other solver takes over
+INDUCING_ROOTS, INDUCING_RANGE = 6, (256, 800)  # the most, in square roots of the rows; its range
+ONE_PASS_WORK, ONE_PASS_RANGE = 1e10, (800, 1500)  # * for numbers: rows x their square; the range
+
+# The choice of likelihood. A gain is in nats.
+SCORED_ROWS = 2000  # on which likelihoods are compared
+POWERS, WARP_GAIN = (0.5, 0.0), 3.0  # *
+SKEW_POWERS = -0.5, 0.0, 0.4, 0.7, 1.3, 1.6, 2.0  # that measure the skew of the errors
+WARP_SHIFT = 0.25  # of the mean height above the least target, that a shifted warp starts below it
+LEAST_RATIO = 0.05  # that height over the least target, below which a plain power is a line
+SMALL_COUNT, COUNT_VARIANCE = (
+    10,
+    3.0,
+)  # the lowest decile of counts; the most doubt about a log mean
+NEAR_WHOLE = 0.95  # of 1 or 100, that makes a target a share
+PILE_ROWS, PILE_SHARE = 5, 0.02  # at the least or greatest target, that make it a bound
+DOFS, TAIL_GAIN = (2.0, 3.0, 4.5, 7.0, 12.0, 1000.0), 3.0  # of Student's t; the last is the normal
+LEAST_WEIGHING_DOF = 5.0  # *
+FAR_NOISE, WEIGHING_SIGMAS = 4.0, 2.0  # * a row's noise, to try weights; their gain, to keep them
+
+# The scatter of the errors.
+SCATTER_ROWS = 4000
+LEFT_OUT_ROWS = {"vecchia": 1500, "state-space": 20_000, "inducing-points": 10_000}
+TRUSTED_ROWS = 10  # beyond a quantile, for it to count as much as Student's
+SKEW_SQUARES = 6.0  # a squared z score, from which skew starts to count
+LEAST_REACH = 4.0  # of the errors in a mean, in their scale
+SPREAD_ROWS, SPREAD_GAIN = 40, 3.0  # the fewest for a spread that varies, and the least gain
+SPREAD_KNOTS, SPREAD_PASSES, SPREAD_BELOW = 6, 4, 2.0  # the last lowers the log prior variances
+LARGEST_SIZE = 6.0  # of an error, over the usual, as the spread counts it
+USUAL = 0.9  # the quantile of the latent variances that is still usual
+HIGH, SLACK = 0.975, 0.01  # * the quantile of the targets, and share of their variance, for caution
+HEADROOM, DATED_HEADROOM = 1.0, 10.0  # of a mean, over the greatest warped target, in deviations
+
+# Series.
+SERIES_ROWS = 1100  # the latest, that the kernel is learned on
+SERIES_PARTS = 10  # without a cycle, this part of the span stands for one
+SERIES_SHARES = (
+    0.2,
+    0.05,
+    0.2,
+    0.05,
+    0.1,
+)  # * of a cycle's squared change: line, slope, walk, brief, noise
+SERIES_LENGTHS = 4.0, 30.0, 0.3, 20.0  # * in cycles: slope, walk, brief, drift of the seasons
+SEASON_LENGTH = 0.7  # *
+SERIES_PRIOR_SD = {"variance": 1.5, "length_scale": 1.0, "period": 1.0}  # *
+
+# Copies of rows.
+DISTINCT_ROWS, ASKED_ROWS = 8, 300  # the fewest that are searched; whose neighbours are looked at
+COPY_ODDS = 6.0  # that equal inputs share a target, over the odds that neighbours do
+
 # Gross outliers in the target.
-OUTLIER_ROWS, OUTLIER_SHARE = 20, 0.02  # the fewest rows that are searched, and the most left out
+OUTLIER_ROWS, OUTLIER_SHARE = 20, 0.02  # the fewest rows that are searched, and the most found
 MIDDLE = 0.1, 0.9  # the quantiles whose range is the yardstick
 CAUTION_ROWS = 40  # a gap must be 1 + this / rows times as wide: among few, wide ones are chance
 

@@ -10,13 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from sklearn.base import RegressorMixin
 
 from stickbreak.base.targets import Scored
 from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression.approximations import WeightSpace
-from stickbreak.models.regression.base import Supervised, numeric_target
+from stickbreak.models.regression.base import Supervised, check_draws, numeric_target
+from stickbreak.models.regression.noise import Normal
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, tails
 from stickbreak.persistence.archive import require
@@ -169,27 +170,52 @@ class BayesianLinearRegression(Scored, RegressorMixin, Supervised):
 
     def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
         """The posterior mean and, if asked, the standard deviation of a new `y` or of the line."""
-        means, scales = self._predictive(X, noise)
-        return (means, np.sqrt(self._inflation) * scales) if return_std else means
+        found = self._predictive(X)
+        return (found.mean(), found.sd(noise)) if return_std else found.mean()
 
     def predict_interval(self, X: Any, level: float = 0.9, noise: bool = True) -> Array:
         """Student-t bounds on a new `y`, or on the line, shaped (2, row)."""
-        means, scales = self._predictive(X, noise)
-        return means + special.stdtrit(self.dof_, tails(level))[:, None] * scales
+        return self._predictive(X).interval(level, noise)
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Lines drawn from the posterior, shaped (row, sample)."""
+        check_draws(X := self._inputs(X), n_samples)
+        rng = np.random.default_rng(random_state)
+        widths = np.sqrt(self.dof_ / rng.chisquare(self.dof_, n_samples))
+        normals = rng.standard_normal((len(self._mean), n_samples))
+        weights = self._mean[:, None] + self._root @ normals * widths
+        return weights[0] + X @ weights[1:]
 
     @property
     def _inflation(self) -> float:
         """The variance of a Student t over its squared scale; 1 where it has none."""
         return self.dof_ / (self.dof_ - 2) if self.dof_ > tuned.LEAST_DOF else 1.0
 
-    def _predictive(self, X: Any, noise: bool) -> tuple[Array, Array]:
+    def _predictive(self, X: Any) -> "_Student":
         means, variances = linear_moments(self._inputs(X), self._mean, self._root)
-        return means, np.sqrt(variances + noise * self.noise_)
+        return _Student(means, variances, self.noise_, self.dof_, self._inflation)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
         require(self._mean, len(self.features_) + 1)
         require(self._root, len(self._mean), len(self._mean))
+
+
+@dataclass(frozen=True, eq=False)
+class _Student(Normal):
+    """The variances are squared scales."""
+
+    dof: float
+    inflation: float
+
+    def sd(self, noise: bool = True) -> Array:
+        return np.sqrt(self.inflation) * super().sd(noise)
+
+    def interval(self, level: float, noise: bool = True) -> Array:
+        return self.means + special.stdtrit(self.dof, tails(level))[:, None] * super().sd(noise)
+
+    def log_density(self, y: Array) -> Array:
+        return stats.t.logpdf(y, self.dof, self.means, super().sd())
 
 
 def linear_moments(X: Array, mean: Array, root: Array) -> tuple[Array, Array]:

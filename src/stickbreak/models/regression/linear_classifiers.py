@@ -23,7 +23,7 @@ from stickbreak.engine.results import Diagnosed
 from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression import sampling
 from stickbreak.models.regression.approximations import ENGINES, WeightSpace, laplace
-from stickbreak.models.regression.base import LINKS, Classifier, Supervised
+from stickbreak.models.regression.base import LINKS, Classifier, Supervised, check_draws
 from stickbreak.models.regression.linear import (
     Basis,
     coefficient_table,
@@ -231,6 +231,18 @@ class _LinearClassifier(Classifier, Diagnosed):
             return super().predict_interval(X, level)
         return self._over_draws(X, lambda chances: np.quantile(chances, tails(level), axis=0))
 
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Posterior draws of the probabilities, shaped (row, class, sample)."""
+        check_draws(X := self._inputs(X), n_samples)
+        rng = np.random.default_rng(random_state)
+        if getattr(self, "draws_", None):
+            draws = rng.choice(self._flat_draws(), n_samples)
+        else:
+            normals = rng.standard_normal((n_samples, self._root.shape[2]))
+            draws = self._mean + (normals @ self._root[0].T)[:, None]
+        parts = np.array_split(X, 1 + len(X) // 64)
+        return np.hstack([self._chances(rows, draws) for rows in parts]).transpose(1, 2, 0)
+
     def _over_draws(self, X: Any, summary: Any) -> Array:
         """`summary` of the probabilities, (draw, row, class), under evenly spaced draws."""
         X, draws = self._inputs(X), self._flat_draws()
@@ -238,12 +250,14 @@ class _LinearClassifier(Classifier, Diagnosed):
         draws = draws[:: max(1, len(draws) // wanted)]
 
         def some(rows: Array) -> Array:
-            f = draws[:, None, :, 0] + rows @ draws[:, :, 1:].transpose(0, 2, 1)
-            binary = f.shape[2] == 1
-            return summary(LINKS[self.link].link(f * [-1, 1]) if binary else sampling.largest(f))
+            return summary(self._chances(rows, draws))
 
         with self._pool() as pool:
             return np.concatenate(list(pool.map(some, np.array_split(X, 1 + len(X) // 64))), -2)
+
+    def _chances(self, X: Array, draws: Array) -> Array:
+        f = draws[:, None, :, 0] + X @ draws[:, :, 1:].transpose(0, 2, 1)
+        return LINKS[self.link].link(f * [-1, 1]) if f.shape[2] == 1 else sampling.largest(f)
 
     def _flat_draws(self) -> Array:
         draws = np.concatenate([self.draws_["intercept"][..., None], self.draws_["coef"]], axis=-1)

@@ -4,11 +4,13 @@ Each gives log p at a point, its mean under a normal, and the log of the tilted 
 E p(y | f), with two derivatives (Rasmussen and Williams, 2006, section 3.9).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
+from stickbreak.models.regression import heuristics as tuned
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.special import LOG_TAU
 
@@ -26,6 +28,21 @@ _RUN = 4096  # rows at a time
 @dataclass(frozen=True, eq=False)
 class Sites:
     y: Array
+
+    def at_rows(self, rows: Array | slice) -> Self:
+        return replace(self, y=self.y[rows])
+
+    def tuned(self, means: Array, variances: Array) -> Self:
+        """With any parameter of its own fitted, for latent values that are normal."""
+        return self
+
+    def informative(self, count: int) -> Array:
+        """The numbers of `count` rows to learn a kernel from, of rows in random order."""
+        return np.arange(count)
+
+    def level(self) -> float:
+        """About the latent value that suits all the rows best."""
+        return 0.0
 
     def at(self, f: Array) -> Terms:
         """The log-likelihood at `f`, whose last axis runs over the rows."""
@@ -64,7 +81,19 @@ def _mixed(logs: Array, gradients: Array, neg_hessian: Array) -> Terms:
     return peak + np.log(total), gradient, neg_hessian
 
 
-class Probit(Sites):
+class Classes(Sites):
+    """y is 1 or -1."""
+
+    def informative(self, count: int) -> Array:
+        """Up to half are of the rarer class, which shifts only the level of the function."""
+        rank = np.where(self.y > 0, np.cumsum(self.y > 0), np.cumsum(self.y < 0))
+        return np.sort(np.argsort(rank, kind="stable")[:count])
+
+    def level(self) -> float:
+        return float(special.ndtri(((self.y > 0).sum() + 0.5) / (len(self.y) + 1)))
+
+
+class Probit(Classes):
     """P(y | f) = Phi(y f), for y of 1 or -1."""
 
     link = staticmethod(special.ndtr)
@@ -110,7 +139,7 @@ def _by_quadrature(z: Array, variances: Array) -> Terms:
     return np.log(mass), gradients, gradients**2 - _FEW_WEIGHTS @ (steep * (1 - 2 * right)) / mass
 
 
-class Logit(Sites):
+class Logit(Classes):
     """P(y | f) = 1 / (1 + exp(-y f)), for y of 1 or -1."""
 
     link = staticmethod(special.expit)
@@ -149,3 +178,103 @@ class Clutter(Sites):
             np.array([errors / total, zeros]),
             np.array([zeros + 1 / total, zeros]),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Blurred(Sites):
+    """Other `sites`, whose latent values are these plus independent normal noise."""
+
+    sites: Sites
+    variances: Array
+
+    def tilted(self, means: Array, variances: Array) -> Terms:
+        return self.sites.tilted(means, variances + self.variances)
+
+    def expected(self, means: Array, variances: Array) -> Terms:
+        return self.sites.expected(means, variances + self.variances)
+
+    def tuned(self, means: Array, variances: Array) -> Self:
+        return replace(self, sites=self.sites.tuned(means, variances + self.variances))
+
+
+def negative_binomial(y: Array, means: Array, dispersions: Array | float) -> Array:
+    """Log probabilities, for a variance of `means + dispersions * means ** 2`."""
+    shapes, odds = 1 / dispersions, dispersions * means
+    ways = -np.log(y + shapes) - special.betaln(y + 1, shapes)
+    return ways + special.xlogy(y, odds) - (y + shapes) * np.log1p(odds)
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(Sites):
+    """y is negative binomial, of mean exp(`offset` + f)."""
+
+    offset: float
+    dispersion: float = 0.5
+
+    @classmethod
+    def of(cls, y: Array) -> Self:
+        return cls(y, float(np.log(y.mean())))
+
+    def tuned(self, means: Array, variances: Array) -> Self:
+        some = slice(tuned.SCORED_ROWS)
+        y, variances = self.y[some], variances[some].clip(0, tuned.COUNT_VARIANCE)
+        rates = np.exp((self.offset + means[some] + variances / 2).clip(-30, 30))
+
+        def loss(log: float) -> float:
+            return -negative_binomial(y, rates, (1 + np.exp(log)) * np.exp(variances) - 1).sum()
+
+        best = optimize.minimize_scalar(loss, bounds=(-7, 4), options={"xatol": 0.03}).x
+        return replace(self, dispersion=float(np.exp(best)))
+
+    def tilted(self, means: Array, variances: Array) -> Terms:
+        """By Gauss-Hermite quadrature about the mode, which Newton's method finds."""
+        variances, modes = np.maximum(variances, 1e-6), means
+        for _ in range(8):
+            _, gradients, neg_hessian = self._changing(modes)
+            narrowed = variances / (1 + variances * neg_hessian)
+            modes = modes + (narrowed * (gradients - (modes - means) / variances)).clip(-1, 1)
+        f = modes + _FEW_NODES[:, None] * np.sqrt(narrowed)
+        logs = self._changing(f)[0]
+        logs += (np.log(_FEW_WEIGHTS) + _FEW_NODES**2 / 2)[:, None] - (
+            f - means
+        ) ** 2 / variances / 2
+        logs, gradients, spread = _mixed(logs, (f - means) / variances, 0 * f)
+        shape = 1 / self.dispersion
+        ways = -np.log(self.y + shape) - special.betaln(self.y + 1, shape)
+        return (
+            logs + ways + 0.5 * np.log(narrowed / variances),
+            gradients,
+            (1 / variances + spread).clip(0),
+        )
+
+    def _changing(self, f: Array) -> Terms:
+        """The part of the log-likelihood that depends on `f`."""
+        log_odds, total = f + self.offset + np.log(self.dispersion), self.y + 1 / self.dispersion
+        share = special.expit(log_odds)
+        logs = self.y * log_odds + total * special.log_expit(-log_odds)
+        return logs, self.y - total * share, total * share * (1 - share)
+
+
+def tail_fit(errors: Array) -> tuple[float, float]:
+    """The degrees of freedom and scale of the best Student t, if it clearly beats a normal."""
+    dofs, squares = np.array(tuned.DOFS)[:, None], errors[: tuned.SCATTER_ROWS] ** 2 + 1e-300
+    scales = np.full_like(dofs, np.median(squares) / 0.6)
+    for _ in range(8):
+        scales = np.average(squares + 0 * dofs, 1, 1 / (dofs + squares / scales), keepdims=True)
+    logs = -(dofs + 1) / 2 * np.log1p(squares / scales / dofs) - 0.5 * np.log(scales * dofs)
+    logs = (logs - special.betaln(dofs / 2, 0.5)).sum(axis=1)
+    logs[-1] += tuned.TAIL_GAIN
+    return tuned.DOFS[logs.argmax()], float(np.sqrt(scales[logs.argmax(), 0]))
+
+
+def tail_noises(
+    errors: Array, variances: Array, noise: float, tame: Array | slice = slice(None)
+) -> Array:
+    """Under Student t noise, each row's variance over the usual, given its error when left out."""
+    standard = errors / np.sqrt(variances + noise)
+    dof, scale = tail_fit(standard[tame])
+    if dof == tuned.DOFS[-1]:
+        return np.ones(len(errors))
+    dof = max(dof, tuned.LEAST_WEIGHING_DOF)
+    # An error is the noise's doing only as far as the noise is its variance.
+    return 1 + ((standard / scale) ** 2 - 1) / (dof + 1) * noise / (variances + noise)

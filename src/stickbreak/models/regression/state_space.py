@@ -34,12 +34,13 @@ def applies(kernel: Kernel, width: int) -> bool:
 class StateSpace:
     """The posterior under `Matern + Noise`. Rows in rising order save a sort."""
 
-    def __init__(self, kernel: Any, X: Array, y: Array) -> None:
+    def __init__(self, kernel: Any, X: Array, y: Array, noises: Array | None = None) -> None:
         self.kernel, self._column = kernel, kernel.left.places(X.shape[1])[0]
         self.x, self.y = X[:, self._column], np.require(y, requirements=("C", "W"))
+        self.noises = np.ones(len(y)) if noises is None else noises
         if (self.x[1:] < self.x[:-1]).any():
             order = np.argsort(self.x)
-            self.x, self.y = self.x[order], y[order]
+            self.x, self.y, self.noises = self.x[order], y[order], self.noises[order]
 
     def log_evidence(self, pool: Pool | None = None) -> float:
         return float(self._log_density(log_values(self.kernel)))
@@ -75,7 +76,8 @@ class StateSpace:
             decays = np.exp(-steps.real)
             if logs.dtype == complex:
                 decays = decays * (1 - 1j * steps.imag)
-            total += _filter(steps, decays, self.y[first : first + _CHUNK], shape, state, nothing)
+            rows = slice(first, first + _CHUNK)
+            total += _filter(steps, decays, self.y[rows], self.noises[rows], shape, state, nothing)
             total += np.log(decays.real).sum()
             if logs.dtype == complex:
                 total += 1j * (decays.imag / decays.real).sum()
@@ -88,14 +90,17 @@ class StateSpace:
         y = np.append(self.y, np.full(len(X), np.nan))[order]
         shape, rate = self._constants(log_values(self.kernel))
         steps, kept = np.diff(x[order], prepend=x[order[0]]) * rate, np.empty((len(x), 4))
-        _filter(steps, np.exp(-steps), y, shape, np.zeros(9), kept)
-        moments = _smooth(steps, y, shape[3], kept, len(X), upper)
+        noises = np.append(self.noises, np.ones(len(X)))[order]
+        _filter(steps, np.exp(-steps), y, noises, shape, np.zeros(9), kept)
+        moments = _smooth(steps, y, shape[3] * noises, kept, len(X), upper)
         rank = np.argsort(order[order >= len(self.x)])
         return moments[:, rank], rank
 
 
 @compiled
-def _filter(steps: Array, decays: Array, y: Array, shape: Array, state: Array, kept: Array) -> Any:
+def _filter(
+    steps: Array, decays: Array, y: Array, noises: Array, shape: Array, state: Array, kept: Array
+) -> Any:
     """The sum of squared standardised innovations. Their variances overwrite `decays`.
 
     `kept`, unless empty, gets each row's predicted mean and the state's covariance with f.
@@ -115,7 +120,7 @@ def _filter(steps: Array, decays: Array, y: Array, shape: Array, state: Array, k
             kept[i, 0], kept[i, 1], kept[i, 2], kept[i, 3] = m0, g0, g1, g2
         if np.isnan(y[i]):
             continue
-        decays[i] = g0 + shape[3]
+        decays[i] = g0 + shape[3] * noises[i]
         precision, error = 1.0 / decays[i], y[i] - m0
         k0, k1, k2 = g0 * precision, g1 * precision, g2 * precision
         total += error * error * precision
@@ -128,7 +133,7 @@ def _filter(steps: Array, decays: Array, y: Array, shape: Array, state: Array, k
 
 
 @compiled
-def _smooth(steps: Array, y: Array, noise: float, kept: Array, gaps: int, upper: Array) -> Array:
+def _smooth(steps: Array, y: Array, noises: Array, kept: Array, gaps: int, upper: Array) -> Array:
     """Means and variances at the gaps, from the score `r` and information `n` of later rows.
 
     `upper`, unless empty, gets the covariances, by carrying a vector back from each gap.
@@ -140,7 +145,7 @@ def _smooth(steps: Array, y: Array, noise: float, kept: Array, gaps: int, upper:
         u0, u1 = n00 * g0 + n01 * g1 + n02 * g2, n01 * g0 + n11 * g1 + n12 * g2
         u2 = n02 * g0 + n12 * g1 + n22 * g2
         shift, explained = g0 * r0 + g1 * r1 + g2 * r2, g0 * u0 + g1 * u1 + g2 * u2
-        p = 0.0 if np.isnan(y[i]) else 1.0 / (g0 + noise)
+        p = 0.0 if np.isnan(y[i]) else 1.0 / (g0 + noises[i])
         if p:
             r0 += p * (y[i] - mean - shift)
             n00, n01, n02 = n00 + p * (1.0 - 2.0 * u0 + p * explained), n01 - p * u1, n02 - p * u2

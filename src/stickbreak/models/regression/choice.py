@@ -1,0 +1,159 @@
+"""A regression with nothing stated: the likelihood, kernel and solver that the rows call for.
+
+1. Additive models of each warp of the target, and of counts, are compared by how well they predict
+   rows that are left out.
+2. The kernel is learned: `Tabular` for several columns, a Matern for one, and `series` for a date.
+3. The posterior is found, again with less weight on far rows if the noise has heavy tails.
+4. The errors of rows left out give the `Scatter`, and so the intervals.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stickbreak.kernels import Kernel, Matern, Noise
+from stickbreak.models.regression import heuristics as tuned
+from stickbreak.models.regression import latent, relevance, scoring, series, solvers, warps
+from stickbreak.models.regression.additive import Layout
+from stickbreak.models.regression.approximations import expectation_propagation
+from stickbreak.models.regression.inducing import Projected
+from stickbreak.models.regression.noise import CountScatter, Scatter
+from stickbreak.models.regression.relevance import Learned, Pilot, Pilots
+from stickbreak.models.regression.scoring import Working
+from stickbreak.models.regression.sites import Counts, tail_noises
+from stickbreak.models.regression.solvers import Problem, Solved
+from stickbreak.models.regression.warps import Warp
+from stickbreak.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    solved: Solved
+    mean: float
+    scatter: Scatter | CountScatter | None
+    n_iter: int
+    converged: bool
+
+
+def fit(problem: Problem, layout: Layout, plain: bool) -> Chosen:
+    """`plain` keeps to normal noise of one variance."""
+    X, y = problem.X[problem.tame], problem.y[problem.tame]
+    pilots = Pilots(X, layout, problem.limits, problem.pool)
+    warp, pilot, score = _warp(pilots, y, [Warp()] if plain else warps.candidates(y))
+    if not plain and problem.solver == "auto" and _could_be_counts(y):
+        counted, working = pilots.latent(Counts.of(y))
+        if working.logs[: tuned.SCORED_ROWS].sum() > score:
+            return _counts(problem, X, y, counted, working, layout)
+    z = warp(y)
+    mean, sd = float(z.mean()), float(z.std())
+    problem = replace(problem, y=warp(problem.y) - mean)
+    kernel, learned, spent, n_iter, converged = _kernel(problem, layout, pilot, sd, plain)
+    solved = solvers.solve(problem, kernel, learned)
+    if (
+        learned and solved.name == "vecchia" and len(y) > tuned.DENSE_ROWS
+    ):  # it sees only short scales
+        found = _kernel(problem, layout, pilot, sd, plain, tuned.VECCHIA_CLUMP)
+        kernel, learned, spent, n_iter, converged = found
+        solved = solvers.solve(problem, kernel, learned, name="vecchia")
+    if plain:
+        return Chosen(solved, mean, None, n_iter, converged)
+    solved, cavity = _weighed(problem, kernel, learned, solved)
+    some = slice(min(len(cavity[0]), tuned.SCATTER_ROWS))
+    errors, cavity = solved.y[some] - cavity[0, some], cavity[:, some] + np.array([[mean], [0]])
+    freedom, tame = (len(y), spent + (warp.power != 1)), problem.tame[some]
+    scatter = Scatter.learn(solved.X[some], layout, errors, cavity, kernel.white, freedom, tame)
+    scatter = replace(scatter, warp=warp, bounds=warps.bounds_of(y))
+    if warp.power != 1:  # over time, a target may well outgrow all that it has been
+        high = np.quantile(z, tuned.HIGH) if learned and not layout.cycles else np.inf
+        ceiling = z.max() + sd * (tuned.DATED_HEADROOM if layout.cycles else tuned.HEADROOM)
+        scatter = replace(scatter, caution=np.array([high, tuned.SLACK * sd**2, ceiling]))
+    return Chosen(solved, mean, scatter, n_iter, converged)
+
+
+def _weighed(
+    problem: Problem, kernel: Kernel, learned: Learned | None, solved: Solved
+) -> tuple[Solved, Array]:
+    """With less weight on far rows, if that clearly predicts the others better, and its `left_out`.
+
+    In real tables a far row is as often a rare case, from which the next one must be predicted.
+    """
+    cavity = solved.left_out(problem.pool)
+    if len(cavity[0]) < len(problem.y):
+        return solved, cavity
+    errors = problem.y - cavity[0]
+    noises = tail_noises(errors, cavity[1], kernel.white, problem.tame)
+    if noises[problem.tame].max() < tuned.FAR_NOISE:
+        return solved, cavity
+    again = solvers.solve(problem, kernel, learned, noises, solved.name)
+    other = again.left_out(problem.pool)
+    gains = np.abs(errors) - np.abs(problem.y - other[0])
+    better = gains.sum() > tuned.WEIGHING_SIGMAS * np.linalg.norm(gains)
+    return (again, other) if better else (solved, cavity)
+
+
+def _warp(pilots: Pilots, y: Array, candidates: list[Warp]) -> tuple[Warp, Pilot, float]:
+    """The best, its additive model, and the log chance that it gives to rows left out."""
+    zs, some = [warp(y) for warp in candidates], slice(tuned.SCORED_ROWS)
+    found, scores = pilots.normal([(z - z.mean()) / z.std() for z in zs]), []
+    for warp, z, pilot in zip(candidates, zs, found, strict=True):
+        marginals, noise = (
+            pilot.weights.marginals(pilot.design[some]),
+            np.exp(pilot.weights.log_noise),
+        )
+        means, variances = scoring.cavities(marginals, (z[some] - z.mean()) / z.std(), 1 / noise)
+        means, sds = z.mean() + z.std() * means, z.std() * np.sqrt(variances + noise)
+        score = warps.log_chances(warp, y[some], means, sds).sum()
+        if not _could_be_counts(y):  # `Scatter` will learn the skew of the errors
+            score += warps.skew_gain((z[some] - means) / sds)
+        scores.append(score - tuned.WARP_GAIN * (warp.power != 1))
+    best = int(np.argmax(scores))
+    return candidates[best], found[best], scores[best]
+
+
+def _could_be_counts(y: Array) -> bool:
+    small = y.min() >= 0 and np.quantile(y, 0.1) <= tuned.SMALL_COUNT and y.max() < 1e6
+    return bool(small and len(y) <= latent.MOST_ROWS and warps.is_whole(y))
+
+
+def _counts(
+    problem: Problem, X: Array, y: Array, pilot: Pilot, working: Working, layout: Layout
+) -> Chosen:
+    limits, pool = problem.limits, problem.pool
+    sites = replace(working.sites, y=y)
+    learned = relevance.learn(X, sites, pilot, layout, limits, pool)
+    working = pilot.working(X, sites)
+    found = latent.tabular_posterior(learned, X, working, expectation_propagation, limits, pool)
+    some, mean = slice(tuned.SCATTER_ROWS), float(np.log(y.mean()))
+    scatter = CountScatter.learn(
+        y[some], latent.left_out(found, X[some], pool) + np.array([[mean], [0]])
+    )
+    name = "inducing-points" if isinstance(found.function, Projected) else "cholesky"
+    solved = Solved(
+        name, found.function.kernel, X[:0], y[:0], None, found.function, found.fit.log_evidence
+    )
+    return Chosen(solved, mean, scatter, learned.summit.n_iter, learned.summit.converged)
+
+
+def _kernel(
+    problem: Problem,
+    layout: Layout,
+    pilot: Pilot,
+    sd: float,
+    plain: bool,
+    clump: float = tuned.CLUMP,
+) -> tuple[Kernel, Learned | None, float, int, bool]:
+    """With the count of hyperparameters that the rows decide, the steps, and whether they ended."""
+    X, z, width = problem.X[problem.tame], problem.y[problem.tame], problem.X.shape[1]
+    cycles = layout.cycles.get(0, [])
+    dated = 0 in layout.cycles and width == 1 + 2 * len(cycles) and len(X) <= tuned.DENSE_ROWS
+    if dated and problem.solver in ("auto", "cholesky"):
+        found, spent = series.learn(X, z, cycles, problem.limits)
+        return found.kernel, None, spent, found.n_iter, found.converged
+    if width == 1 or problem.solver == "state-space":
+        found = solvers.learn(problem, Matern() + Noise())
+        return found.kernel, None, 3.0, found.n_iter, found.converged
+    learned = relevance.learn(
+        X, z / sd, pilot, layout, problem.limits, problem.pool, not plain, clump
+    )
+    kernel, summit = learned.kernel.rescaled(sd, sd) + Noise(sd**2 * learned.noise), learned.summit
+    return kernel, learned, learned.spent, summit.n_iter, summit.converged
