@@ -19,7 +19,10 @@ from stickbreak.io.tables.dates import looks_like_dates
 from stickbreak.io.tables.reader import find
 from stickbreak.io.tables.table import Table
 from stickbreak.io.times import as_dates
-from stickbreak.reports.regression import Regression, Scores
+from stickbreak.models.regression.repeats import originals
+from stickbreak.numerics.arrays import Array
+from stickbreak.reports.regression import Regression
+from stickbreak.reports.scores import Scores
 
 FILES = ["report.html", "summary.json", "predictions.csv", "model.npz"]
 LEAST_ROWS = 5
@@ -46,8 +49,8 @@ def run(arguments: Namespace) -> Result:
     )
 
     known, model = y.is_not_null().to_numpy(), _model(arguments, y)
-    held = _held_out(y, arguments.holdout, arguments.seed)
-    warnings.filterwarnings("ignore", ".* left out for a target far beyond")  # noted below
+    _held_out(y.drop_nulls(), [], arguments.holdout, arguments.seed)  # any refusal comes first
+    warnings.filterwarnings("ignore", ".* for a target far beyond")  # noted below
     try:
         keep(model.fit(X.filter(known), y.filter(known)))
     finally:  # an interrupted fit may have left a model too
@@ -55,12 +58,19 @@ def run(arguments: Namespace) -> Result:
             model.origin_["dates"] = arguments.date_format
     if len(wild := np.flatnonzero(known)[getattr(model, "outliers_", [])]):
         table.notes.append(
-            f"Not fitted, for a target far beyond all others: {counted(len(wild), 'row')}, "
+            f"Next to no weight, for a target far beyond all others: {counted(len(wild), 'row')}, "
             f"such as {y[int(wild[0])]:g} at {table.origins.place(wild[0])}."
         )
+    tested = np.flatnonzero(known)[
+        originals(model._inputs(X.filter(known)), y.drop_nulls().rank("dense").to_numpy())
+    ]
+    if copies := int(known.sum()) - len(tested):
+        table.notes.append(f"Taken for copies of others: {counted(copies, 'row')}.")
+    dates = [X[name][tested] for name, kind in model.kinds_.items() if kind == "date"]
+    held, after = _held_out(y[tested], dates, arguments.holdout, arguments.seed)
     log.info("fitting again without %d rows, to test on them", held.sum())
-    trial = clone(model).fit(X.filter(known & ~held), y.filter(known & ~held))
-    scores = Scores(trial, X.filter(held), y.filter(held), arguments.level)
+    trial = clone(model).fit(X[tested[~held]], y[tested[~held]])
+    scores = Scores(trial, X[tested[held]], y[tested[held]], arguments.level, after)
     found = Regression(model, X, y, table.source, set_aside, arguments.level, scores)
     return _result(found, table)
 
@@ -130,14 +140,31 @@ def _model(arguments: Namespace, y: pl.Series) -> Any:
     return sb.BayesianProbitRegression(**settings)
 
 
-def _held_out(y: pl.Series, share: float, seed: int) -> Any:
-    """A mask of random rows with a target. Two rows, and one of each class, are always left."""
-    rows = np.random.default_rng(abs(seed)).permutation(y.is_not_null().arg_true().to_numpy())
-    count = min(max(1, round(share * len(rows))), _MOST_HELD_OUT)
+def _held_out(
+    y: pl.Series, dates: list[pl.Series], share: float, seed: int
+) -> tuple[Array, tuple[str, Any] | None]:
+    """A mask of the latest rows, with their column and the date before, or else of random rows.
+
+    Two rows, and one of each class, are always left.
+    """
+    count = min(max(1, round(share * len(y))), _MOST_HELD_OUT)
+    for column in sorted(dates, key=lambda column: -column.n_unique()):
+        ordered = column.drop_nulls().sort()
+        last = ordered[max(len(ordered) - count - 1, 0)]
+        last = ordered.filter(ordered < ordered[-1]).max() if last == ordered[-1] else last
+        if last is not None:
+            held = (column > last).fill_null(False).to_numpy()
+            left = y.filter(~held)
+            if 2 * len(left) >= (1 - share) * len(y) and left.n_unique() > 1:
+                return held, (
+                    column.name,
+                    str(last).removesuffix("+00:00").removesuffix(" 00:00:00"),
+                )
+    rows = np.random.default_rng(abs(seed)).permutation(len(y))
     spare = rows[2:] if y.dtype.is_float() else rows[~y[rows].is_first_distinct().to_numpy()]
     if not len(spare):
         raise ValueError(f"every value of the target {y.name!r} is different: they are not classes")
-    return np.isin(np.arange(len(y)), spare[-count:])
+    return np.isin(np.arange(len(y)), spare[-count:]), None
 
 
 def _result(found: Regression, table: Table) -> Result:

@@ -1,23 +1,20 @@
 """The report of `stickbreak regress`: predictions, their scores, and a curve for each column."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from scipy import stats
 
-from stickbreak.data.phrases import counted, number, short
+from stickbreak.data.phrases import counted, short
 from stickbreak.data.schema import cells_of_objects, codes
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.effects import Curve, Effects, is_ordered
 from stickbreak.reports.page import colour, image, label, left_out, provenance, render
+from stickbreak.reports.scores import Scores, draw_lift
 
-_BINS = 10
 _MOST_POINTS = 2000
-_MOST_CURVES = 6
-_MOST_CATEGORIES = 12
 _NAMES = {
     "GPRegressor": "A Gaussian process",
     "GPClassifier": "A Gaussian process",
@@ -25,77 +22,6 @@ _NAMES = {
     "BayesianLogisticRegression": "Logistic regression",
     "BayesianProbitRegression": "Probit regression",
 }
-
-
-class Scores:
-    """`figures` by name, and `calibration` as promised and found frequencies."""
-
-    def __init__(self, model: Any, X: Any, y: pl.Series, level: float) -> None:
-        self.rows, self.level, self.classes = len(y), level, hasattr(model, "classes_")
-        if self.classes:
-            labels = codes(cells_of_objects(y.to_numpy()), model.classes_.tolist()).astype(int)
-            self._score_classes(model.predict_proba(X), labels)
-        elif y.dtype.is_numeric():
-            self._score_numbers(model, X, y.to_numpy())
-        else:
-            raise ValueError(f"the target {y.name!r} holds {y[0]!r}, not numbers")
-
-    def _score_numbers(self, model: Any, X: Any, y: Array) -> None:
-        self.observed, (self.predicted, sd) = y, model.predict(X, return_std=True)
-        shape = stats.t(max(model.dof_, 2.5)) if hasattr(model, "dof_") else stats.norm()
-        scale, errors = sd / shape.std(), y - self.predicted
-        needed = np.abs(2 * shape.cdf(errors / scale) - 1)  # the level whose interval just holds y
-        levels = np.linspace(0, 1, 21)
-        self.calibration = levels, (needed <= levels[:, None]).mean(axis=1)
-        self.figures = {
-            "rmse": float(np.sqrt(np.mean(errors**2))),
-            "mae": float(np.abs(errors).mean()),
-            "baseline_rmse": float(y.std()),
-            "log_loss": float(np.mean(np.log(scale) - shape.logpdf(errors / scale))),
-            "coverage": float(np.mean(needed <= self.level)),
-        }
-
-    def _score_classes(self, chances: Array, labels: Array) -> None:
-        """A label past the last class is one that the model has never seen."""
-        truth = labels[:, None] == np.arange(chances.shape[1])
-        bins = np.minimum(chances * _BINS, _BINS - 1).astype(int).ravel()
-        counts, promised, found = (
-            np.bincount(bins, weights) for weights in (None, chances.ravel(), truth.ravel())
-        )
-        filled = counts > 0
-        self.calibration = promised[filled] / counts[filled], found[filled] / counts[filled]
-        self.figures = {
-            "accuracy": float(np.mean(chances.argmax(axis=1) == labels)),
-            "baseline_accuracy": float(np.bincount(labels).max() / len(labels)),
-            "log_loss": float(-np.log((chances * truth).sum(axis=1).clip(1e-15)).mean()),
-            "calibration_error": float(np.abs(promised - found).sum() / counts.sum()),
-        }
-
-    def lines(self, which: str) -> list[str]:
-        found, rows = self.figures, f"On {counted(self.rows, f'{which} row')}"
-        if self.classes:
-            return [
-                f"{rows} {found['accuracy']:.1%} are right, against "
-                f"{found['baseline_accuracy']:.1%} for always the commonest class.",
-                f"Probabilities are off by {found['calibration_error']:.1%} on average. "
-                f"The log loss is {found['log_loss']:.3f}.",
-            ]
-        return [
-            f"{rows} the root mean squared error is {number(found['rmse'])}, against "
-            f"{number(found['baseline_rmse'])} for always their mean.",
-            f"The {100 * self.level:g}% intervals hold {found['coverage']:.1%} of them. "
-            f"The log loss is {found['log_loss']:.3f}.",
-        ]
-
-
-@dataclass(frozen=True, eq=False)
-class Curve:
-    """Predictions as one column runs over `values`, with the other columns at typical values."""
-
-    values: pl.Series
-    middle: Array
-    """Shaped (value, line): one line for numbers, else one for each class."""
-    band: Array
 
 
 class Regression:
@@ -133,6 +59,8 @@ class Regression:
         if hasattr(model, "solver_"):
             exact = model.solver_ in ("cholesky", "state-space")
             notes.append(f"Solver: {model.solver_}{'' if exact else ', an approximation'}.")
+        if hasattr(model, "likelihood_"):
+            notes.append(f"Noise: {model.likelihood_}.")
         if model.stop_reason_ != "converged":
             notes.append(f"The fit did not converge ({model.stop_reason_}).")
         notes += left_out(self.set_aside)
@@ -166,6 +94,7 @@ class Regression:
             reading,
             errors=scores and not self.classes and image(3.6, draw_errors, scores, self.target),
             calibration=scores and image(3.2, draw_calibration, scores),
+            lift=scores and self.classes and scores.gains and image(2.8, draw_lift, scores),
             curves=[image(2.6, draw_curve, self, curve) for curve in self.curves()],
         )
 
@@ -183,17 +112,9 @@ class Regression:
 
     def curves(self, keys: Iterable[Any] = ()) -> list[Curve]:
         """For the columns that move the prediction most, among `keys` if any are given."""
-        columns = [self.X[:, key] for key in keys or self.model.kinds_]
-        typical = pl.DataFrame([_typical(column) for column in self.X])
-        count = max(8, min(200, 1200 // len(columns)))
-        grids = [g for column in columns if len(g := _grid(column, count)) > 1]
-        if not grids:
-            return []
-        rows = [typical[[0] * len(grid)].with_columns(grid) for grid in grids]
-        middle, band = self._predict(pl.concat(rows, how="vertical_relaxed"), noise=False)
-        cuts = np.cumsum([len(grid) for grid in grids])[:-1]
-        curves = map(Curve, grids, np.split(middle, cuts), np.split(band, cuts, axis=1))
-        return sorted(curves, key=lambda curve: -np.ptp(curve.middle, axis=0).max())[:_MOST_CURVES]
+        names = [self.X[:, key].name for key in self.model.kinds_]
+        effects = Effects(self.model, self.X, names, self._input)
+        return effects.curves([self.X[:, key].name for key in keys] or names, self.level)
 
     def coefficients(self) -> list[dict[str, Any]]:
         linear = hasattr(self.model, "coef_table")
@@ -209,6 +130,7 @@ class Regression:
             "target": self.target,
             **provenance(model, self.source),
             "solver": getattr(model, "solver_", None),
+            "likelihood": getattr(model, "likelihood_", None),
             "n_rows": self.X.height,
             "classes": self.classes,
             "features": model.features_,
@@ -218,6 +140,7 @@ class Regression:
             "held_out" if self.fitted_here else "scores": (
                 scores and {"n_rows": scores.rows, **scores.figures}
             ),
+            "held_out_after": str(scores.after[1]) if scores and scores.after else None,
             "kernels": self.kernels(),
             "coefficients": self.coefficients(),
         }
@@ -225,35 +148,13 @@ class Regression:
     def _input(self, X: pl.DataFrame) -> Any:
         return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()
 
-    def _predict(self, X: pl.DataFrame, noise: bool = True) -> tuple[Array, Array]:
+    def _predict(self, X: pl.DataFrame) -> tuple[Array, Array]:
         """Shaped (row, line) and (2, row, line)."""
         X = self._input(X)
         if self.classes:
             return self.model.predict_proba(X), self.model.predict_interval(X, self.level)
-        band = self.model.predict_interval(X, self.level, noise)[:, :, None]
-        return band.mean(axis=0), band
-
-
-def _typical(column: pl.Series) -> pl.Series:
-    """One value: the median, or the commonest category."""
-    values = column.drop_nulls().sort()
-    if values.is_empty():
-        return column.head(1)
-    ordered = column.dtype.is_numeric() or column.dtype.is_temporal()
-    return values.slice(len(values) // 2, 1) if ordered else values.mode().sort().head(1)
-
-
-def _grid(column: pl.Series, count: int) -> pl.Series:
-    values = column.drop_nulls()
-    if not (column.dtype.is_numeric() or column.dtype in (pl.Date, pl.Datetime)):
-        common = values.rename("value").value_counts().sort("count", "value", descending=True)
-        return common["value"].head(_MOST_CATEGORIES).sort().rename(column.name)
-    numbers = values.to_physical().cast(pl.Float64).drop_nans().to_numpy()
-    if len(np.unique(numbers)) < 2:
-        return column.clear()
-    low, high = np.quantile(numbers, [0.005, 0.995])
-    grid = pl.Series(column.name, np.linspace(low, high, count))
-    return grid if column.dtype.is_numeric() else grid.cast(pl.Int64).cast(column.dtype)
+        found = self.model._predictive(X)
+        return found.mean()[:, None], found.interval(self.level)[:, :, None]
 
 
 def draw_errors(axes: Axes, scores: Scores, name: str) -> None:
@@ -274,7 +175,7 @@ def draw_calibration(axes: Axes, scores: Scores) -> None:
 
 def draw_curve(axes: Axes, found: Regression, curve: Curve) -> None:
     values, count = curve.values, curve.middle.shape[1]
-    ordered = values.dtype.is_numeric() or values.dtype in (pl.Date, pl.Datetime)
+    ordered = is_ordered(values)
     x = values.to_numpy() if ordered else np.arange(len(values))
     for k in range(count == 2, count):
         line, (low, high) = curve.middle[:, k], curve.band[:, :, k]
@@ -292,5 +193,6 @@ def draw_curve(axes: Axes, found: Regression, curve: Curve) -> None:
     elif len(found.model.kinds_) == 1 and not found.classes and found.y is not None:
         some = slice(None, None, 1 + len(found.y) // _MOST_POINTS)
         axes.scatter(found.X[values.name][some].to_numpy(), found.y[some], 5, "0.4", linewidths=0)
-    axes.set_xlabel(label(values.name, 60))
+    twins = f", with {', '.join(curve.twins)}" if curve.twins else ""
+    axes.set_xlabel(label(values.name + twins, 60))
     axes.set_ylabel("probability" if found.classes else label(found.target, 30))

@@ -27,5 +27,10 @@ REGRESS = Verb(
         "for classes; mcmc needs --model linear (default: ep where it applies)",
     ),
     Option("--device", ["cpu", "cuda"], "cuda runs the Gaussian process on a GPU"),
-    Option("--holdout SHARE", SHARE, "of the rows, to test a first fit on", default=0.2),
+    Option(
+        "--holdout SHARE",
+        SHARE,
+        "of the rows, the latest if they have dates, to test on",
+        default=0.2,
+    ),
 )
