@@ -104,12 +104,12 @@ def fresh(data):
     """Subsets of the newsgroups on which nothing was chosen."""
     row("groups", *HEADINGS)
     for groups, n, seeds in [
-        ("graphics|forsale|baseball|crypt|christian|guns", 2000, (0, 1)),
-        ("ibm|motorcycles|hockey|sci.med|atheism|mideast", 2000, (0,)),
+        ("ms-windows|autos|baseball|space|christian|mideast", 2000, (0, 1)),
+        ("windows.x|motorcycles|hockey|electronics|atheism|guns", 2000, (0,)),
         ("windows.x|autos|space", 450, (0,)),
         ("graphics|ibm|autos|baseball|crypt|sci.med|christian|mideast|forsale|space", 2500, (0,)),
     ]:
-        judged(groups.replace("|", ", "), *posts(data, groups, n, 7), seeds)
+        judged(groups.replace("|", ", "), *posts(data, groups, n, 8), seeds)
 
 
 def few(data):

@@ -43,7 +43,7 @@ class EmbeddedTopicModel(LevelledTopics):
 
     _saved = (*LevelledTopics._saved, "_centres")
     _centres: Array = field(init=False)
-    """(fine topics, dimensions), of unit length."""
+    """(fine topics, dimensions): the direction of each, drawn towards that of its theme."""
 
     encoder: str | None = None
     random_state: Any = None
@@ -68,7 +68,8 @@ class EmbeddedTopicModel(LevelledTopics):
         prior = Fixed().first_prior(counts.sum(axis=0), tuned.WORD_PRIOR)
         self._words, self._sizes = prior.smoothed(counts), counts.sum(axis=1)
         sums = summed(vectors, leaves)
-        self.word_prior_, self._centres = prior.pseudocounts, _directions(sums)
+        own, themes = _directions(sums), _directions(summed(sums, homes))[homes]
+        self.word_prior_, self._centres = prior.pseudocounts, own + tuned.PULL * (themes - own)
         apart = sums / sizes[:, None] - sums.sum(axis=0) / n
         ties = Ties(
             (np.outer(sizes, sizes) / n * (1 + apart @ apart.T)).clip(0), np.diag(1.0 * sizes)
@@ -109,9 +110,9 @@ class EmbeddedTopicModel(LevelledTopics):
         own = self._centres[leaf]
         near = self._centres[np.argsort(-self._centres @ own, kind="stable")[:3]]
         step = near[-1] - near[-2] if len(near) > 1 else np.roll(own, 1)
-        halves = own + np.outer([1e-3, -1e-3], step - (step @ own) * own)
+        across = step - (step @ own) / (own @ own + 1e-300) * own
         self._centres = np.vstack((self._centres, own))
-        self._centres[[leaf, -1]] = _directions(halves)
+        self._centres[[leaf, -1]] = own + np.outer([1e-3, -1e-3], across)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)

@@ -49,13 +49,24 @@ THEME_MEMORY = 0.001  # of the counts that a theme loses, it keeps this, so that
 RESTARTS = 4  # of the search for the greatest modularity
 LEAST_THEME, SPECK = 1.75, 0.125  # documents; and its size over that of a usual document's theme
 GENERAL, EVEN = 0.6, 0.1  # a general topic's leaning, or its unevenness, over the median topic's
-DISTINCT = 2.0  # times the other themes' rate of a word: a theme keeps what it has beyond that
-FLOOR_QUANTILE, FLOOR_SHARE, FLOOR_TOPICS = 0.1, 0.2, 4  # of a word's rates; their sum; the fewest
+# Background is what a theme has of a word up to (a quantile of the themes' rates, times a factor):
+SEEDED, DISTINCT, FLOOR = (0.5, 1.0), (0.5, 10.0), (0.1, 1.0)  # before a refit; after; if apart
+FLOOR_SHARE, FLOOR_TOPICS = 0.15, 4  # of the tokens, and the topics, that bear out that last
 TESTED_DOCUMENTS, FEWEST_TESTED_WORDS = 600, 20  # in the test for any themes at all
 PERMUTATIONS, DEVIATIONS = 30, 3.0  # of that test, and by how many it must be passed
 
+
+def finer(n_tokens: float) -> float:
+    """A factor on the resolution, as a large corpus has ties that are sure enough for more themes.
+
+    Chosen on five subsets of the newsgroups.
+    """
+    return 1 + 0.08 * min(n_tokens / 250_000, 1) ** 2
+
+
 # Topics of sentence vectors. Set by hand.
-DOCUMENTS_PER_CENTRE, MOST_CENTRES = 25, 200  # for the fine topics
+DOCUMENTS_PER_CENTRE, MOST_CENTRES = 12, 400  # for the fine topics
+PULL = 0.75  # the share of a fine topic's centre that is its theme's. On the five labelled corpora
 SHARPNESS = 25.0  # nats for each unit of cosine, in memberships
 
 # Shards, whose number changes the approximation. Set by hand.

@@ -177,13 +177,13 @@ def found(
     ties, themed, related = results
     if not themed:
         return Themes.around(np.zeros(n, int), np.zeros(n, bool), ties)
-    homes, general = themes_of(ties, related, rng, pool=pool)
+    homes, general = themes_of(ties, related, rng, pool=pool, finer=tuned.finer(fine.sum()))
     homes, count = by_size(homes, fine.sum(axis=1) * ~general)[homes], homes.max() + 1
-    if count in (1, n - general.sum()):
+    if not _are_grouped(homes, general):
         return added(homes, general & (count > 1), ties, fine)
     labels = np.where(general, count, homes)[sample.topics]
     counts, concentration = _refitted(sample.corpus, labels, count, sweeps, rng)
-    counts = _distinct(counts * fine.sum() / counts.sum())
+    counts = _distinct(counts * fine.sum() / counts.sum(), *tuned.DISTINCT)
     numbers = by_size(np.arange(count), counts[:-1].sum(axis=1))
     counts[numbers] = counts[:-1].copy()
     themes = Themes.around(numbers[homes], general, ties)
@@ -197,26 +197,30 @@ def added(homes: Array, general: Array, ties: Ties, fine: Array, raw: bool = Fal
     """
     themes, count = Themes.around(homes, general, ties), homes.max() + 1
     counts = np.vstack((summed(fine * ~general[:, None], homes), general @ fine))
-    if 1 < count < len(homes) + raw:
-        return replace(themes, counts=_distinct(counts))
+    if count > 1 and (raw or _are_grouped(homes, general)):
+        return replace(themes, counts=_distinct(counts, *tuned.DISTINCT))
     # Topics that stand alone may each have taken in a part of one background.
-    sizes = counts[:-1].sum(axis=1, keepdims=True) + 1e-300
-    floor = np.quantile(counts[:-1] / sizes, tuned.FLOOR_QUANTILE, axis=0, method="lower")
-    if count < tuned.FLOOR_TOPICS or floor.sum() < tuned.FLOOR_SHARE:
-        return themes
-    return replace(themes, counts=_distinct(counts))
+    floored = _distinct(counts, *tuned.FLOOR)
+    if count >= tuned.FLOOR_TOPICS and floored[-1].sum() > tuned.FLOOR_SHARE * counts.sum():
+        return replace(themes, counts=floored)
+    return replace(themes, counts=counts) if general.any() else themes
 
 
-def _common(counts: Array, times: float = 1.0) -> Array:
-    """Of the counts (themes, words), what so many `times` the other themes' rate would give."""
-    sizes = counts.sum(axis=1, keepdims=True)
-    rates = (counts.sum(axis=0) - counts) / (sizes.sum() - sizes + 1e-300)
-    return np.minimum(counts, times * rates * sizes).clip(0)
+def _are_grouped(homes: Array, general: Array) -> bool:
+    """Whether there are several themes, and clearly fewer than fine topics."""
+    return bool(1 < homes.max() + 1 < tuned.NEAR * np.count_nonzero(~general))
 
 
-def _distinct(counts: Array) -> Array:
+def _common(counts: Array, quantile: float, times: float) -> Array:
+    """Of the counts (themes, words), what so many `times` a `quantile` of the rates would give."""
+    sizes = counts.sum(axis=1, keepdims=True) + 1e-300
+    rates = np.quantile(counts / sizes, quantile, axis=0, method="lower")
+    return np.minimum(counts, times * rates * sizes)
+
+
+def _distinct(counts: Array, quantile: float, times: float) -> Array:
     """With what the themes have in common moved to the background, which is the last row."""
-    common = (1 - tuned.THEME_MEMORY) * _common(counts[:-1], tuned.DISTINCT)
+    common = (1 - tuned.THEME_MEMORY) * _common(counts[:-1], quantile, times)
     return np.vstack((counts[:-1] - common, counts[-1] + common.sum(axis=0)))
 
 
@@ -232,7 +236,7 @@ def _refitted(
     labels = labels[once]
     first = tally(labels, corpus.words, (count + 1, corpus.n_words)).toarray()
     common, places = (
-        np.pad(_common(first[:-1]), ((0, 1), (0, 0))),
+        np.pad(_common(first[:-1], *tuned.SEEDED), ((0, 1), (0, 0))),
         (labels, corpus.words),
     )
     labels = np.where(rng.random(len(labels)) * first[places] < common[places], count, labels)

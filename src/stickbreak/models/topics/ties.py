@@ -164,16 +164,22 @@ def themes_of(
     rng: np.random.Generator,
     start: Array | None = None,
     pool: Pool | None = None,
+    finer: float = 1.0,
 ) -> tuple[Array, Array]:
     """Each topic's theme, and whether it is general: spread over themes, and so background.
 
     Topics that are not `related` stay apart. The search begins from the labels `start`, if any.
+    The resolution is multiplied by `finer`.
     """
 
     def partition(among: Array, restarts: int) -> Array:
         walks, first = ties.walks[among][:, among] + 1e-12, start if start is None else start[among]
         starts = [None] * restarts if first is None else [compact(first)]
-        labels = _modular(walks, starts, rng, pool or Pool()) if related else np.arange(len(walks))
+        labels = (
+            _modular(walks, starts, finer, rng, pool or Pool())
+            if related
+            else np.arange(len(walks))
+        )
         return _without_specks(labels, walks, ties.documents[among])
 
     general = _general(ties, partition(np.ones(len(ties.walks), bool), 1))
@@ -183,11 +189,13 @@ def themes_of(
     return np.where(general, themes[hosts], themes), general
 
 
-def _modular(walks: Array, starts: list[Any], rng: np.random.Generator, pool: Pool) -> Array:
+def _modular(
+    walks: Array, starts: list[Any], finer: float, rng: np.random.Generator, pool: Pool
+) -> Array:
     """The best of searches from `starts`, where None has every topic alone."""
     degrees, ones = walks.sum(axis=1), np.ones(len(walks))
     chance, staying = degrees @ degrees / degrees.sum() ** 2, walks.trace() / degrees.sum()
-    resolution = max((1 - chance) / max(1 - staying, 1e-9), 1.0)
+    resolution = finer * max((1 - chance) / max(1 - staying, 1e-9), 1.0)
     edges = sparse.csr_array(walks - np.diag(walks.diagonal()))
     nodes = np.column_stack((walks.diagonal() / 2, degrees, ones, 0 * ones))
     graph = Graph(edges.indptr.astype(np.int64), edges.indices.astype(np.int32), edges.data, nodes)
