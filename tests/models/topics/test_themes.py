@@ -83,6 +83,10 @@ def test_a_split_opens_one_topic_and_leaves_the_others(model):
         model.split(4)
 
 
+def test_copies_of_documents_make_no_more_themes():
+    assert sb.HDPTopicModel(**QUICK).fit(X[:120].repeat(4, axis=0)).n_topics_ == 4
+
+
 def test_themes_are_stable_in_refits(model):
     found = model.stability(np.vstack((X, 0 * X[:1])), n_refits=2)
     assert found.counts == {4: 1.0}
@@ -100,11 +104,13 @@ def test_a_stream_finds_the_themes_and_keeps_their_numbers():
     assert (labels(model, X[~early]) == 3).mean() > 0.97
 
 
-@pytest.mark.parametrize("kind", ["long", "short", "bursty"])
+@pytest.mark.parametrize("kind", ["long", "short", "bursty", "copied", "single"])
 def test_noise_is_one_topic(kind):
     rng = np.random.default_rng(0)
     chances = rng.dirichlet(100 * ZIPF, 300) if kind == "bursty" else ZIPF
-    counts = rng.multinomial(rng.integers(3, 12 if kind == "short" else 120, 300), chances)
+    lengths = {"short": (3, 12), "single": (1, 2)}.get(kind, (3, 120))
+    counts = rng.multinomial(rng.integers(*lengths, 300), chances)
+    counts = counts[:100].repeat(5, axis=0) if kind == "copied" else counts
     assert sb.HDPTopicModel(**QUICK).fit(counts).n_topics_ == 1
 
 

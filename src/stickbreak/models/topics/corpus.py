@@ -114,11 +114,15 @@ class DirichletPrior:
 
     def smoothed(self, counts: Array) -> Array:
         """The posterior mean of topics with these dense counts."""
-        return (counts + self.pseudocounts) / (counts.sum(axis=1, keepdims=True) + self.total)
+        topics = counts + self.pseudocounts
+        topics /= counts.sum(axis=1, keepdims=True) + self.total
+        return topics
 
     def counts_of(self, topics: Array, sizes: Array) -> Array:
         """The counts that `smoothed` made topics of these sizes from."""
-        return (topics * (sizes[:, None] + self.total) - self.pseudocounts).clip(0)
+        counts = topics * (sizes[:, None] + self.total)
+        counts -= self.pseudocounts
+        return np.maximum(counts, 0, out=counts)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ GENERAL, EVEN = 0.6, 0.1  # a general topic's leaning, or its unevenness, over t
 SEEDED, DISTINCT, FLOOR = (0.5, 1.0), (0.5, 10.0), (0.1, 1.0)  # before a refit; after; if apart
 FLOOR_SHARE, FLOOR_TOPICS = 0.15, 4  # of the tokens, and the topics, that bear out that last
 TESTED_DOCUMENTS, FEWEST_TESTED_WORDS = 600, 20  # in the test for any themes at all
+FEWEST_DISTINCT = 30  # documents, from which copies do not count in it
 PERMUTATIONS, DEVIATIONS = 30, 3.0  # of that test, and by how many it must be passed
 
 

@@ -116,16 +116,20 @@ class Themes:
         return np.array_equal(self.tree.joined, self.tree.cut(self.tree.default).joined)
 
     def shown(self, fine: Array) -> tuple[Array, Array]:
-        """The counts of the tree's groups and of the background, from those of `fine` topics."""
+        """The counts of the tree's groups and of the background. It uses up the `fine` counts."""
         groups = self.tree.groups
         if self.counts is None:
             return summed(fine, groups), np.zeros(fine.shape[1])
-        # A theme's count of a word goes to its fine topics by their counts, or else by their sizes.
-        claims = (fine + 1e-6 * (fine.sum(axis=1, keepdims=True) + 1e-9)) * ~self.general[:, None]
-        claims *= (self.counts[:-1] / summed(claims, self.homes))[self.homes]
         apart = self.general & ~np.isin(groups, groups[~self.general])
-        claims[apart] = fine[apart]
-        return summed(claims, groups), (self.counts[-1] - fine[apart].sum(axis=0)).clip(0)
+        own = fine[apart]
+        # A theme's count of a word goes to its fine topics by their counts, or else by their sizes.
+        fine += 1e-6 * (fine.sum(axis=1, keepdims=True) + 1e-9)
+        fine[self.general] = 0.0
+        scales = self.counts[:-1] / summed(fine, self.homes)
+        for claims, home in zip(fine, self.homes, strict=True):
+            claims *= scales[home]
+        fine[apart] = own
+        return summed(fine, groups), (self.counts[-1] - own.sum(axis=0)).clip(0)
 
     def halved(self, leaf: int) -> Self:
         """With a new last fine topic, which is a half of `leaf`."""
@@ -196,7 +200,7 @@ def added(homes: Array, general: Array, ties: Ties, fine: Array, raw: bool = Fal
     `raw` counts, of whole documents, hold a background for certain.
     """
     themes, count = Themes.around(homes, general, ties), homes.max() + 1
-    counts = np.vstack((summed(fine * ~general[:, None], homes), general @ fine))
+    counts = np.vstack((summed(fine, np.where(general, count, homes))[:count], general @ fine))
     if count > 1 and (raw or _are_grouped(homes, general)):
         return replace(themes, counts=_distinct(counts, *tuned.DISTINCT))
     # Topics that stand alone may each have taken in a part of one background.

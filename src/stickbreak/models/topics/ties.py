@@ -1,7 +1,9 @@
 """How strongly fine topics belong together, and the themes that follow from that.
 
 Two topics are tied by a walk: from a document of one, to one of its words, to another document
-with that word. Rare words weigh more, and how often a document repeats a word does not count.
+with that word. Rare words weigh more, and how often a document repeats a word does not count, nor do
+copies of a document.
+
 Themes are the partition of greatest modularity (Newman and Girvan, 2004). Its resolution is
 1 / (1 - kappa), where kappa is the share of walks that stay in their topic, beyond chance. So where
 topics are blurred, any tie above chance joins them, and where they are sharp only a strong one.
@@ -39,14 +41,16 @@ class Ties:
     @classmethod
     def of(cls, counts: Any, proportions: Any) -> Self:
         """From CSR matrices, (documents, words) and (documents, topics), with no empty row."""
-        present = counts.sign()
-        steps = present @ sparse.diags_array(rarities(present))
+        shared, (firsts, kinds, copies) = (proportions.T @ proportions).toarray(), _copies(counts)
+        means = sparse.csc_array((1 / copies[kinds], kinds, np.arange(len(kinds) + 1)))
+        present, proportions = counts[firsts].sign(), (means @ proportions).tocsr()
+        steps = present @ sparse.diags_array(_rarities(present))
         steps = sparse.diags_array(1 / steps.sum(axis=1)) @ steps
         visits = steps.sum(axis=0) + 1e-300
         returns = sparse.diags_array(steps.power(2) @ (1 / visits))  # to the same document
         walks = _overlaps((steps.T @ proportions).tocsr(), visits)
         walks -= (proportions.T @ returns @ proportions).toarray()
-        return cls(walks.clip(0), (proportions.T @ proportions).toarray())
+        return cls(walks.clip(0), shared)
 
     @classmethod
     def of_words(cls, words: Array, sizes: Array) -> Self:
@@ -75,7 +79,14 @@ class Ties:
         return _lifts(self.walks + 1e-12)
 
 
-def rarities(present: Any) -> Array:
+def _copies(counts: Any) -> tuple[Array, Array, Array]:
+    """Of the rows with the same words: the first of each kind, each row's kind, and how many."""
+    keys = np.random.default_rng(0).integers(2**63, size=counts.shape[1], dtype=np.uint64)
+    sums = np.append(np.uint64(0), keys[counts.indices].cumsum())
+    return np.unique(np.diff(sums[counts.indptr]), True, True, True)[1:]
+
+
+def _rarities(present: Any) -> Array:
     """The inverse document frequency of each word of a CSR matrix of ones."""
     return np.log((present.shape[0] + 1) / np.maximum(present.sum(axis=0), 1))
 
@@ -108,9 +119,12 @@ def has_themes(counts: Any, rng: np.random.Generator) -> bool:
     No fit has a part in this test of the CSR `counts`. A word that a document merely repeats lies
     in one half, so that it shows nothing.
     """
-    counts = counts[np.sort(rng.permutation(counts.shape[0])[: tuned.TESTED_DOCUMENTS])]
-    if len(np.unique(counts.indices)) < tuned.FEWEST_TESTED_WORDS:
+    if np.count_nonzero(counts.sum(axis=0)) < tuned.FEWEST_TESTED_WORDS:
         return True
+    counts = counts[np.diff(counts.indptr) > 1]  # one word cannot lie in both halves
+    if len(firsts := _copies(counts)[0]) >= tuned.FEWEST_DISTINCT:
+        counts = counts[np.sort(firsts)]
+    counts = counts[np.sort(rng.permutation(counts.shape[0])[: tuned.TESTED_DOCUMENTS])]
     return _agree([*map(_likeness, _halves(counts))], rng)
 
 
