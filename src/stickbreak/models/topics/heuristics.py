@@ -46,6 +46,7 @@ DOCUMENTS_PER_SLOT, USUAL_SLOTS, SLOTS_PER_ROOT = 6, 300, 2.0  # as for the offe
 THEME_TOKENS, THEME_SWEEPS = 500_000, 0.3  # in the sample; sweeps of the refit, over n_draws
 THEME_START = 0.5, 0.05  # the document concentration of the refit, and its mean word prior
 THEME_MEMORY = 0.001  # of the counts that a theme loses, it keeps this, so that none is left empty
+CORE = 0.7  # how far a theme leans to its typical documents. More brings out their signatures
 RESTARTS = 4  # of the search for the greatest modularity
 LEAST_THEME, SPECK = 1.75, 0.125  # documents; and its size over that of a usual document's theme
 GENERAL, EVEN = 0.6, 0.1  # a general topic's leaning, or its unevenness, over the median topic's
