@@ -79,6 +79,14 @@ def test_options_that_cannot_be_met_are_refused(words, message, capsys):
     assert message in capsys.readouterr().err
 
 
+def test_only_shares_that_chance_does_not_explain_are_marked():
+    rng, groups = np.random.default_rng(0), np.arange(6000) % 20
+    found = np.where((groups == 3) & (rng.random(6000) < 0.2), 5, rng.integers(8, size=6000))
+    grouping = Grouping.of(cells := pl.Series("g", groups), None)
+    shares = Shares.of(grouping, sums_of(grouping.keys(cells), np.eye(8)[found]))
+    assert np.argwhere(shares.raised).tolist() == [[3, 5]]
+
+
 def test_intervals_are_jeffreys_for_documents_of_one_topic_and_cover_for_mixed_ones():
     rng, grouping = np.random.default_rng(0), Grouping("g")
     keys = grouping.keys(pl.Series(["a"] * 10 + [None]))

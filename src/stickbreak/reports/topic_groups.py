@@ -25,6 +25,7 @@ LEVEL = 0.9
 MOST_GROUPS = 1000
 _MOST_STEPS = 40  # periods, or values of a number, beyond which they are taken together
 _BINS = 10
+_MARKERS = "os^Dvx"
 # How a period is cut and written, and its days.
 _PERIODS = (
     ("1h", "%Y-%m-%d %H:00", 1 / 24),
@@ -131,6 +132,8 @@ class Shares:
     """(groups, topics), like the ends of the intervals."""
     lower: Array
     upper: Array
+    raised: Array
+    """Which shares are above that of all groups, allowing for how many there are (Bonferroni)."""
 
     @classmethod
     def of(cls, grouping: Grouping, sums: Sums) -> Self:
@@ -145,7 +148,10 @@ class Shares:
             betaincinv(mean * size, (1 - mean) * size, (1 + s * LEVEL) / 2) for s in (-1, 1)
         )
         ends = np.minimum(lower, shares), np.maximum(upper, shares)
-        return cls(grouping, [group for _, group in keys], n[:, 0].astype(int), shares, *ends)
+        least = betaincinv(mean * size, (1 - mean) * size, (1 - LEVEL) / 2 / shares.size)
+        raised = np.minimum(least, shares) > first.sum(axis=0) / n.sum(axis=0) + 1e-9
+        names = [group for _, group in keys]
+        return cls(grouping, names, n[:, 0].astype(int), shares, ends[0], ends[1], raised)
 
     def table(self) -> pl.DataFrame:
         n, count = self.shares.shape
@@ -180,7 +186,8 @@ def draw_course(axes: Axes, found: Shares, names: list[str], most: int) -> None:
         axes.fill_between(
             steps, found.lower[:, k], found.upper[:, k], color=colour(place), alpha=0.15, lw=0
         )
-        axes.plot(steps, found.shares[:, k], ".-", color=colour(place), label=f" {names[k]}")
+        style = {"color": colour(place), "marker": _MARKERS[place % len(_MARKERS)], "ms": 5}
+        axes.plot(steps, found.shares[:, k], label=f" {names[k]}", **style)
     ticks = steps[:: -(-len(steps) // 6)]
     axes.set_xticks(ticks, [label(found.groups[t], 20) for t in ticks], fontsize=8)
     axes.set(xlabel=label(found.grouping.name), ylabel="share", ylim=(0, None))

@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
@@ -146,17 +145,19 @@ class Topics:
         return np.asarray(self.model.coherence(self.counts).round(3))
 
     def typical(self, topic: int, count: int) -> list[tuple[str, float, str]]:
-        """The name, share and start of the documents most given to a topic, unless very short."""
+        """The name, share and start of documents that are given to a topic and use its words."""
         best, shares, _ = self._verdicts
         worded, names = self.worded[:, None], self.documents.names
         rows, places = np.nonzero((best == topic) & (shares > _SLIGHT) & worded)
-        merits = shares[rows, places] * np.minimum(self.lengths[rows], self._usual_length)
+        top = np.argsort(-self.model.components_[topic], kind="stable")[:_WORDS]
+        used = 1 + self.counts[:, top].sign().sum(axis=1)[rows]
+        merits = shares[rows, places] ** 2 * used / np.sqrt(self.lengths[rows] + self._usual_length)
         numbers = range(len(best)) if self.documents.rows is None else self.documents.rows
-        chosen = np.argsort(-merits, kind="stable")[:count]
-        return [
-            (names[d] if names else f"row {numbers[d]}", shares[d, place], self._excerpt(d))
-            for d, place in zip(rows[chosen].tolist(), places[chosen], strict=True)
-        ]
+        chosen, found = np.argsort(-merits, kind="stable")[: 10 * count], dict[str, Any]()
+        for d, place in zip(rows[chosen].tolist(), places[chosen], strict=True):
+            name, text = names[d] if names else f"row {numbers[d]}", self._excerpt(d)
+            found.setdefault(text, (name, shares[d, place], text))  # copies are shown once
+        return list(found.values())[:count]
 
     @cached_property
     def _usual_length(self) -> float:
@@ -175,8 +176,7 @@ class Topics:
         count, documents = len(self.shares), counted(self.totals.n_documents, "document")
         topics = counted(count, "topic") + " in a tree" * self.is_tree
         if self.fitted_here:
-            words = f"{self.totals.n_tokens:,} tokens of {self.counts.shape[1]:,} words"
-            return f"{topics} in {self.documents.source} ({documents}, {words})."
+            return f"{topics} in {self.documents.source} ({documents})."
         return f"Read {documents} of {self.documents.source} with a model of {topics}."
 
     def remarks(self) -> list[str]:
@@ -289,7 +289,7 @@ def draw_topics(axes: Axes, shares: Array, words: list[list[Any]], count: int) -
     names = [_name(words, k) for k in largest]
     axes.barh(np.arange(len(largest)), shares[largest], color=colour(0), tick_label=names)
     axes.set(xlabel="share", ylim=(len(largest) - 0.4, -0.6))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
 
 
 def families(found: Topics) -> list[Family]:

@@ -277,8 +277,8 @@ def _refitted(
 def _cores(counts: Array, draw: Labelled) -> Array:
     """The themes' `counts` with a document weighed by the rank of its TF-IDF cosine with each.
 
-    Otherwise the top words are each from another corner of the theme, and do not read as one. By
-    the cosine itself, documents that share a signature would name the theme.
+    That brings words that go together to the top. A word moves only a little, or documents that
+    share a signature would name the theme, and one half of a theme would hide the other.
     """
     corpus, tilts = draw.corpus, np.ones_like(counts)
     values = rarities(draw.counts)[corpus.words]
@@ -291,8 +291,8 @@ def _cores(counts: Array, draw: Labelled) -> Array:
             weights = rankdata(cosines[documents])
             tilt += np.bincount(words, weights / weights.mean(), len(tilt))
             tilt /= 1 + np.bincount(words, minlength=len(tilt))
-    tilts *= counts.sum(axis=1, keepdims=True) / (counts * tilts).sum(axis=1, keepdims=True)
-    return np.asarray(counts * (1 + tuned.CORE * (tilts - 1)))
+    cores = counts * tilts.clip(1, tuned.MOST_TILT)
+    return np.asarray(cores * counts.sum(axis=1, keepdims=True) / cores.sum(axis=1, keepdims=True))
 
 
 def followed(
