@@ -17,6 +17,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 
 import stickbreak as sb
+from stickbreak.models.topics import themes
 from stickbreak.models.topics.corpus import Fixed
 from stickbreak.models.topics.single import SingleChain
 from stickbreak.models.topics.ties import Ties, ward_links
@@ -131,6 +132,13 @@ def test_a_few_documents_have_fewer_topics(n, most):
     rng = np.random.default_rng(0)
     own = 0.5 * rng.dirichlet(30 * ZIPF, n) + 0.5 * rng.dirichlet(30 * ZIPF, 3)[np.arange(n) % 3]
     assert sb.HDPTopicModel(**QUICK).fit(rng.multinomial(150, own)).n_topics_ <= most
+
+
+def test_a_count_that_is_only_the_offer_is_never_the_answer(monkeypatch):
+    monkeypatch.setattr(themes, "are_related", lambda *_: False)  # as it is for few documents
+    model = sb.HDPTopicModel(mixed=False, **QUICK).fit(themed(3, 12, 120, 30, 600)[0])
+    assert model.cut(model.levels_[-1]).count_limited_
+    assert (model.n_topics_, model.count_limited_) == (3, False)
 
 
 def test_short_texts_get_one_topic_each_unless_they_mix():

@@ -51,7 +51,7 @@ def fit_flat(
     tokens[2] = np.maximum(numbers[tokens[2]], -1 if (numbers[tokens[2]] >= 0).any() else 0)
     sample = themes.Labelled.of(tokens, len(sums[1]))
     refit = math.ceil(tuned.THEME_SWEEPS * sweeps[1])
-    return topics, themes.found(sample, topics.counts, refit, rng, pool)
+    return topics, themes.found(sample, topics.counts, topics.limited, refit, rng, pool)
 
 
 def _one_in(documents: Array, step: float) -> Array:

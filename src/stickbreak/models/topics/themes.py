@@ -181,15 +181,22 @@ def by_size(groups: Array, sizes: Array) -> Array:
 
 
 def found(
-    sample: Labelled, fine: Array, sweeps: int, rng: np.random.Generator, pool: Pool
+    sample: Labelled, fine: Array, limited: bool, sweeps: int, rng: np.random.Generator, pool: Pool
 ) -> Themes:
-    """Of fine topics with the counts `fine`. The refit, if any, takes so many `sweeps`."""
+    """Of fine topics with the counts `fine`. The refit, if any, takes so many `sweeps`.
+
+    Topics whose number was `limited` by the offer are no answer, so they are grouped with no test.
+    """
     log.info("grouping %d topics into themes", n := len(fine))
     one, other = rng.spawn(2)
     tasks = (
         lambda: sample.ties(n),
         lambda: n > 1 and has_themes(sample.counts, one),
-        lambda: are_related(sample.words(n), other) or are_related(sample.uses(n).T.tocsr(), other),
+        lambda: (
+            limited
+            or are_related(sample.words(n), other)
+            or are_related(sample.uses(n).T.tocsr(), other)
+        ),
     )
     results: list[Any] = [*pool.map(call, tasks)]
     ties, themed, related = results
