@@ -26,6 +26,19 @@ def tomotopy(kind, train, sweeps, **settings):
     return seconds, topics[:, np.argsort(list(map(int, model.used_vocabs)))]
 
 
+def lda_labels(counts, k):
+    """Each document's largest topic in tomotopy's LDA, after 500 sweeps. An empty one has -1."""
+    import tomotopy
+
+    model, labels = tomotopy.LDAModel(k=k, seed=1), np.full(counts.shape[0], -1)
+    filled = np.flatnonzero(np.diff(counts.indptr))
+    for own in counts[filled]:
+        model.add_doc(list(map(str, own.indices.repeat(own.data))))
+    model.train(500, workers=1)
+    labels[filled] = [document.get_topic_dist().argmax() for document in model.docs]
+    return labels
+
+
 def bertopic(texts, vectors):
     """The labels at its defaults, with a seed, and those with each outlier in its nearest topic."""
     from bertopic import BERTopic

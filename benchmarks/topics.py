@@ -19,7 +19,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import scoring
-from corpora import bertopic, matrix, tomotopy
+from corpora import bertopic, lda_labels, matrix, tomotopy
 from datasets import corpus
 from scipy import sparse
 from sklearn.decomposition import NMF
@@ -65,31 +65,36 @@ def ap(data):
     ours(data, "ap", n_warmup=40, n_draws=15)
 
 
-def judged(name, texts, classes, seeds=(0,)):
-    """The default level's count and index, and its coherence beside NMF's at the same count."""
-    counts = datasets.word_counts(texts)
-    models = [sb.HDPTopicModel(random_state=seed, n_jobs=1).fit(counts) for seed in seeds]
-    labels, coherences = [model.transform(counts).argmax(axis=1) for model in models], []
-    for values in counts, TfidfTransformer().fit_transform(counts):
-        peer = copy(models[0])
-        peer.components_ = NMF(peer.n_topics_, random_state=0).fit(values).components_
-        coherences.append(peer.coherence(counts).mean())
-    index, agreement = (
-        adjusted_rand_score(classes, labels[0]),
-        adjusted_rand_score(labels[0], labels[-1]),
-    )
-    found = len(set(classes)), models[0].n_topics_, index, agreement if seeds[1:] else ""
-    row(name, *found, models[0].coherence(counts).mean(), *coherences)
-    return index
+def judged(name, texts, classes):
+    """The default level's count and index, beside peers that are told the number of classes.
+
+    Its coherence is beside NMF's at its own count.
+    """
+    counts, told = datasets.word_counts(texts), len(set(classes))
+    model, other = (sb.HDPTopicModel(random_state=seed, n_jobs=1).fit(counts) for seed in (0, 1))
+    labels, again = (own.transform(counts).argmax(axis=1) for own in (model, other))
+    weighted, peer = TfidfTransformer().fit_transform(counts), copy(model)
+    rivals = lda_labels(counts, told), NMF(told, random_state=0).fit_transform(weighted).argmax(1)
+    figures = [adjusted_rand_score(classes, own) for own in (labels, *rivals)]
+    figures += [adjusted_rand_score(labels, again), model.coherence(counts).mean()]
+    for values in weighted, counts:
+        peer.components_ = NMF(model.n_topics_, random_state=0).fit(values).components_
+        figures.append(peer.coherence(counts).mean())
+    row(name, told, model.n_topics_, *figures)
+    return figures
 
 
-HEADINGS = "classes", "topics", "index", "two seeds", "coherence", "NMF's on counts", "on TF-IDF"
+HEADINGS = (
+    *("classes", "topics", "index", "LDA, told", "NMF, told", "two seeds"),
+    *("coherence", "NMF's on TF-IDF", "on counts"),
+)
 
 
 def labelled(data):
     """The five corpora that the rule for themes was chosen on."""
     row("corpus", *HEADINGS)
-    row("mean", np.mean([judged(name, *own) for name, own in datasets.texts(data).items()]))
+    figures = [judged(name, *own) for name, own in datasets.texts(data).items()]
+    row("mean", "", "", *np.mean(figures, axis=0))
 
 
 def posts(data, groups, n, seed):
@@ -103,13 +108,13 @@ def posts(data, groups, n, seed):
 def fresh(data):
     """Subsets of the newsgroups on which nothing was chosen."""
     row("groups", *HEADINGS)
-    for groups, n, seeds in [
-        ("ms-windows|autos|baseball|space|christian|mideast", 2000, (0, 1)),
-        ("windows.x|motorcycles|hockey|electronics|atheism|guns", 2000, (0,)),
-        ("windows.x|autos|space", 450, (0,)),
-        ("graphics|ibm|autos|baseball|crypt|sci.med|christian|mideast|forsale|space", 2500, (0,)),
+    for groups, n in [
+        ("ms-windows|autos|baseball|space|christian|mideast", 2000),
+        ("windows.x|motorcycles|hockey|electronics|atheism|guns", 2000),
+        ("windows.x|autos|space", 450),
+        ("graphics|ibm|autos|baseball|crypt|sci.med|christian|mideast|forsale|space", 2500),
     ]:
-        judged(groups.replace("|", ", "), *posts(data, groups, n, 8), seeds)
+        judged(groups.replace("|", ", "), *posts(data, groups, n, 8))
 
 
 def few(data):
@@ -225,11 +230,12 @@ def cluster(data):
         _, short, long = map(seconds, (1, 10, 60))
         checksum = f"checksum {model.components_.std():.15g}"
         row(name, f"{(long - short) / 50:.3f} s a sweep", f"{long:.1f} s in all", checksum)
+        return long - short
 
-    fit("one thread", 1)
-    fit("two threads", 2)
+    one, threads = fit("one thread", 1), fit("two threads", 2)
     with local_cluster(2) as client, sb.use_cluster(client):
-        fit("two workers", 1)
+        workers = fit("two workers", 1)
+    row("speed-up of two threads, and of two workers", one / threads, one / workers)
 
 
 def planted(data):

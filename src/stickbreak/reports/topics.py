@@ -199,7 +199,8 @@ class Topics:
         found, levels = [], [] if self.is_tree else self.model.levels_
         if self.background:
             found.append(f"Background, in no topic: {' '.join(map(short, self.background[:8]))}.")
-        if others := [str(level) for level in levels if level != self.model.n_topics_]:
+        most = self.totals.n_documents if self.fitted_here else math.inf
+        if others := [str(n) for n in levels if n != self.model.n_topics_ and n <= most]:
             found.append(
                 f"Other levels, for --count: {', '.join(others)}. --split K opens topic K."
             )

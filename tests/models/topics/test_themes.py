@@ -2,8 +2,6 @@
 
 import itertools
 from collections import Counter
-from copy import copy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -84,16 +82,6 @@ def test_a_split_opens_one_topic_and_leaves_the_others(model):
     assert len(set(labels(split)[old == 1])) > 1
     with pytest.raises(ValueError, match="no group 4: the model has 4"):
         model.split(4)
-
-
-def test_a_whole_theme_leans_to_its_typical_documents_and_keeps_its_share(model):
-    plain = copy(model)
-    plain._themes = replace(model._themes, cores=None)
-    plain._regroup(plain._themes.tree)
-    assert model.coherence(X).mean() > plain.coherence(X).mean()
-    assert_allclose(model.weights_, plain.weights_)
-    assert_allclose(model.split(0).weights_, plain.split(0).weights_)
-    assert (labels(model) == labels(plain)).mean() > 0.99
 
 
 def test_copies_of_documents_make_no_more_themes():

@@ -46,12 +46,11 @@ DOCUMENTS_PER_SLOT, USUAL_SLOTS, SLOTS_PER_ROOT = 6, 300, 2.0  # as for the offe
 THEME_TOKENS, THEME_SWEEPS = 500_000, 0.3  # in the sample; sweeps of the refit, over n_draws
 THEME_START = 0.5, 0.05  # the document concentration of the refit, and its mean word prior
 THEME_MEMORY = 0.001  # of the counts that a theme loses, it keeps this, so that none is left empty
-MOST_TILT = 1.15  # by which a theme's typical documents can raise a word
 RESTARTS = 4  # of the search for the greatest modularity
 LEAST_THEME, SPECK = 1.75, 0.125  # documents; and its size over that of a usual document's theme
 GENERAL, EVEN = 0.6, 0.1  # a general topic's leaning, or its unevenness, over the median topic's
 # Background is what a theme has of a word up to (a quantile of the themes' rates, times a factor):
-SEEDED, DISTINCT, FLOOR = (0.5, 1.0), (0.5, 10.0), (0.1, 1.0)  # before a refit; after; if apart
+SEEDED, DISTINCT, FLOOR = (0.5, 1.0), (0.5, 20.0), (0.1, 1.0)  # before a refit; after; if apart
 FLOOR_SHARE, FLOOR_TOPICS = 0.15, 4  # of the tokens, and the topics, that bear out that last
 TESTED_DOCUMENTS, FEWEST_TESTED_WORDS = 600, 20  # in the test for any themes at all
 FEWEST_DISTINCT = 30  # documents, from which copies do not count in it

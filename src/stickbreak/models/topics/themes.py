@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.stats import rankdata
 
 from stickbreak.engine.block_model import compact
 from stickbreak.engine.streams import matched
@@ -20,12 +19,11 @@ from stickbreak.engine.tree import MOST_LEVELS, Links, Tree
 from stickbreak.models.topics import heuristics as tuned
 from stickbreak.models.topics.corpus import Corpus, Fixed, tally
 from stickbreak.models.topics.gibbs import Franchise, Past
-from stickbreak.models.topics.shards import Shard, Shards
+from stickbreak.models.topics.shards import Shards
 from stickbreak.models.topics.ties import (
     Ties,
     are_related,
     has_themes,
-    rarities,
     summed,
     themes_of,
     ward_links,
@@ -82,8 +80,6 @@ class Themes:
     """Of a document's themes, where it differs from that of its fine topics."""
     ties: Ties | None
     """For a stream to go on from."""
-    cores: Array | None = None
-    """(themes, words): their `counts`, leaning to their typical documents. For whole themes."""
 
     @classmethod
     def around(cls, homes: Array, general: Array, ties: Ties) -> Self:
@@ -110,8 +106,6 @@ class Themes:
             raise ValueError("a theme has no topic")
         if self.counts is not None:
             require(self.counts + 1e-300, count + 1, self.counts.shape[1], positive=True)
-            if self.cores is not None:
-                require(self.cores + 1e-300, count, self.counts.shape[1], positive=True)
         if self.concentration is not None:
             require([self.concentration], 1, positive=True)
         if self.ties is not None and len(self.ties.walks) != n:
@@ -131,19 +125,11 @@ class Themes:
         # A theme's count of a word goes to its fine topics by their counts, or else by their sizes.
         fine += 1e-6 * (fine.sum(axis=1, keepdims=True) + 1e-9)
         fine[self.general] = 0.0
-        scales = self._words_in(groups) / summed(fine, self.homes)
+        scales = self.counts[:-1] / summed(fine, self.homes)
         for claims, home in zip(fine, self.homes, strict=True):
             claims *= scales[home]
         fine[apart] = own
         return summed(fine, groups), (self.counts[-1] - own.sum(axis=0)).clip(0)
-
-    def _words_in(self, groups: Array) -> Array:
-        """The themes' counts. One that these `groups` of fine topics leave whole has its core's."""
-        assert self.counts is not None
-        if self.cores is None:
-            return self.counts[:-1]
-        pairs = np.unique(np.array([self.homes, groups])[:, ~self.general], axis=1)
-        return np.where(np.bincount(pairs[0])[:, None] > 1, self.counts[:-1], self.cores)
 
     def halved(self, leaf: int) -> Self:
         """With a new last fine topic, which is a half of `leaf`."""
@@ -207,13 +193,12 @@ def found(
     if not _are_grouped(homes, general):
         return added(homes, general & (count > 1), ties, fine)
     labels = np.where(general, count, homes)[sample.topics]
-    counts, concentration, last = _refitted(sample.corpus, labels, count, sweeps, rng)
+    counts, concentration = _refitted(sample.corpus, labels, count, sweeps, rng)
     counts = _distinct(counts * fine.sum() / counts.sum(), *tuned.DISTINCT)
     numbers = by_size(np.arange(count), counts[:-1].sum(axis=1))
-    cores = _cores(counts[:-1], last)[np.argsort(numbers)]
     counts[numbers] = counts[:-1].copy()
     themes = Themes.around(numbers[homes], general, ties)
-    return replace(themes, counts=counts, concentration=concentration, cores=cores)
+    return replace(themes, counts=counts, concentration=concentration)
 
 
 def added(homes: Array, general: Array, ties: Ties, fine: Array, raw: bool = False) -> Themes:
@@ -252,8 +237,8 @@ def _distinct(counts: Array, quantile: float, times: float) -> Array:
 
 def _refitted(
     corpus: Corpus, labels: Array, count: int, sweeps: int, rng: np.random.Generator
-) -> tuple[Array, float, Labelled]:
-    """The mean counts of `count` themes and the background, the concentration, and the last draw.
+) -> tuple[Array, float]:
+    """The mean counts of `count` themes and of the background, and the document concentration.
 
     A word counts once in a document, or one long table or signature would take a theme over.
     """
@@ -277,29 +262,7 @@ def _refitted(
         chain.sweep(record=sweep >= sweeps // 2)
         chain.draw_weights(("document_concentration",))
     counts = chain.sums[:, : count + 1].T / np.float64(sweeps - sweeps // 2)
-    last = Labelled(corpus, chain.shards.ask(Shard.labels)[0])
-    return counts + tuned.THEME_MEMORY * first, chain.document_concentration, last
-
-
-def _cores(counts: Array, draw: Labelled) -> Array:
-    """The themes' `counts` with a document weighed by the rank of its TF-IDF cosine with each.
-
-    That brings words that go together to the top. A word moves only a little, or documents that
-    share a signature would name the theme, and one half of a theme would hide the other.
-    """
-    corpus, tilts = draw.corpus, np.ones_like(counts)
-    values = rarities(draw.counts)[corpus.words]
-    values /= np.sqrt(np.bincount(corpus.documents, values**2))[corpus.documents]
-    for theme, tilt in enumerate(tilts):
-        if (own := draw.topics == theme).any():
-            documents, words = corpus.documents[own], corpus.words[own]
-            centre = np.bincount(words, values[own])
-            cosines = np.bincount(documents, values[own] * centre[words])
-            weights = rankdata(cosines[documents])
-            tilt += np.bincount(words, weights / weights.mean(), len(tilt))
-            tilt /= 1 + np.bincount(words, minlength=len(tilt))
-    cores = counts * tilts.clip(1, tuned.MOST_TILT)
-    return np.asarray(cores * counts.sum(axis=1, keepdims=True) / cores.sum(axis=1, keepdims=True))
+    return counts + tuned.THEME_MEMORY * first, chain.document_concentration
 
 
 def followed(

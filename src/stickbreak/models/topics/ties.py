@@ -44,7 +44,7 @@ class Ties:
         shared, (firsts, kinds, copies) = (proportions.T @ proportions).toarray(), _copies(counts)
         means = sparse.csc_array((1 / copies[kinds], kinds, np.arange(len(kinds) + 1)))
         present, proportions = counts[firsts].sign(), (means @ proportions).tocsr()
-        steps = present @ sparse.diags_array(rarities(present))
+        steps = present @ sparse.diags_array(_rarities(present))
         steps = sparse.diags_array(1 / steps.sum(axis=1)) @ steps
         visits = steps.sum(axis=0) + 1e-300
         returns = sparse.diags_array(steps.power(2) @ (1 / visits))  # to the same document
@@ -86,7 +86,7 @@ def _copies(counts: Any) -> tuple[Array, Array, Array]:
     return np.unique(np.diff(sums[counts.indptr]), True, True, True)[1:]
 
 
-def rarities(present: Any) -> Array:
+def _rarities(present: Any) -> Array:
     """The inverse document frequency of each word of a CSR matrix of ones."""
     return np.log((present.shape[0] + 1) / np.maximum(present.sum(axis=0), 1))
 
