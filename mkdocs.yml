@@ -48,6 +48,8 @@ nav:
       - From coins to mixtures: guide/bayes.md
       - The restaurant and the buffet: guide/infinite.md
       - Hierarchies and limits: guide/hierarchies.md
+  - Worked analyses:
+      - Texts: analyses/texts.md
   - Models:
       - Mixtures: mixtures.md
       - Mixed tables and gaps: tables.md
