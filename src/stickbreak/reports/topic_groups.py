@@ -186,8 +186,8 @@ def draw_course(axes: Axes, found: Shares, names: list[str], most: int) -> None:
         axes.fill_between(
             steps, found.lower[:, k], found.upper[:, k], color=colour(place), alpha=0.15, lw=0
         )
-        style = {"color": colour(place), "marker": _MARKERS[place % len(_MARKERS)], "ms": 5}
-        axes.plot(steps, found.shares[:, k], label=f" {names[k]}", **style)
+        style = f"{_MARKERS[place % len(_MARKERS)]}-"
+        axes.plot(steps, found.shares[:, k], style, ms=5, color=colour(place), label=f" {names[k]}")
     ticks = steps[:: -(-len(steps) // 6)]
     axes.set_xticks(ticks, [label(found.groups[t], 20) for t in ticks], fontsize=8)
     axes.set(xlabel=label(found.grouping.name), ylabel="share", ylim=(0, None))
