@@ -87,7 +87,9 @@ def _measure(column: Array, weights: Array, extent: float) -> tuple[float, float
 
 
 LARGEST = 1e100  # beyond this, sums of squares could overflow
-_SAMPLE_NUMBERS = 50_000
+_SAMPLE_NUMBERS, _SAMPLE_ROWS = 50_000, 4000
+_LEAST_DISTINCT = 40
+_MOST_INDICATORS = 20  # for one column of categories
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +179,31 @@ def _extremes(values: Array, weights: Array) -> Array:
     return found
 
 
+def repeats_by_chance(values: Any) -> bool:
+    """Whether these distinct rows lie on a grid, where independent rows can be equal.
+
+    They do not if two columns each have about as many values as there are rows.
+    """
+    if sparse.issparse(values) or len(values) < _LEAST_DISTINCT:
+        return True
+    ordered = np.sort(values[:, :200], axis=0)
+    return bool(((np.diff(ordered, axis=0) > 0).mean(axis=0) > 0.2).sum() < 2)
+
+
+def independent_rows(values: Any, weights: Array) -> float:
+    """How many rows a sample of distinct rows counts for.
+
+    Rows that cannot be equal by chance are copies, which add no evidence. Then it is the effective
+    size of Kish (1965), with the few heaviest rows set aside.
+    """
+    if weights.min() == weights.max() and weights[0] == 1:
+        return float(len(weights))
+    if repeats_by_chance(values):
+        return float(min(weights.sum(), max(len(weights), _SAMPLE_ROWS)))
+    capped = np.minimum(weights, np.quantile(weights, 0.9))
+    return float(min(capped.sum() ** 2 / (capped @ capped), weights.sum()))
+
+
 @dataclass(frozen=True, eq=False)
 class ColumnSummary:
     """What `FamilySpec.bind` is told of its columns, to set up a prior."""
@@ -186,10 +213,12 @@ class ColumnSummary:
     """For each column, over all the rows: `low`, `high`, and whether `whole` and `has_missing`."""
     levels: Array
     """The number of categories in each column that holds codes."""
+    others: Self | None = None
+    """The table's modelled columns that are not among these."""
 
     @classmethod
     def of(cls, rows: Rows, extent: Extent, levels: Array, rng: np.random.Generator) -> Self:
-        size = max(4000, _SAMPLE_NUMBERS // (len(levels) + 4))
+        size = max(_SAMPLE_ROWS, _SAMPLE_NUMBERS // (len(levels) + 4))
         return cls(rows.sample(size, rng), extent, levels)
 
     @property
@@ -200,6 +229,18 @@ class ColumnSummary:
     def select(self, columns: Array) -> Self:
         sample = self.sample.select(columns).subset(np.arange(len(self.sample)))
         return type(self)(sample, self.extent.select(columns), self.levels[columns])
+
+    def indicators(self) -> Array:
+        """The `others` in the sample's rows, with a flag for each common category."""
+        columns = [np.zeros((len(self.sample), 0))]
+        if self.others is not None:
+            for cells, levels in zip(
+                dense(self.others.read()[0]).T, self.others.levels, strict=True
+            ):
+                codes, counts = np.unique(cells, return_counts=True)
+                common = codes[np.argsort(-counts)[:_MOST_INDICATORS]]
+                columns.append(cells[:, None] == common if levels else cells[:, None])
+        return np.hstack(columns)
 
     def read(self) -> tuple[Any, Array]:
         """A sample of distinct rows, with NaN for gaps, and weights that make it stand for all."""

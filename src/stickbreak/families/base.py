@@ -248,11 +248,15 @@ class Parametric:
     distribution: Any
     arguments: tuple[Array, ...]
     means: Array
+    bounds: tuple[float, ...] = (-np.inf, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
 class Tabulated:
-    """One column in every component: `chances` (components, values) of a few values."""
+    """One column in every component: `chances` (components, values) of a few values.
+
+    Where they depend on the row's other cells, they are (components, rows, values).
+    """
 
     values: Array
     chances: Array

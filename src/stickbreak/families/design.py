@@ -15,6 +15,7 @@ from stickbreak.families.binomial import Bernoulli, Binomial
 from stickbreak.families.categorical import Categorical
 from stickbreak.families.dirichlet_multinomial import Multinomial
 from stickbreak.families.missing import WithMissing
+from stickbreak.families.one_hot import OneHot, exclusive_runs
 from stickbreak.families.product import Joint
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import require, serializable
@@ -74,22 +75,24 @@ class Design:
             extent.select(places).require(rows.select(places), [names[j] for j in own], limits)
 
         whole = ColumnSummary.of(rows, extent, schema.levels(len(names)), rng)
+        groups = [split for group in groups for split in _one_hot_apart(*group, whole, taken)]
+        others = np.array([j for _, own in groups for j in own], int)
         parts, kinds, limits_of_parts = [], [], []
         numbers = np.array(groups[0][1] if groups[0][0].kind == "numbers" else [], int)
-        redundancy = Redundancy.none(len(numbers))
+        redundancy, others = Redundancy.none(len(numbers)), others[len(numbers) :]
         for place, (family, own) in enumerate(groups):
             summary = whole.select(np.array(own))
             if place == 0 and family.prunes:
                 sample, ranges = summary.sample, summary.extent.high - summary.extent.low
                 redundancy = Redundancy.find(rows.select(numbers), sample, summary.units, ranges)
                 summary = summary.select(redundancy.kept) if len(redundancy.dropped) else summary
+                summary = replace(summary, others=whole.select(others) if len(others) else None)
             part = family.bind(summary)
             integrates = hasattr(part, "gaps") and summary.extent.has_missing.any()
             parts.append(WithMissing(part) if integrates else part)
             kinds += [family.kind] * summary.width
             limits_of_parts.append(family.limits(summary.width))
         unused |= {int(numbers[j]): why for j, why in redundancy.reasons().items()}
-        others = np.array([j for _, own in groups for j in own][len(numbers) :], int)
         limits, unused = np.hstack(limits_of_parts), dict(sorted(unused.items()))
         design = cls(schema, numbers, redundancy, others, np.array(kinds), limits, unused)
         return design, parts[0] if len(parts) == 1 else Joint(tuple(parts))
@@ -127,6 +130,18 @@ class Design:
         whole[:, self.numbers] = self.redundancy.restore(values[:, :kept])
         whole[:, self.others] = values[:, kept:]
         return whole
+
+
+def _one_hot_apart(
+    family: FamilySpec, columns: list[int], whole: ColumnSummary, declared: set[int]
+) -> Groups:
+    """Undeclared flags, parted into those that spell out categories and the others."""
+    if family.kind != "flags" or columns[0] in declared or sparse.issparse(whole.sample.values):
+        return [(family, columns)]
+    runs = exclusive_runs(*whole.select(np.array(columns)).read())
+    spelled = [columns[j] for run in runs for j in run]
+    groups = (OneHot(tuple(map(len, runs))), spelled), (family, sorted({*columns} - {*spelled}))
+    return [(family, own) for family, own in groups if own]
 
 
 def _by_content(

@@ -34,6 +34,16 @@ LOST_FRACTION = 0.5  # with no more of the rows than this, the learned prior is 
 REFIT_FRACTION = 0.75  # to the largest components that hold this many,
 REFIT_STEPS = 4  # in so many steps
 
+# Warps, and columns that carry no cluster. These were chosen on the shapes, the labelled tables and
+# simulated clouds: with a lower gain, the flat margins of shapes get warped.
+FEW_COLUMNS = 3  # up to which rows are dense enough to show shapes, and every column is kept
+MOST_WARPED_COLUMNS, LEAST_MARGIN_ROWS = 1000, 30
+WARP_GAIN, COMPONENT_CHARGE = 0.03, 0.005  # nats a row, beyond BIC's
+WARPED_HUMPS, MOST_LEVELS = 1, 10  # components after a warp; values of a scale, which gets none
+MARGIN_DIP = 0.7  # of the lower peak, below which a column has a valley
+LEAST_SPIKE, LEAST_PILE = 0.1, 0.02  # shares of the rows on the least value, and on a bound
+SPIKE_GAP = 0.25  # from the spike to the first twentieth of the rest, over that to their median
+
 # Wide tables
 MOST_AUTO_FULL_COLUMNS = 100  # for which covariance="auto" keeps full matrices
 MOST_AXES, ROWS_PER_AXIS = 24, 8  # of the principal subspace

@@ -27,7 +27,10 @@ from stickbreak.engine.results import Draws, Run
 from stickbreak.engine.stability import subsets
 from stickbreak.engine.streams import fading
 from stickbreak.engine.tree import Tree
-from stickbreak.families.base import Family
+from stickbreak.families.base import Family, FamilySpec
+from stickbreak.families.copula import WarpedGaussian, latent_family, observed_family
+from stickbreak.families.design import Groups
+from stickbreak.families.gaussian import Gaussian
 from stickbreak.models.mixture import predictive
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.heuristics import sample_size
@@ -142,7 +145,9 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
             if known_labels is not None or (best := offers.get(Posterior)) is None:
                 return False
             used = 1.0 if isinstance(engine, EM) else float(best.counts.sum() / rows.count)
-            found = Clustering.unlabelled(best)
+            found = Clustering.unlabelled(
+                replace(best, family=observed_family(family, latent_family(best.family)))
+            )
             self._adopt(Result(found, best.allocation, used, Run()))
             return True
 
@@ -168,6 +173,16 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
             self._adopt(result)
         warn_if_unfinished(self)
         return self
+
+    def _declared(self, streaming: bool = False) -> tuple[Groups, FamilySpec, dict[int, Any]]:
+        """Numbers that were left to the model are warped. Later batches may need every column."""
+        declared, numeric, coded = super()._declared()
+        plain = isinstance(numeric, Gaussian) and numeric == Gaussian(numeric.covariance)
+        if plain and not isinstance(engine := self._engine(), EM):
+            assert isinstance(numeric, Gaussian)
+            automatic = isinstance(engine, Variational) and given_power(self.power) is None
+            numeric = WarpedGaussian(numeric, not streaming, automatic)
+        return declared, numeric, coded
 
     def _forget(self, *names: str) -> None:
         """Drop these optional attributes, in a way that leaves a copy of the model alone."""
@@ -214,7 +229,7 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
             factor, copies = fading(n, half_life)
             stream = self._stream_so_far(table, isinstance(engine, EM))
             self._optional = dict(getattr(self, "_optional", {}) if stream else {})
-            columns = Columns(list(self._names), *self._declared())
+            columns = Columns(list(self._names), *self._declared(streaming=True))
             vocabulary, values = encoded_batch(table, columns, stream)
             require_usable(values, columns.names, gaps=True)
             batch = Memory.of(values, np.ones(n) if weights is None else weights, copies)

@@ -11,6 +11,7 @@ import numpy as np
 
 from stickbreak.engine.ascent import Patience
 from stickbreak.families.base import Family
+from stickbreak.families.heuristics import FEW_COLUMNS
 from stickbreak.numerics.arrays import Array
 
 # Coordinate ascent
@@ -47,7 +48,8 @@ def optimum_noise(components: int) -> float:
 
 def many_components(n: int, family: Family) -> int:
     """A start with components enough for many close groups, within a budget."""
-    return max(min(n // 4, 20), min(n // 25, 20_000_000 // (n * (family.cost + 4))))
+    least = min(n // 6, 50) if family.n_columns <= FEW_COLUMNS else 0  # for thin, wound shapes
+    return max(min(n // 4, 20), least, min(n // 25, 20_000_000 // (n * (family.cost + 4))))
 
 
 def perturbations(n: int, family: Family, components: int) -> tuple[float, float, bool]:
@@ -70,25 +72,42 @@ def sample_size(family: Family) -> int:
 
 
 # The power
-STEADY = 0.03  # nats of label entropy: merging 4% of the rows in pairs loses this much
-PACKED, MANY = 0.2, 8  # the mean entropy and the number at which clusters count as touching
 IN_PIECES, OUTLAST = 0.02, 0.97  # rows outside whole clusters; components that survive a halving
-COSTLY, BREAKING = 500_000, 0.8  # statistics in a sample; the share of rows in splitting clusters
-UNSTEADY_ROWS = 1500  # what all the rows count for at most, if no power gives steady clusters
+MOST_CAUTIOUS_ROWS = 1500
+COSTLY, BREAKING = 200_000, 0.5  # statistics in a sample; the share of rows in splitting components
+SMOOTH = 0.15  # a mean entropy at which components may be lumps of many clusters
+ROWS_PER_COLUMN = 4  # in each component, for proved valleys to overrule a single cluster
+FEW_COPIES = 0.9  # the share of independent rows above which copies are not discounted
 
 
 def cautious_power(n: float) -> float:
     """For `n` rows that are no mixture of the family."""
-    return min(1.0, (15 / n) ** (1 / 3))
+    return min(1.0, (15 / n) ** (1 / 3), MOST_CAUTIOUS_ROWS / n)
 
 
-# Pieces of one cluster
-APART = 0.125  # nats of entropy between two components, per row of the smaller
-FEW_ROWS = 300  # between two components, where chance could hide a valley
-DIP, BANDWIDTH = 0.85, 0.15  # a valley's share of the lower peak; its kernel's, of the gap
-SADDLE = math.log(0.5)  # a piece above this share of a peak joins it to a higher one
-PLAIN_GAP = 2.3  # in summed standard deviations; the halves of a flat density reach 1.73
-SHARED_ROWS = 0.05  # in broad components, above which the peaks take those rows over
+# Valleys. Depths are in standard errors.
+NEAR, FAR = 1.0, 8.0  # distances in widths: with no room for a valley, and at which no pieces touch
+DEPTH_BY_CHANCE, FALSE_VALLEYS = 0.8, 0.05  # of the deepest stretch where there is no valley
+DOUBT, SIGN_OF_VALLEY = 0.3, 2.0  # nats of entropy for each row of the smaller component; a depth
+MOST_BACKGROUND = 0.15  # of the rows, above which the peaks take them over
+WIDENING_STEPS = 3
+VALLEY_ROWS = 5000  # that the distinct rows of a table of scales are spread into
+
+
+def touching(n: int) -> int:
+    """The nearest neighbours of a row, among `n`."""
+    return min(max(5, round(math.sqrt(n) / 2.5)), 11, n - 1)
+
+
+def prominence(rows: int) -> float:
+    """The log ratio of a peak's density to that of a saddle of so many rows, for a cluster."""
+    return 0.4 + 8 / math.sqrt(rows + 1)
+
+
+def least_cluster(n: float) -> float:
+    """Fewer rows than this, among `n`, are odd rows."""
+    return min(10.5, n / 40)
+
 
 # BIC. The second was chosen between wine, which gains, and breast cancer, which loses.
 BIC_PATIENCE = 3  # counts past the best

@@ -17,6 +17,7 @@ from stickbreak.data.rows import Rows, Tile
 from stickbreak.engine.allocations import Allocation
 from stickbreak.engine.results import Run
 from stickbreak.families.base import Family, Parametric, Predictive, Tabulated
+from stickbreak.families.copula import copula_of, first_part, latent_family, latent_rows
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import MOST_DRAWS, tails
@@ -241,7 +242,10 @@ def mix(column: Parametric | Tabulated, shares: Array) -> Conditional:
     """A column's distributions in the components, mixed by `shares` (components, rows)."""
     if isinstance(column, Parametric):
         return Spread(column, shares)
-    chances = shares.T @ column.chances
+    by_row = column.chances.ndim == 3
+    chances = (
+        np.einsum("kr,krv->rv", shares, column.chances) if by_row else shares.T @ column.chances
+    )
     return (
         Choice(column.values, chances)
         if column.period is None
@@ -269,7 +273,7 @@ class Spread(Conditional):
         return np.asarray((self._shares * found).sum(axis=0))
 
     def mean(self) -> Array:
-        return np.asarray((self._shares * self._column.means).sum(axis=0))
+        return np.clip((self._shares * self._column.means).sum(axis=0), *self._column.bounds)
 
     def best(self) -> Array:
         return np.round(self.mean()) if self._discrete else self.mean()
@@ -285,6 +289,7 @@ class Spread(Conditional):
         """By bisection, once steps of growing length have passed it."""
         centre = self.best()
         step = np.ones(1) if self._discrete else (self._shares * self._column.arguments[-1]).sum(0)
+        least, most = self._column.bounds
         low, high = centre - step, centre + step
         while (short := self.cdf(high) < level).any():
             high = np.where(short, 2 * high - centre, high)
@@ -294,7 +299,8 @@ class Spread(Conditional):
             middle = np.floor((low + high) / 2) if self._discrete else (low + high) / 2
             reached = self.cdf(middle) >= level
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.asarray(high)
+        on_bound = least > -np.inf and self.cdf(least) >= level
+        return np.where(on_bound, least, np.minimum(high, most))
 
     def draw(self, rng: np.random.Generator) -> Array:
         shape = self._shares.shape
@@ -381,13 +387,18 @@ def imputed(
                 column = Tabulated(column.values[:-1], column.chances[:, :-1])
             answer = mix(column, shares[:, missing[:, j]])
             filled[part[missing[:, j]], j] = answer.best() if rng is None else answer.draw(rng)
-            if rng is not None:
+            if rng is not None or np.ndim(getattr(column, "chances", 0)) == 3:
                 values[:, j] = filled[part, j]
     return filled
 
 
 def unusualness(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> Array:
     """How far each row's log density lies below that of simulated rows with the same cells."""
+    if copula := copula_of(
+        predictor.family
+    ):  # a value is no odder for where a warp spreads it thin
+        family = first_part(predictor.family, lambda _: replace(copula, jacobian=False))
+        predictor = replace(predictor, family=family)
     rows = rows.held()
     scores, values = predictor.log_density(rows), rows.values
     patterns, which = np.zeros((1, predictor.family.n_columns), bool), np.zeros(len(rows), int)
@@ -399,6 +410,11 @@ def unusualness(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> A
 
 def density_draws(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> Array:
     """(rows, draws) of the density itself, with weights and components drawn from the posterior."""
+    if copula_of(predictor.family):
+        latent = replace(predictor, family=latent_family(predictor.family))
+        own = latent_rows(predictor.family, rows)
+        factors = np.exp(predictor.log_density(rows) - latent.log_density(own))
+        return np.asarray(density_draws(latent, own, rng) * factors[:, None])
     family, stats = predictor.family.unrounded().for_gaps(predictor.stats)
     draws = [np.flatnonzero(predictor.draws == draw) for draw in range(predictor.draws[-1] + 1)]
     draws = [own[predictor.pseudocounts[own] > 0] for own in draws] * -(-_BAND_DRAWS // len(draws))

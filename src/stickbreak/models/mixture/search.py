@@ -44,14 +44,14 @@ class Search:
     rows: Rows
     rng: np.random.Generator
 
-    def explore(self, blank: Posterior, count: int) -> Posterior:
+    def explore(self, blank: Posterior, count: int, crowds: bool = True) -> Posterior:
         """A rough optimum: the best of a search from `count` components and from other counts."""
         best = self.roughly(start(blank, self.rows, count, self.rng))
         # Many close groups look like one smooth cloud until there are components enough for all.
         many = heuristics.many_components(len(self.rows), blank.family)
         crisp = best.mean_entropy < heuristics.CRISP and len(best) > 1
         enough = crisp and count >= heuristics.FIRST_CLUSTERS
-        others = [many] if many > max(count, 1.5 * len(best)) and not enough else []
+        others = [many] if many > max(count, 1.5 * len(best)) and crowds and not enough else []
         # Where components overlap heavily, a prior learned from a few broad ones may do better.
         others += [1] if best.mean_entropy > heuristics.BLURRED and count > 1 else []
         for other in others:
@@ -63,11 +63,20 @@ class Search:
         """Search while moves change much."""
         return self._search(posterior, False)
 
-    def thoroughly(self, posterior: Posterior) -> Posterior:
+    def outlasts(self, posterior: Posterior) -> bool:
+        """Whether next to none of its components would merge or go, on these rows."""
+        least, now = heuristics.OUTLAST * len(posterior), posterior.settled(self.rows, 3)
+        membership = Membership.of(now, self.rows)
+        found = moves.merges(now, membership)
+        if len(moves.apply(now, [move for move in found if move.gain > 0])) < 0.8 * least:
+            return False
+        return len(self.roughly(now)) >= least
+
+    def thoroughly(self, posterior: Posterior, perturbs: bool = True) -> Posterior:
         """Search to the end, then perturb until a few tries in a row lead nowhere better."""
         best, failures = self._search(posterior, True), 0
         most, patience, thorough = heuristics.perturbations(len(self.rows), best.family, len(best))
-        for turn in range(int(most)):
+        for turn in range(int(most) if perturbs else 0):
             rival = self._search(self._perturbed(best, turn), thorough, best)
             better = rival.objective > best.objective + heuristics.optimum_noise(len(best))
             failures = (0 if better else failures + 1) + _alike(rival, best)

@@ -28,7 +28,6 @@ from stickbreak.models.mixture.births import highest, with_rare
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.heuristics import sample_size
 from stickbreak.models.mixture.moves import Membership
-from stickbreak.models.mixture.power import as_clusters
 from stickbreak.models.mixture.predictive import (
     SHARED,
     Clustering,
@@ -46,6 +45,7 @@ from stickbreak.models.mixture.stream_sample import (
     settled,
     surprises,
 )
+from stickbreak.models.mixture.valleys import as_clusters
 from stickbreak.models.mixture.variational import (
     WEIGHT,
     Optimum,
@@ -111,8 +111,7 @@ class Reviewer:
             found = structure(
                 self.engine, blank, sample.at_power(level), len(sample), self.power, rng
             )
-            search, posterior, power, _ = found
-            return posterior.scaled(power / search.rows.power), power
+            return found.posterior.scaled(found.power / found.sample.power), found.power
         own = sample.subset(np.arange(len(sample)), level)
         if isinstance(self.engine, EM):
             result, power = self.fit(family, own, self.power, rng), WEIGHT
@@ -174,7 +173,7 @@ class Reviewer:
         fit = converge(posterior, rows, self.engine.max_iter, tol)
         if self.power is not None or not getattr(self.engine, "moves", False):
             return fit
-        posterior, peaks = as_clusters(fit.posterior, rows)
+        posterior, peaks = as_clusters(fit.posterior, rows, rows.count)
         return replace(fit, posterior=posterior, peaks=peaks)
 
 

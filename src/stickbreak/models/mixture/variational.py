@@ -15,18 +15,21 @@ from functools import partial
 
 import numpy as np
 
+from stickbreak.data.columns import independent_rows, repeats_by_chance
 from stickbreak.data.rows import Rows
 from stickbreak.engine import ascent
 from stickbreak.engine.options import EM, Variational
 from stickbreak.engine.results import Run
 from stickbreak.families.base import Family
+from stickbreak.families.copula import latent_family, latent_rows, observed_family
 from stickbreak.models.mixture import heuristics
 from stickbreak.models.mixture.births import Census, with_rare
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.heuristics import sample_size
-from stickbreak.models.mixture.power import Rung, as_clusters, choose_power, from_below
+from stickbreak.models.mixture.power import Tempering, is_whole
 from stickbreak.models.mixture.predictive import Clustering, Result
 from stickbreak.models.mixture.search import Search, start
+from stickbreak.models.mixture.valleys import as_clusters
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.checkpoints import State, remembered
 from stickbreak.processes.partitions import FiniteDirichlet
@@ -75,9 +78,9 @@ def _optimum(
         )
 
     chosen = power is None
-    search, posterior, power, size = structure(engine, blank, rows, size, power, rng)
-    sample = search.rows
-    if len(rows) <= size:
+    found = structure(engine, blank, rows, size, power, rng)
+    sample, posterior, power = found.sample, found.posterior, found.power
+    if len(rows) <= found.size:
         rows = sample
     else:
         rows = rows.at_power(power)
@@ -89,8 +92,21 @@ def _optimum(
     result = converge(posterior, rows, engine.max_iter, engine.tol)
     if not chosen:
         return result
-    posterior, peaks = as_clusters(result.posterior, sample)
+    posterior, peaks = as_clusters(result.posterior, sample, found.independent)
     return replace(result, posterior=posterior, peaks=peaks)
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """The optimum on a sample of up to `size` rows, at the sample's power."""
+
+    sample: Rows
+    posterior: Posterior
+    size: int
+    power: float
+    """For all the rows."""
+    independent: float
+    """The number of rows that all count for, without their copies."""
 
 
 def structure(
@@ -100,27 +116,37 @@ def structure(
     size: int,
     power: float | None,
     rng: np.random.Generator,
-) -> tuple[Search, Posterior, float, int]:
-    """The search on a sample of `size` rows and its optimum, then the power and size used."""
+) -> Structure:
+    """Search on a sample of `size` rows, or of more if it is crowded. The sample is warped once."""
 
     def step(compute: Callable[[], State]) -> State:
         return remembered(compute, rng, rows.pool)
 
-    search = Search(_sample(rows, size, power, rng), rng)
-    count = _first_count(engine, blank, search.rows)
-    if power is None and (low := step(lambda: from_below(search, blank, count))):
-        (search, posterior), power = low, low[0].rows.power
+    family, sample = blank.family, _sample(rows, size, power, rng)
+    blank, search = (
+        replace(blank, family=latent_family(family)),
+        Search(latent_rows(family, sample), rng),
+    )
+    count, full = _first_count(engine, blank, sample), sample.power / _highest(rows, size)
+    tempering = Tempering(search, blank, count, full * rows.count)
+    if power is None and (merged := step(tempering.foregone)):
+        posterior, own, whole = merged, tempering.cautious, False
     else:
         posterior = step(lambda: search.explore(blank, count))
-    while len(rows) > size and _is_crowded(search, posterior, size, power):
-        size *= 4
-        search, previous = Search(_sample(rows, size, power, rng), rng), search.rows
-        posterior = posterior.scaled(search.rows.power / previous.power)
-        posterior = step(partial(search.roughly, posterior))
-    if power is None:
-        rung, power = step(lambda: choose_power(Rung.at(search, posterior)))
-        search, posterior = rung.search, rung.posterior
-    return search, step(lambda: search.thoroughly(posterior)), power, size
+        while len(rows) > size and _is_crowded(search, posterior, size, power):
+            size, previous = 4 * size, sample.power
+            sample = _sample(rows, size, power, rng)
+            search = Search(latent_rows(family, sample), rng)
+            posterior = step(partial(search.roughly, posterior.scaled(sample.power / previous)))
+            tempering = replace(tempering, full=search)
+        own, whole = sample.power, True
+        if power is None:
+            posterior, own, whole = step(partial(tempering.chosen, posterior))
+    if whole:  # pieces would gain nothing from being placed better
+        posterior = step(lambda: search.thoroughly(posterior, perturbs=power is not None))
+    posterior = replace(posterior, family=observed_family(family, posterior.family))
+    power = power or (full if whole else own)
+    return Structure(sample.at_power(own), posterior, size, power, tempering.n)
 
 
 def _first_count(engine: Variational, blank: Posterior, sample: Rows) -> int:
@@ -140,10 +166,21 @@ def converge(posterior: Posterior, rows: Rows, max_iter: int, tol: float) -> Opt
     return Optimum(posterior, np.arange(len(posterior)), rows.power, run)
 
 
+def _highest(rows: Rows, size: int) -> float:
+    return rows.power * min(1.0, size / len(rows))
+
+
 def _sample(rows: Rows, size: int, power: float | None, rng: np.random.Generator) -> Rows:
-    """A uniform sample, at a power that lets no drawn row count for more than itself."""
-    highest = rows.power * min(1.0, size / len(rows))
-    return rows.sample(size, rng).at_power(min(power or 1.0, highest))
+    """A uniform sample, at a power that lets no drawn row count for more than itself.
+
+    If the power is to be chosen, neither do the copies of a row.
+    """
+    sample, highest = rows.sample(size, rng), _highest(rows, size)
+    values, weights = sample.read(slice(None))
+    if power is None and not repeats_by_chance(values):
+        level = independent_rows(values, weights) / sample.count
+        highest = level if level < heuristics.FEW_COPIES * highest else highest
+    return sample.at_power(min(power or 1.0, highest))
 
 
 def _is_crowded(search: Search, posterior: Posterior, size: int, power: float | None) -> bool:
@@ -153,7 +190,7 @@ def _is_crowded(search: Search, posterior: Posterior, size: int, power: float | 
         or search.rows.values.size > _MOST_NUMBERS / 4
     ):
         return False
-    return Rung.at(search, posterior).whole if power is None else search.rows.power < power
+    return is_whole(posterior, search) if power is None else search.rows.power < power
 
 
 def _extend(
