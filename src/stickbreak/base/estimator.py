@@ -132,8 +132,8 @@ class Estimator(BaseEstimator):
     def _light(self) -> Self:
         """A copy that predicts on one thread and holds nothing for each row, to send to workers."""
         light = copy(self).set_params(n_jobs=1)
-        by_row = vars(self).keys() & {"labels_", "_optional", "_partitions", "_hierarchy", "_short"}
-        vars(light).update(dict.fromkeys(by_row))
+        by_row = {"labels_", "_optional", "_partitions", "_hierarchy", "_short", "_fitted"}
+        vars(light).update(dict.fromkeys(vars(self).keys() & by_row))
         return light
 
     def fit_resumable(self, checkpoint: str | os.PathLike[str], *data: Any, **more: Any) -> Self:

@@ -4,6 +4,7 @@ A tree is kept as the links of a spanning tree over its leaves, the strongest fi
 the parts that the `joined` links connect, so undoing the last n - 1 links leaves n groups.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -35,6 +36,34 @@ class Links(NamedTuple):
         for node, first in enumerate(pairs[:, 0].tolist(), len(merges) + 1):
             leaves[node] = leaves[first]
         return cls(leaves[pairs], np.log(np.maximum(merges[:, 2], 1e-300)))
+
+    @classmethod
+    def by_loss(cls, stats: Array, score: Callable[[Array], Array]) -> Self:
+        """Merges of the two groups that lose least `score` when their `stats` are added.
+
+        With the log evidence as the score, it is the rule of Heller and Ghahramani (2005).
+        """
+        n, stats, scores = len(stats), stats.copy(), score(stats)
+        losses, pairs, heights = np.full((n, n), np.inf), np.zeros((n - 1, 2), int), np.zeros(n - 1)
+
+        def measure(k: int, others: Array) -> None:
+            lost = scores[k] + scores[others] - score(stats[k] + stats[others])
+            losses[k, others] = losses[others, k] = lost
+
+        for k in range(1, n):
+            measure(k, np.arange(k))
+        alive, least = np.ones(n, bool), losses.min(axis=1)
+        for step in range(n - 1):
+            gone = losses[kept := int(least.argmin())].argmin()
+            pairs[step], heights[step], alive[gone] = (kept, gone), least[kept], False
+            stale = (least == losses[kept]) | (least == losses[gone])
+            stats[kept] += stats[gone]
+            scores[kept], losses[gone], losses[:, gone] = score(stats[[kept]])[0], np.inf, np.inf
+            if step < n - 2:
+                measure(kept, np.flatnonzero(alive & (np.arange(n) != kept)))
+            least = np.minimum(least, losses[kept])
+            least[stale] = losses[stale].min(axis=1)
+        return cls(pairs, np.log(np.maximum.accumulate(heights.clip(1e-3))))
 
 
 def parts(n: int, pairs: Array) -> Array:

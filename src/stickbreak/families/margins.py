@@ -1,8 +1,9 @@
 """What each column of numbers looks like alone, and whether it has to do with any other.
 
 A column is warped if a small mixture of Gaussians, chosen by BIC, explains it clearly better after
-the warp than before, and with fewer components. So one skewed hump is warped, and two humps of unequal size are not. A spike
-at the least value is taken as the censored part of a latent Gaussian (Tobin, 1958).
+the warp than before, and with fewer components. So one skewed hump is warped, and two humps of
+unequal size are not. A spike at the least value is taken as the censored part of a latent Gaussian
+(Tobin, 1958).
 
 A column can carry clusters if it has a valley of its own, or if it depends on another column.
 """

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClusterMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -33,9 +33,10 @@ from stickbreak.families.design import Groups
 from stickbreak.families.gaussian import Gaussian
 from stickbreak.models.mixture import predictive
 from stickbreak.models.mixture.cavi import Posterior
-from stickbreak.models.mixture.heuristics import sample_size
-from stickbreak.models.mixture.hierarchy import Hierarchy
+from stickbreak.models.mixture.heuristics import HELD_NUMBERS, sample_size
+from stickbreak.models.mixture.hierarchy import Fitted, Hierarchy
 from stickbreak.models.mixture.predictive import Choice, Clustering, Conditional, Predictor, Result
+from stickbreak.models.mixture.relevance import relevance
 from stickbreak.models.mixture.sampling import fit_by_sampling
 from stickbreak.models.mixture.semi_supervised import by_class, class_codes, with_labels
 from stickbreak.models.mixture.stream import Reviewer, Stream, encoded_batch, model_of
@@ -45,7 +46,7 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_numbers, given_power, tails, whole
 from stickbreak.numerics.devices import HOST, Device, choose_device, to_host
 from stickbreak.numerics.pool import Pool
-from stickbreak.persistence.archive import require
+from stickbreak.persistence.archive import require, require_indices
 
 MOST_PAIRS = 100_000_000
 
@@ -64,6 +65,7 @@ _OPTIONAL = {
     "_scale",
     "_stream",
     "_hierarchy",
+    "_cells",
 }
 
 
@@ -79,7 +81,9 @@ def _can_stream(model: Any) -> bool:
     return True
 
 
-class Mixture(ClusterMixin, Levels, Draws, Tabular):
+class Mixture(
+    ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Levels, Draws, Tabular
+):
     inference: Any
     power: Any
     device: str | None = None
@@ -171,8 +175,17 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
             if len(classes):
                 result = replace(result, clustering=by_class(result.clustering, known))
             self._adopt(result)
+            if not len(classes) and result.partitions is None:
+                self._hold(rows, result.sample)
         warn_if_unfinished(self)
         return self
+
+    def _hold(self, rows: Rows, sample: Rows | None) -> None:
+        """Keep a copy of a small table, or else the sample, for the levels below the components."""
+        small = not (rows.out_of_core or rows.resident) and rows.values.size <= HELD_NUMBERS
+        if (kept := rows.subset(np.arange(len(rows))) if small else sample) is not None:
+            kept = replace(kept, power=1.0, pool=Pool())
+            self._fitted = replace(self._fitted, rows=kept, complete=small)
 
     def _declared(self, streaming: bool = False) -> tuple[Groups, FamilySpec, dict[int, Any]]:
         """Numbers that were left to the model are warped. Later batches may need every column."""
@@ -244,7 +257,7 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
             model, self._optional["_stream"] = stream.model, stream
             self._design, self._allocation = model.design, model.allocation
             self._predictor, self._stats = model.predictor, model.cluster_stats(stream.memory, pool)
-            self.power_ = min(model.power, 1.0)
+            self.power_, self._fitted = min(model.power, 1.0), Fitted(self._clustering)
             if review is not None:
                 replace(review.run, trace=review.run.trace / max(model.power, 1.0)).adopt(self)
             self._describe()
@@ -262,9 +275,12 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
         return None if stream is None else f"a sample of {len(stream.memory):,} rows"
 
     def _for_file(self, fitted: dict[str, Any]) -> dict[str, Any]:
-        if (stream := self._optional.get("_stream")) is None:
-            return fitted
-        return fitted | {"_optional": self._optional | {"_stream": stream.for_file()}}
+        optional = dict(self._optional)
+        if "_stream" in optional:
+            optional["_stream"] = optional["_stream"].for_file()
+        if "_hierarchy" not in optional and (cells := self._fitted.cells) and len(cells.parents):
+            optional["_cells"] = cells
+        return fitted | {"_optional": optional}
 
     def _seed(self) -> int:
         return int(self._rng().integers(2**63))
@@ -297,7 +313,7 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
         """Set the fitted attributes. `_design` and `_optional` are there already."""
         found = result.clustering
         self._predictor, self._stats, self.labels_ = found.predictor, found.stats, found.labels
-        self._allocation, self.power_ = result.allocation, result.power
+        self._allocation, self.power_, self._fitted = result.allocation, result.power, Fitted(found)
         result.run.adopt(self)
         if result.run.sampled:
             self._optional |= result.run.sampled | {"_partitions": result.partitions}
@@ -330,14 +346,21 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
         require(self._stats, len(self._predictor.claims), family.width)
         if not set(self._optional) <= _OPTIONAL:
             raise ValueError("it has attributes that a mixture does not")
+        if cells := self._optional.pop("_cells", None):
+            require(cells.stats, len(cells.stats), family.width)
+            require_indices(cells.components, len(self._predictor.stats), len(cells.stats))
+        self._fitted = Fitted(self._clustering, cells)
         self._describe()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_clusters_")
 
+    @property
+    def _clustering(self) -> Clustering:
+        return Clustering(self._predictor, self._stats, self.labels_)
+
     def _hierarchy_now(self) -> Hierarchy:
-        found = Clustering(self._predictor, self._stats, self.labels_)
-        return self._optional.get("_hierarchy") or Hierarchy.of(found)
+        return self._optional.get("_hierarchy") or self._fitted.hierarchy
 
     def _leaves(self) -> tuple[Tree, Array, Array]:
         own = self._hierarchy_now()
@@ -347,13 +370,13 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
         return own.tree, sizes, own.numbers(self._predictor)
 
     def _halve(self, leaf: int) -> None:
-        own, self._predictor = self._hierarchy_now().halved(self._predictor, leaf)
+        own = self._hierarchy_now().halved(self._predictor.family, leaf)
         self._optional = self._optional | {"_hierarchy": own}
 
     def _regroup(self, tree: Tree) -> None:
-        own = replace(self._hierarchy_now(), tree=tree)
+        own, predictor = replace(self._hierarchy_now(), tree=tree).parted(self._predictor)
         self._forget("classes_", "_stream")
-        self._optional["_hierarchy"], found = own, own.clustering(self._predictor)
+        self._optional["_hierarchy"], found = own, self._fitted.labelled(own.clustering(predictor))
         self._predictor, self._stats, self.labels_ = found.predictor, found.stats, found.labels
         self._describe()
 
@@ -379,6 +402,22 @@ class Mixture(ClusterMixin, Levels, Draws, Tabular):
     def predict_proba(self, X: Any) -> Array:
         """(rows, clusters): the chance of each cluster, given that the row is in one of them."""
         return self._answer(Predictor.probabilities, X)
+
+    def transform(self, X: Any) -> Array:
+        """The memberships of `predict_proba`, as features for the next step of a pipeline."""
+        return self.predict_proba(X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._stats)
+
+    @property
+    def relevance_(self) -> dict[Any, float]:
+        """For each modelled column, the share of the doubt about the cluster that it removes."""
+        check_is_fitted(self)
+        found = sorted(zip(self._design.used.tolist(), relevance(self._predictor), strict=True))
+        names = self._names
+        return {names[j]: float(share) for j, share in found}
 
     def score_samples(self, X: Any) -> Array:
         """The log posterior predictive density of each row, over the modelled cells that it has.

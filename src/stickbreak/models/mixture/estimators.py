@@ -71,6 +71,9 @@ PARAMETERS = """family : "auto" or a family
         What each modelled column is taken to hold, and why each other column was left out.
     levels_ : list of int
         Up to eight numbers of clusters that are worth a look, for `cut`.
+    relevance_ : dict
+        For each modelled column, from 0 to 1: the share of the doubt about a row's cluster that
+        this column alone removes.
     n_components_ : int
         The components of the density. With `power="auto"` a cluster can be made of several.
     power_, concentration_ : float

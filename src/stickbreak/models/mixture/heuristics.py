@@ -109,6 +109,15 @@ def least_cluster(n: float) -> float:
     return min(10.5, n / 40)
 
 
+# Levels below the components
+LEAST_CELL = 8  # distinct rows, so that a model file gives none away
+HELD_NUMBERS = 2_000_000  # of a table that a model keeps in memory, to label it at finer levels
+
+
+def most_halvings(family: Family) -> int:
+    return min(48, 400_000 // family.width)
+
+
 # BIC. The second was chosen between wine, which gains, and breast cancer, which loses.
 BIC_PATIENCE = 3  # counts past the best
 ROWS_PER_PARAMETER = 10  # of one component, below which BIC charges more than far groups gain

@@ -1,26 +1,29 @@
 """The tree over a mixture's components, and the mixture at any level of it.
 
-Every level has the same components, and so the same density. Only their grouping changes. Where
-the fit gives no tree, components are joined by average linkage on the Jeffreys divergence of their
-predictives, first within each cluster. It is estimated from simulated rows, so any family serves.
+Where the fit gives no tree, clusters are merged by least loss of evidence, and so are the
+components of each cluster. Below those lie the `Cells` of each component. Down to the components,
+every level has the same density. A level that parts a component gives each part one of its own.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import pdist
 
 from stickbreak.data.rows import Rows
 from stickbreak.engine.statistics import label_stats
 from stickbreak.engine.tree import Links, Tree
+from stickbreak.families.base import Family
+from stickbreak.models.mixture.cells import Cells, shared_out
 from stickbreak.models.mixture.predictive import Clustering, Predictor, by_falling_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.kmeans import cut
 from stickbreak.persistence.archive import require, serializable
 
-_SIMULATED = 64  # rows of each component, for its divergence from the others
 _HALVING_ROWS = 1000
+_BELOW = 0.5  # the gap in height between the cells and the merges above them
 
 
 @serializable("hierarchy")
@@ -28,7 +31,7 @@ _HALVING_ROWS = 1000
 class Hierarchy:
     tree: Tree
     components: Array
-    """The component that each leaf is. From a sampler, (leaves, components): its first claims."""
+    """The one that each leaf lies in. From a sampler, (leaves, components): its first claims."""
     stats: Array
     """Of each leaf's rows."""
     blocks: Array
@@ -42,30 +45,25 @@ class Hierarchy:
             raise ValueError("the leaves do not match the tree")
 
     @classmethod
-    def of(cls, found: Clustering) -> Self:
-        predictor, claims = found.predictor, found.predictor.claims
-        whole = (
-            predictor.draws[-1] == 0
-            and np.isin(claims, (0, 1)).all()
-            and predictor.family.conjugate
-        )
-        if whole:
-            components = np.flatnonzero(claims.any(axis=0))
-            blocks, stats = claims[:, components].argmax(axis=0), predictor.stats[components]
-        else:
-            components, blocks, stats = claims, np.arange(len(claims)), found.stats
+    def of(cls, found: Clustering, cells: Cells | None) -> Self:
+        """Without `cells`, the clusters are the leaves."""
+        claims, link = found.predictor.claims, partial(_links, found.predictor.family)
+        if cells is None:
+            blocks, none = np.arange(len(claims)), Links(np.zeros((0, 2), int), np.zeros(0))
+            tree = Tree.around(blocks, none, link(found.stats))
+            return cls(tree, claims, found.stats, blocks, found.labels)
+        blocks, stages = claims[:, cells.components].argmax(axis=0), []
         groups = np.unique(blocks, return_inverse=True)[1]  # a stream can leave a number vacant
-        distances = _divergences(predictor, stats)
-        within = []
-        for group in range(groups.max() + 1):
-            own = np.flatnonzero(groups == group)
-            pairs, heights = Links.by_average(squareform(distances[np.ix_(own, own)]))
-            within.append((own[pairs], heights))
-        shares = (groups == np.arange(groups.max() + 1)[:, None]) * stats[:, 0]
-        shares /= shares.sum(axis=1, keepdims=True)
-        between = Links.by_average(squareform(shares @ distances @ shares.T, checks=False))
-        tree = Tree.around(groups, Links(*map(np.concatenate, zip(*within, strict=True))), between)
-        return cls(tree, components, stats, blocks, found.labels)
+        wholes = found.predictor.stats[cells.components[: cells.n_whole]]
+        members = groups[: cells.n_whole] == np.arange(groups.max() + 1)[:, None]
+        for own in map(np.flatnonzero, members):
+            pairs, heights = link(wholes[own])
+            stages.append((own[pairs], heights))
+        between, (pairs, heights) = link(members @ wholes), cells.links
+        floor = np.concatenate([own for _, own in (*stages, between)]).min(initial=0.0)
+        stages.append((pairs, heights - heights.max(initial=0.0) + floor - _BELOW))
+        tree = Tree.around(groups, Links(*map(np.concatenate, zip(*stages, strict=True))), between)
+        return cls(tree, cells.components, cells.stats, blocks, found.labels)
 
     def numbers(self, predictor: Predictor) -> Array:
         """The cluster of `predictor` that each leaf lies in."""
@@ -90,53 +88,87 @@ class Hierarchy:
         labels = np.argsort(order)[of_block].astype(labels.dtype)[labels]
         return Clustering(replace(predictor, claims=claims), stats[order], labels)
 
-    def halved(self, predictor: Predictor, leaf: int) -> tuple[Self, Predictor]:
-        """With a component cut in two, by k-means on rows that are simulated from it."""
+    def parted(self, predictor: Predictor) -> tuple[Self, Predictor]:
+        """With a component for each part, where one lies in several groups."""
+        if self.components.ndim == 2:
+            return self, predictor
+        keys, last = (
+            self.components * self.tree.n_leaves + self.tree.groups,
+            len(predictor.stats) - 1,
+        )
+        _, firsts, pieces = np.unique(keys, return_index=True, return_inverse=True)
+        pieces, owners = np.argsort(np.argsort(firsts))[pieces], self.components[np.sort(firsts)]
+        new = np.delete(np.arange(len(owners)), np.unique(owners, return_index=True)[1])
+        if not len(new):
+            return self, predictor
+        own = np.zeros((len(owners), self.stats.shape[1]))
+        np.add.at(own, pieces, self.stats)
+        own, places = shared_out(own, owners, predictor.stats), owners.copy()
+        places[new] = last + np.arange(len(new))
+        sources = np.r_[np.arange(last), owners[new], last]  # the unseen components stay last
+        stats, pseudocounts = predictor.stats[sources], predictor.pseudocounts[sources]
+        pseudocounts[places] *= own[:, 0] / stats[places, 0]
+        stats[places] = own
+        more = {"draws": predictor.draws[sources], "claims": predictor.claims[:, sources]}
+        predictor = replace(predictor, stats=stats, pseudocounts=pseudocounts, **more)
+        return replace(self, components=places[pieces]), predictor
+
+    def halved(self, family: Family, leaf: int) -> Self:
+        """With a leaf cut in two, by k-means on rows that are simulated from it."""
         if self.components.ndim == 2:
             raise ValueError(
                 "the clusters of a sampler, or of known labels, cannot be split further"
             )
-        k, family = self.components[leaf], predictor.family
-        own = predictor.stats[[k]]
+        own = self.stats[[leaf]]
         rng = np.random.default_rng(own[0].astype("f4").view("u4"))  # so that refits share no draws
         sure = own * max(1.0, _HALVING_ROWS / own[0, 0])  # so that the prior does not blur it
         values = family.predictive(sure).sample(0, _HALVING_ROWS, rng)
         sides = cut(family.proposal_embeddings(values)[-1], np.ones(len(values)), 2, rng, tries=4)
         sides = sides.astype(int) if sides.any() else np.arange(len(values)) % 2
-        halves = label_stats(family, Rows(values), sides, 2) / len(values)
-        last = len(predictor.stats) - 1  # that of the unseen components stays last
-
-        def doubled(values: Array, at: int, place: int, pair: Array) -> Array:
-            values = np.insert(values, place, pair[1], axis=0)
-            values[at] = pair[0]
-            return values
-
-        predictor = replace(
-            predictor,
-            stats=doubled(predictor.stats, k, last, halves * own[0, 0]),
-            pseudocounts=doubled(
-                predictor.pseudocounts, k, last, halves[:, 0] * predictor.pseudocounts[k]
-            ),
-            draws=np.append(predictor.draws, 0),
-            claims=np.insert(predictor.claims, last, predictor.claims[:, k], axis=1),
-        )
-        stats = doubled(self.stats, leaf, len(self.stats), halves * self.stats[leaf, 0])
-        more = (
-            np.append(self.components, last),
-            stats,
-            np.append(self.blocks, self.blocks[leaf]),
-        )
-        return type(self)(self.tree.halved(leaf), *more, self.labels), predictor
+        halves = label_stats(family, Rows(values), sides, 2) * (own[0, 0] / len(values))
+        stats = np.vstack((self.stats, halves[1]))
+        stats[leaf] = halves[0]
+        components, blocks = (np.append(a, a[leaf]) for a in (self.components, self.blocks))
+        return type(self)(self.tree.halved(leaf), components, stats, blocks, self.labels)
 
 
-def _divergences(predictor: Predictor, stats: Array) -> Array:
-    """KL(j, k) + KL(k, j) for the components with these statistics."""
-    if not predictor.family.conjugate:  # then only their means are known
-        means = predictor.family.predictive(stats).means()
-        means = np.nan_to_num(means / (means.std(axis=0) + 1e-300))
-        return np.asarray(((means[:, None] - means) ** 2).sum(axis=2))
-    components, rng = predictor.family.predictive(stats), np.random.default_rng(0)
-    drawn = (components.sample(k, _SIMULATED, rng) for k in range(len(stats)))
-    fits = np.array([np.median(components.log_density(rows), axis=1) for rows in drawn])
-    lost = fits.diagonal()[:, None] - fits
-    return np.asarray(np.maximum(lost + lost.T, 0.0))
+def _links(family: Family, stats: Array) -> Links:
+    if family.conjugate:
+        return Links.by_loss(stats, family.log_evidence)
+    means = family.predictive(stats).means()  # which is all that is known of them
+    return Links.by_average(pdist(np.nan_to_num(means / (means.std(axis=0) + 1e-300))))
+
+
+@dataclass(eq=False)
+class Fitted:
+    """A fit, and what its tree is made from when it is first asked for. No row is pickled."""
+
+    found: Clustering
+    stored: Cells | None = None
+    rows: Rows | None = None
+    complete: bool = False
+    """Whether `rows` are all the fitted ones, in order, and no sample."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.found, self.cells)
+
+    @cached_property
+    def cells(self) -> Cells | None:
+        """None, if components are drawn or shared between clusters."""
+        predictor = self.found.predictor
+        whole = predictor.draws[-1] == 0 and np.isin(predictor.claims, (0, 1)).all()
+        if not whole or not predictor.family.conjugate:
+            return None
+        if self.rows is None:
+            return self.stored or Cells.whole(predictor)
+        return Cells.of(predictor, self.rows)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy.of(self.found, self.cells)
+
+    def labelled(self, found: Clustering) -> Clustering:
+        """With labels, if it has none and the rows are here."""
+        if len(found.labels) or self.rows is None or not self.complete:
+            return found
+        return replace(found, labels=found.predictor.labels(self.rows))

@@ -118,6 +118,14 @@ class Predictor:
 
         return self._answers(rows.blank_labels(), rows, answer)
 
+    def best_components(self, rows: Rows) -> Array:
+        """Each row's most probable component, among those that claim rows."""
+
+        def answer(tile: Tile) -> Array:
+            return best(self.components.log_density(tile.values), self._claiming)
+
+        return self._answers(np.empty(len(rows), int), rows, answer)
+
     def cluster_stats(self, rows: Rows) -> Array:
         """The statistics of each cluster's rows."""
         family, expected = self.family, self.family.expect(self.stats)
@@ -216,6 +224,8 @@ class Result:
     power: float
     run: Run
     partitions: Array | None = None
+    sample: Rows | None = None
+    """Rows in memory that stand for all, with some of every component."""
 
 
 class Conditional(ABC):

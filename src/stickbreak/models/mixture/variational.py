@@ -46,6 +46,7 @@ class Optimum:
     """For each component, the one that stands for its cluster."""
     power: float
     run: Run
+    sample: Rows | None = None
 
 
 def fit_variational(
@@ -55,7 +56,7 @@ def fit_variational(
     fit = optimum(engine, blank, rows, power, rng)
     log.info("labelling the rows")
     clustering = Clustering.of(fit.posterior, fit.peaks, rows.at_power(fit.power))
-    return Result(clustering, fit.posterior.allocation, fit.power, fit.run)
+    return Result(clustering, fit.posterior.allocation, fit.power, fit.run, sample=fit.sample)
 
 
 def optimum(
@@ -89,7 +90,7 @@ def _optimum(
         detail = power > sample.power
         extend = partial(_extend, posterior, rows, quota, detail, rng)
         posterior, sample = remembered(extend, rng, rows.pool)
-    result = converge(posterior, rows, engine.max_iter, engine.tol)
+    result = replace(converge(posterior, rows, engine.max_iter, engine.tol), sample=sample)
     if not chosen:
         return result
     posterior, peaks = as_clusters(result.posterior, sample, found.independent)
@@ -233,7 +234,8 @@ def fit_em(
     best = max(fits, key=lambda fit: (not _too_few(fit.family, fit.counts).any(), fit.elbo))
     fit = converge(best, sample if len(rows) <= size else rows, engine.max_iter, engine.tol)
     clustering = Clustering.of(fit.posterior, np.arange(len(fit.posterior)), rows)
-    return Result(clustering, blank.allocation, 1.0, replace(fit.run, trace=fit.run.trace / WEIGHT))
+    run = replace(fit.run, trace=fit.run.trace / WEIGHT)
+    return Result(clustering, blank.allocation, 1.0, run, sample=sample)
 
 
 def _too_few(family: Family, counts: Array) -> Array:
