@@ -98,10 +98,23 @@ class Posterior:
         # What a dropped component held must go to the others, or the ELBO would not be one.
         return after.cavi_step(rows) if stats[~occupied, 0].sum() > 1e-9 * rows.lightest else after
 
+    def stepped(self, rows: Rows, passes: int = 1) -> Self:
+        """After `passes` and a step on the prior. If a pass moves no row, only the prior can gain."""
+        after = self
+        for _ in range(passes):
+            before, after = after.counts, after.cavi_step(rows)
+            if len(after) == len(before) and np.allclose(
+                after.counts, before, 0, heuristics.AT_REST * rows.lightest
+            ):
+                return settle(
+                    after, type(self).learned, heuristics.PRIOR_STEPS, heuristics.PATIENCE
+                )
+        return after.learned()
+
     def settled(
         self, rows: Rows, steps: int = heuristics.SETTLING_STEPS, goal: float = -np.inf
     ) -> Self:
         def step(state: Self) -> Self:
-            return state.cavi_step(rows).cavi_step(rows).learned()
+            return state.stepped(rows, 2)
 
         return settle(self.cavi_step(rows).learned(), step, steps, heuristics.PATIENCE, goal)

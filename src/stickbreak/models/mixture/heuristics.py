@@ -17,6 +17,8 @@ from stickbreak.numerics.arrays import Array
 # Coordinate ascent
 EMPTY = 0.02  # a component with less than this share of the lightest row is dropped
 PATIENCE = Patience(least_gain=0.1, gain_per_component=0.02, horizon=8)
+AT_REST = 0.01  # of the lightest row: a pass that changes no count by more need not be repeated
+PRIOR_STEPS = 8  # after such a pass
 SETTLING_STEPS, TRIAL_STEPS = 12, 6  # of two passes each
 
 
@@ -33,6 +35,7 @@ def speck_penalty(counts: Array) -> float:
 FIRST_CLUSTERS = 20
 MARGIN = 0.05  # nats by which a move must raise the objective
 NEAR_MISS = 12.0  # nats that refitting everything else may still add to a move's gain
+IN_VAIN = 5.0  # nats lost by a split that is not tried again on the same rows
 CRISP, BLURRED = 0.03, 0.4  # mean entropies of a row's responsibilities
 MERGES_FIRST = 0.15  # gainful merges for each component, above which the other moves wait
 SLIGHT_GAIN, SLIGHT_CHANGE = 0.01, 0.08  # nats a cell; the share of components that came or went
@@ -74,7 +77,7 @@ def sample_size(family: Family) -> int:
 # The power
 IN_PIECES, OUTLAST = 0.02, 0.97  # rows outside whole clusters; components that survive a halving
 MOST_CAUTIOUS_ROWS = 1500
-COSTLY, BREAKING = 200_000, 0.5  # statistics in a sample; the share of rows in splitting components
+BREAKING = 0.5  # the share of rows in splitting components
 SMOOTH = 0.15  # a mean entropy at which components may be lumps of many clusters
 ROWS_PER_COLUMN = 4  # in each component, for proved valleys to overrule a single cluster
 FEW_COPIES = 0.9  # the share of independent rows above which copies are not discounted

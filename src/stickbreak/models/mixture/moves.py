@@ -5,7 +5,7 @@ with the number of components, and the gains of moves on different components ad
 is the sparse form of the responsibilities that moves are proposed from.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -221,13 +221,15 @@ def _move(posterior: Posterior, old: tuple[int, ...], new: Array, gain: float) -
     return Move(old, new, gain + posterior.label_gain(counts))
 
 
-def splits(posterior: Posterior, membership: Membership, rng: np.random.Generator) -> list[Move]:
-    """The best way found to cut each component in two."""
+def splits(
+    posterior: Posterior, membership: Membership, rng: np.random.Generator, but: Container[int] = ()
+) -> list[Move]:
+    """The best way found to cut each component in two, `but` some."""
     family = posterior.family.loosened()
     parents, wholes, rivals = [], [], []
     for k in range(len(posterior)):
         index, responsibilities = membership.members((k,))
-        if len(index) < 2:
+        if len(index) < 2 or k in but:
             continue
         rows = membership.filled.subset(index, responsibilities)
         tiles = _tiles(rows, family)

@@ -61,10 +61,10 @@ class Tempering:
     def foregone(self) -> Posterior | None:
         """`merged`, if at the full power most of it would break into pieces that touch.
 
-        That spares the search at the full power, where passes are costly.
+        That spares the search at the full power, which is the dearer one.
         """
         rows = self.full.rows
-        if self.cautious == rows.power or len(rows) * self.blank.family.cost < heuristics.COSTLY:
+        if self.cautious == rows.power:
             return None
         if len(self.merged) == 1 or self.merged.mean_entropy > heuristics.SMOOTH:
             return None

@@ -5,7 +5,7 @@ Split, merge and delete moves are kept if they raise the penalized ELBO (Hughes 
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
@@ -47,6 +47,7 @@ class Search:
 
     rows: Rows
     rng: np.random.Generator
+    _whole: set[int] = field(default_factory=set)
 
     def explore(self, blank: Posterior, count: int, crowds: bool = True) -> Posterior:
         """A rough optimum: the best of a search from `count` components and from other counts."""
@@ -74,6 +75,8 @@ class Search:
         least, now = heuristics.OUTLAST * len(posterior), posterior.settled(self.rows, 3)
         membership = Membership.of(now, self.rows)
         found = moves.merges(now, membership)
+        if all(move.gain < -heuristics.NEAR_MISS for move in found):
+            return len(now) >= least
         if len(moves.apply(now, [move for move in found if move.gain > 0])) < 0.8 * least:
             return False
         return len(self.roughly(now)) >= least
@@ -133,10 +136,18 @@ class Search:
             ease[list(move.old)] = np.maximum(ease[list(move.old)], move.gain)
         weakest = np.argsort(-ease, kind="stable")[: 4 + len(posterior) // 4]
         found += moves.deletes(posterior, membership, weakest)
-        found += moves.splits(posterior, membership, self.rng)
+        found += self._splits(posterior, membership)
         yield from gainful(found)
         best = sorted(found, key=lambda move: -move.gain)[: 4 if thorough else 1]
         yield from ([move] for move in best if move.gain > -heuristics.NEAR_MISS)
+
+    def _splits(self, posterior: Posterior, membership: Membership) -> list[Move]:
+        """Except of components whose very rows have been cut in vain before."""
+        keys = [hash(membership.members((k,))[0].tobytes()) for k in range(len(posterior))]
+        tried = {k for k, key in enumerate(keys) if key in self._whole}
+        found = moves.splits(posterior, membership, self.rng, tried)
+        self._whole |= {keys[move.old[0]] for move in found if move.gain < -heuristics.IN_VAIN}
+        return found
 
     def _perturbed(self, posterior: Posterior, turn: int) -> Posterior:
         """Every component cut up or, on odd turns, a fresh partition."""

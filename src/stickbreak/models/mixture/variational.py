@@ -159,7 +159,7 @@ def converge(posterior: Posterior, rows: Rows, max_iter: int, tol: float) -> Opt
     """Pass over all the rows until the ELBO gains less than `tol` for each."""
     posterior, run = ascent.converge(
         posterior,
-        lambda state: state.cavi_step(rows).learned(),
+        lambda state: state.stepped(rows),
         max_iter,
         tol * max(rows.count * rows.power, 100),
         "pass %(step)d over all rows: %(size)d components",
