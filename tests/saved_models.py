@@ -55,6 +55,13 @@ def _every_family(entry):
     return entry.using(family=sb.Product(families)), frame
 
 
+def _warped(entry):
+    """Skewed columns that carry no cluster, a spike at zero, and a category spelled as flags."""
+    rng, frame = np.random.default_rng(0), _plain(entry)[1]
+    skewed = {"spend": rng.lognormal(size=120), "debt": rng.lognormal(size=120).clip(1) - 1}
+    return entry, frame.assign(**skewed, **dict(zip("abc", np.eye(3)[LABELS].T, strict=True)))
+
+
 def _wide(entry):
     rng = np.random.default_rng(0)
     shared = rng.normal(size=(120, 2)) @ rng.normal(size=(2, 101))
@@ -190,6 +197,7 @@ def _variants():
         "mixture-embeddings": (mixture, pd.DataFrame(vectors(120, 3, 3, d=64)[0]).add_prefix("x")),
         "mixture-gaps": _mixed(mixture),
         "mixture-wide": _wide(mixture),
+        "mixture-warped": _warped(mixture),
         "mixture-gibbs": _plain(mixture.using(inference=SHORT, family=sb.NonConjugateGaussian())),
         "mixture-slice": _plain(mixture.using(inference=sb.SliceGibbs(10, 10, 1))),
         "mixture-em": _plain(ENTRIES["FiniteMixture"].using(inference=sb.EM(), n_components=3)),

@@ -17,7 +17,7 @@ from stickbreak.families.isotropic import Isotropic
 from stickbreak.persistence import archive
 
 # Wrapped, joined and learned families come from the saved models that hold them.
-FITTED = ["mixture-families", "mixture-gaps", "mixture-wide", "mixture-gibbs"]
+FITTED = ["mixture-families", "mixture-gaps", "mixture-wide", "mixture-gibbs", "mixture-warped"]
 NAMES = [*CASES, *FITTED, "hmm-autoregression", "isotropic"]
 
 

@@ -215,6 +215,8 @@ class ColumnSummary:
     """The number of categories in each column that holds codes."""
     others: Self | None = None
     """The table's modelled columns that are not among these."""
+    blur: Array | None = None
+    """The least variance of the error in each column's values."""
 
     @classmethod
     def of(cls, rows: Rows, extent: Extent, levels: Array, rng: np.random.Generator) -> Self:
@@ -249,7 +251,10 @@ class ColumnSummary:
     @cached_property
     def units(self) -> Units:
         """Each column's `centre`, its median, and its `spread`, a robust standard deviation."""
-        return Units.measure(*self.read(), self.extent.low, self.extent.high)
+        units = Units.measure(*self.read(), self.extent.low, self.extent.high)
+        if self.blur is None:
+            return units
+        return replace(units, floor=np.maximum(units.floor, self.blur / units.spread**2))
 
     def means(self, start: float) -> Array:
         """Each column's mean, counting one pseudo-row at `start`."""

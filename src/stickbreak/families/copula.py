@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import stats as distributions
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from stickbreak.data.columns import ColumnSummary, Extent, independent_rows
 from stickbreak.data.rows import Rows
@@ -32,8 +32,8 @@ from stickbreak.numerics.devices import beside, namespace
 from stickbreak.numerics.special import LOG_TAU
 from stickbreak.persistence.archive import require, require_indices, serializable
 
-_NODES = ndtri((np.arange(64) + 0.5) / 64)  # equally likely standard normal values
-_NODES /= _NODES.std()
+_NODES = np.linspace(-4.5, 4.5, 61)  # and their chances, for means under a standard normal
+_CHANCES = softmax(-0.5 * _NODES**2)
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class WarpedGaussian(FamilySpec):
             carry |= np.maximum(high - centre, centre - low) > reach * spread
         kept = np.flatnonzero(carry | ~carry.any())
         extent = Extent(low, high, extent.whole, extent.has_missing)
-        inner = self.gaussian.bind(
-            ColumnSummary(Rows(latent, weights), extent, summary.levels).select(kept)
-        )
+        blur = np.array([own.censored_variance for own in margins.columns]) * spread**2
+        modelled = ColumnSummary(Rows(latent, weights), extent, summary.levels).select(kept)
+        inner = self.gaussian.bind(replace(modelled, blur=blur[kept]))
         if hasattr(inner, "gaps") and extent.has_missing[kept].any():
             inner = WithMissing(inner)
         return Copula(inner, warps, kept, np.delete(np.stack((centre, spread)), kept, axis=1))
@@ -287,7 +287,8 @@ class _Observed(Predictive):
         means = latent.means
         if column in warps.columns:
             nodes = (means + node * latent.arguments[-1] for node in _NODES)
-            means = sum(warps.in_range(column, node) for node in nodes) / len(_NODES)
+            each = zip(_CHANCES, nodes, strict=True)
+            means = sum(chance * warps.in_range(column, node) for chance, node in each)
         bounds = tuple(warps.bounds[:, column].tolist())
         kind = _Rounded if warps.whole[column] else _Unwarped
         observed = kind(latent.distribution, warps, column)
@@ -303,7 +304,8 @@ class _Observed(Predictive):
         spreads, ratios = self._with_shared(np.sqrt(variances), spread), np.ones_like(means)
         for j in warps.columns.tolist():
             values = warps.in_range(j, means[:, [j]] + spreads[:, [j]] * _NODES)
-            means[:, j], ratios[:, j] = values.mean(axis=1), values.std(axis=1) / spreads[:, j]
+            means[:, j] = values @ _CHANCES
+            ratios[:, j] = np.sqrt((values - means[:, [j]]) ** 2 @ _CHANCES) / spreads[:, j]
         return means, ratios
 
     def means(self) -> Array:

@@ -90,7 +90,7 @@ class Margin:
         def tails(core: float) -> Callable[[Array], Array]:
             return lambda x: np.arcsinh((x - middle) / (core * max(upper - lower, width)))
 
-        found = [box_cox(0, shift) for shift in (0.02, 0.06, 0.2, 0.6, 2)]
+        found = [box_cox(0, shift) for shift in (0.001, 0.005, 0.02, 0.06, 0.2, 0.6, 2)]
         found += [box_cox(power, 1 / self.n) for power in (0.27, 0.5)]
         found += [tails(core) for core in (0.1, 0.25, 0.6)]
         if max(low - first, last - high) < (room := 0.01 * (last - first)):
@@ -128,6 +128,16 @@ class Margin:
         at_foot = near - values[0] < heuristics.SPIKE_GAP * (middle - values[0])
         return (values[0] + values[1]) / 2 if tall and at_foot else -np.inf
 
+    @property
+    def censored_variance(self) -> float:
+        """What the latent column loses by having its spike at one point, over what it keeps."""
+        if self.spike == -np.inf:
+            return 0.0
+        edge = ndtri(mass := self.masses[0])
+        height = math.exp(-edge * edge / 2) / math.sqrt(math.tau)
+        lost = mass - edge * height - height**2 / mass
+        return float(lost / (1 - lost))
+
     @cached_property
     def has_valley(self) -> bool:
         """By its mixture or, where it has more humps than that, by the spacing of its quantiles."""
@@ -155,7 +165,8 @@ class Margin:
         else:
             return None
         x, z = x[np.isfinite(z)], z[np.isfinite(z)]
-        rising = np.r_[True, (np.diff(x) > 1e-11 * np.abs(x[1:])) & (np.diff(z) > 1e-9)]
+        steps = [own[1:] - np.maximum.accumulate(own)[:-1] for own in (x, z)]
+        rising = np.r_[True, (steps[0] > 1e-11 * np.abs(x[1:])) & (steps[1] > 1e-9)]
         x, z = x[rising], z[rising]
         if len(x) < 3:
             return None

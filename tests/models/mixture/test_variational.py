@@ -148,11 +148,11 @@ NOISES = {
 
 
 @pytest.mark.parametrize("shape", NOISES)
-def test_auto_power_keeps_non_gaussian_groups_whole(shape):
+def test_non_gaussian_groups_stay_whole(shape):
     X, labels = blobs((1500, 1000, 800), d=2, gap=11, noise=NOISES[shape])
     model = fit(X)
     assert model.n_clusters_ == 3 < fit(X, power=1).n_clusters_
-    assert model.power_ < 1
+    assert model.n_components_ > 3
     assert agreement(labels, model.labels_) > 0.99
     np.testing.assert_array_equal(model.predict_proba(X).argmax(axis=1), model.labels_)
     np.testing.assert_allclose(model.weights_, np.bincount(labels) / len(X), atol=0.01)

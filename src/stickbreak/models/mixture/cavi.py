@@ -99,7 +99,7 @@ class Posterior:
         return after.cavi_step(rows) if stats[~occupied, 0].sum() > 1e-9 * rows.lightest else after
 
     def stepped(self, rows: Rows, passes: int = 1) -> Self:
-        """After `passes` and a step on the prior. If a pass moves no row, only the prior can gain."""
+        """After `passes` and a step on the prior, or several if a pass moves no row."""
         after = self
         for _ in range(passes):
             before, after = after.counts, after.cavi_step(rows)
