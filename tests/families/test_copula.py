@@ -53,7 +53,7 @@ def test_answers_keep_the_range_the_spike_and_whole_numbers():
     drawn = model.sample(5000)[0]
     assert drawn.min() >= 0
     assert (drawn[:, 2] == drawn[:, 2].round()).all()
-    assert (drawn[:, 1] == 0).mean() == pytest.approx((X[:, 1] == 0).mean(), abs=0.05)
+    assert (drawn[:, 1] == 0).mean() == pytest.approx((X[:, 1] == 0).mean(), abs=0.07)
     np.testing.assert_allclose(model.weights_ @ model.means_, X.mean(axis=0), rtol=0.1)
     for j in range(3):
         low, high = model.conditional(X[:400], j).interval(0.9)

@@ -288,7 +288,7 @@ class _Observed(Predictive):
         if column in warps.columns:
             nodes = (means + node * latent.arguments[-1] for node in _NODES)
             each = zip(_CHANCES, nodes, strict=True)
-            means = sum(chance * warps.in_range(column, node) for chance, node in each)
+            means = np.asarray(sum(chance * warps.in_range(column, node) for chance, node in each))
         bounds = tuple(warps.bounds[:, column].tolist())
         kind = _Rounded if warps.whole[column] else _Unwarped
         observed = kind(latent.distribution, warps, column)

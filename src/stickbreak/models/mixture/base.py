@@ -89,6 +89,7 @@ class Mixture(
     device: str | None = None
     _predictor: Predictor
     _partitions: Array
+    _fitted: Fitted
 
     _saved = (
         "_design",

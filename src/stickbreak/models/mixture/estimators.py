@@ -35,15 +35,16 @@ from stickbreak.numerics.pool import Pool
 from stickbreak.processes.partitions import FiniteDirichlet, MixtureOfFinite
 
 PARAMETERS = """family : "auto" or a family
-        What one cluster looks like. With "auto", numbers share one `Gaussian`, categories and
-        flags get their own families, and columns of no use are set aside. `Product` overrides
-        that column by column. Sparse input is `Bernoulli` if it holds 0 and 1, else `Multinomial`.
+        What one cluster looks like. With "auto", numbers share one `Gaussian` after a warp of the
+        skewed ones, categories and flags get their own families, and columns of no use are set
+        aside. `Product` overrides that column by column. Sparse input is `Bernoulli` if it holds
+        0 and 1, else `Multinomial`.
     inference : "variational", "gibbs", "slice", "em", or one of those engines
         How the model is fitted.
     power : "auto" or float in (0, 1]
         The power on the likelihood. 1 leaves it untempered, which is best for densities and
-        imputation. With variational inference, "auto" lowers it until groups that do not quite
-        fit the family stay in one piece. With other engines it means 1.
+        imputation. With variational inference, "auto" joins components that no valley parts,
+        and lowers the power where groups do not quite fit the family. Otherwise it means 1.
     random_state : int, Generator or RandomState, optional
         One seed gives one result, whatever `n_jobs` is.
     n_jobs : int, optional

@@ -1,8 +1,9 @@
 """The tuned constants of mixtures. None of them follows from the model.
 
-Those of the power and of pieces were set by looking at the adjusted Rand index on the 14 sets of
-the clustering suite and on some twenty other labelled tables, so the suite is no test of them.
-The others were set by hand, on those tables and on planted Gaussian groups.
+Those of the power and of valleys were set by looking at the adjusted Rand index on the shapes, the
+clustering suite and some forty labelled tables. `benchmarks/clusters.py held_out` chooses the main
+ones on half of the sets and scores them on the rest. The others were set by hand, on those tables
+and on planted Gaussian groups.
 """
 
 import math

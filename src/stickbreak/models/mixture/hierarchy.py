@@ -109,8 +109,10 @@ class Hierarchy:
         stats, pseudocounts = predictor.stats[sources], predictor.pseudocounts[sources]
         pseudocounts[places] *= own[:, 0] / stats[places, 0]
         stats[places] = own
-        more = {"draws": predictor.draws[sources], "claims": predictor.claims[:, sources]}
-        predictor = replace(predictor, stats=stats, pseudocounts=pseudocounts, **more)
+        draws, claims = predictor.draws[sources], predictor.claims[:, sources]
+        predictor = replace(
+            predictor, stats=stats, pseudocounts=pseudocounts, draws=draws, claims=claims
+        )
         return replace(self, components=places[pieces]), predictor
 
     def halved(self, family: Family, leaf: int) -> Self:

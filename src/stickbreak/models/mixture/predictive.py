@@ -283,7 +283,8 @@ class Spread(Conditional):
         return np.asarray((self._shares * found).sum(axis=0))
 
     def mean(self) -> Array:
-        return np.clip((self._shares * self._column.means).sum(axis=0), *self._column.bounds)
+        least, most = self._column.bounds
+        return np.asarray((self._shares * self._column.means).sum(axis=0).clip(least, most))
 
     def best(self) -> Array:
         return np.round(self.mean()) if self._discrete else self.mean()

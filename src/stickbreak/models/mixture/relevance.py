@@ -38,4 +38,4 @@ def relevance(predictor: Predictor) -> Array:
 
 def _entropy(counts: Array) -> float:
     n = max(counts.sum(), 1)
-    return float(entr(counts / n).sum() + (max(np.count_nonzero(counts), 1) - 1) / (2 * n))
+    return float(entr(counts / n).sum() + (max(int(np.count_nonzero(counts)), 1) - 1) / (2 * n))
