@@ -141,8 +141,8 @@ def test_a_finite_mixture_keeps_to_its_count(engine):
 
 
 def test_the_discount_is_learned_from_the_sizes():
-    even, steep = [60] * 16, [2000 // k**2 + 6 for k in range(1, 31)]
-    model = sb.PitmanYorMixture(power=1, random_state=0)
+    even, steep = [60] * 16, [600 // k**2 + 3 for k in range(1, 31)]
+    model = sb.PitmanYorMixture(power=1, inference=sb.Variational(init_clusters=80), random_state=0)
     low, high = (model.fit(blobs(sizes, d=2, gap=30)[0]).discount_ for sizes in (even, steep))
     assert 2 * low < high
     assert rises(model.trace_)
