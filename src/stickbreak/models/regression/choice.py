@@ -8,10 +8,12 @@
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from stickbreak.kernels import Kernel, Matern, Noise
+from stickbreak.kernels import Kernel, Matern, Noise, Start
+from stickbreak.kernels.learning import Optimum
 from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression import latent, relevance, scoring, series, solvers, warps
 from stickbreak.models.regression.additive import Layout
@@ -35,26 +37,46 @@ class Chosen:
     converged: bool
 
 
+class _Found(NamedTuple):
+    kernel: Kernel
+    learned: Learned | None
+    spent: float
+    """How many of its values the rows have decided."""
+    n_iter: int
+    converged: bool
+
+    @classmethod
+    def of(cls, optimum: Optimum, spent: float) -> Self:
+        return cls(optimum.kernel, None, spent, optimum.n_iter, optimum.converged)
+
+
 def fit(problem: Problem, layout: Layout, plain: bool) -> Chosen:
     """`plain` keeps to normal noise of one variance."""
     X, y = problem.X[problem.tame], problem.y[problem.tame]
     pilots = Pilots(X, layout, problem.limits, problem.pool)
-    warp, pilot, score = _warp(pilots, y, [Warp()] if plain else warps.candidates(y))
-    if not plain and problem.solver == "auto" and _could_be_counts(y):
+    dated, countable = _is_series(problem, layout), not plain and _could_be_counts(y)
+    if countable or not dated:
+        warp, pilot, score = _warp(pilots, y, [Warp()] if plain else warps.candidates(y))
+    if countable and problem.solver == "auto":
         counted, working = pilots.latent(Counts.of(y))
         if working.logs[: tuned.SCORED_ROWS].sum() > score:
             return _counts(problem, X, y, counted, working, layout)
+    if dated:
+        trend = series.learn(X, y, layout.cycles[0], plain, problem.limits, problem.pool)
+        warp = trend.warp
     z = warp(y)
     mean, sd = float(z.mean()), float(z.std())
     problem = replace(problem, y=warp(problem.y) - mean)
-    kernel, learned, spent, n_iter, converged = _kernel(problem, layout, pilot, sd, plain)
-    solved = solvers.solve(problem, kernel, learned)
-    if (
-        learned and solved.name == "vecchia" and len(y) > tuned.DENSE_ROWS
-    ):  # it sees only short scales
-        found = _kernel(problem, layout, pilot, sd, plain, tuned.VECCHIA_CLUMP)
-        kernel, learned, spent, n_iter, converged = found
-        solved = solvers.solve(problem, kernel, learned, name="vecchia")
+    found = (
+        _Found.of(trend.optimum, trend.spent)
+        if dated
+        else _kernel(problem, layout, pilot, sd, plain)
+    )
+    solved = solvers.solve(problem, found.kernel, found.learned)
+    if found.learned and solved.name == "vecchia" and len(y) > tuned.DENSE_ROWS:
+        found = _kernel(problem, layout, pilot, sd, plain, tuned.VECCHIA_CLUMP)  # its short scales
+        solved = solvers.solve(problem, found.kernel, found.learned, name="vecchia")
+    kernel, learned, spent, n_iter, converged = found
     if plain:
         return Chosen(solved, mean, None, n_iter, converged)
     solved, cavity = _weighed(problem, kernel, learned, solved)
@@ -134,6 +156,13 @@ def _counts(
     return Chosen(solved, mean, scatter, learned.summit.n_iter, learned.summit.converged)
 
 
+def _is_series(problem: Problem, layout: Layout) -> bool:
+    """Whether the only column is a date, and the rows are few enough for the exact solver."""
+    (n, width), cycles = problem.X.shape, layout.cycles.get(0)
+    exact = problem.solver in ("auto", "cholesky") and n <= tuned.DENSE_ROWS
+    return exact and cycles is not None and width == 1 + 2 * len(cycles)
+
+
 def _kernel(
     problem: Problem,
     layout: Layout,
@@ -141,19 +170,30 @@ def _kernel(
     sd: float,
     plain: bool,
     clump: float = tuned.CLUMP,
-) -> tuple[Kernel, Learned | None, float, int, bool]:
-    """With the count of hyperparameters that the rows decide, the steps, and whether they ended."""
-    X, z, width = problem.X[problem.tame], problem.y[problem.tame], problem.X.shape[1]
-    cycles = layout.cycles.get(0, [])
-    dated = 0 in layout.cycles and width == 1 + 2 * len(cycles) and len(X) <= tuned.DENSE_ROWS
-    if dated and problem.solver in ("auto", "cholesky"):
-        found, spent = series.learn(X, z, cycles, problem.limits)
-        return found.kernel, None, spent, found.n_iter, found.converged
-    if width == 1 or problem.solver == "state-space":
-        found = solvers.learn(problem, Matern() + Noise())
-        return found.kernel, None, 3.0, found.n_iter, found.converged
+) -> _Found:
+    X, z = problem.X[problem.tame], problem.y[problem.tame]
+    if X.shape[1] == 1 or problem.solver == "state-space":
+        return _of_one_column(problem, sd**2, float(np.exp(pilot.weights.log_noise)))
     learned = relevance.learn(
         X, z / sd, pilot, layout, problem.limits, problem.pool, not plain, clump
     )
     kernel, summit = learned.kernel.rescaled(sd, sd) + Noise(sd**2 * learned.noise), learned.summit
-    return kernel, learned, learned.spent, summit.n_iter, summit.converged
+    return _Found(kernel, learned, learned.spent, summit.n_iter, summit.converged)
+
+
+def _of_one_column(problem: Problem, variance: float, rest: float) -> _Found:
+    """One Matern, or two if a very short one has missed a slow curve that leaves the share `rest`.
+
+    Rows that nearly repeat make it that short, and it would know nothing between them.
+    """
+    one = solvers.learn(problem, Matern() + Noise())
+    (fast, noise), spread = one.kernel.leaves(), float(problem.X.std())
+    short = float(np.min(fast.length_scale))
+    exact = problem.solver == "auto" and len(problem.y) <= tuned.DENSE_ROWS
+    if exact and short < tuned.SHORT_SCALE * spread and rest < tuned.SLOW_CURVE_LEAVES:
+        slow = Matern(Start(spread), Start(variance))
+        kernel = slow + Matern(Start(short), Start(rest * variance)) + Noise(Start(noise.white))
+        two = solvers.learn(problem, kernel)
+        if two.objective > one.objective + tuned.SECOND_SCALE_GAIN:
+            return _Found.of(two, 5.0)
+    return _Found.of(one, 3.0)

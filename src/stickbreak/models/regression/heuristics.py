@@ -12,6 +12,8 @@ TRIAL_ROWS, STATE_SPACE_TRIAL_ROWS = 256, 4096  # on which each start is tried
 TRIAL_CLUMP = 3  # one of those in this many lies in a clump
 TRIAL_TOL = 10  # times `tol`
 INFORMED_VALUES = 40  # at most, for a start from the information, which costs a matrix for each
+SHORT_SCALE = 0.02  # of one column's spread, below which a second, slow Matern is tried
+SLOW_CURVE_LEAVES, SECOND_SCALE_GAIN = 0.9, 10.0  # of the variance, at most; in nats, to keep it
 
 # The Vecchia approximation.
 BLOCK_ROWS, NEIGHBOURS = 48, 128  # the most in a block, and the most that it is conditioned on
@@ -32,6 +34,7 @@ KNOTS, MOST_KNOTS, MOST_RAMPS = (
 STRAIGHT, BENDS = 30.0, (1.0, 0.3, 0.1, 0.03)  # spreads of a column, at which its arcsinh may bend
 BEND_GAIN = 0.01  # in the correlation with normal scores, for a bend
 LINE_REACH = 0.5  # of a column's range, that its line goes on beyond it
+TREND_DOUBT = 0.3  # * a span ahead, over how far the target has moved in the span
 DATE_KNOTS, HARMONICS = 40, 10  # the most within the dates, and the most for a cycle
 FUTURE_KNOTS = np.geomspace(1 / 64, 4, 9)  # beyond them, in spans of the dates
 
@@ -97,16 +100,14 @@ HIGH, SLACK = 0.975, 0.01  # * the quantile of the targets, and share of their v
 HEADROOM, DATED_HEADROOM = 1.0, 10.0  # of a mean, over the greatest warped target, in deviations
 
 # Series.
-SERIES_ROWS = 1100  # the latest, that the kernel is learned on
+SERIES_DAYS = 14 * 365  # * the latest, that the kernel of a series with cycles is learned on
+LEAST_SERIES_ROWS, SERIES_ROWS = 48, 1100
 SERIES_PARTS = 10  # without a cycle, this part of the span stands for one
-SERIES_SHARES = (
-    0.2,
-    0.05,
-    0.2,
-    0.05,
-    0.1,
-)  # * of a cycle's squared change: line, slope, walk, brief, noise
-SERIES_LENGTHS = 4.0, 30.0, 0.3, 20.0  # * in cycles: slope, walk, brief, drift of the seasons
+# * Of a cycle's squared change: the trend, slope, walk, brief swings and noise.
+SERIES_SHARES = 0.5, 0.015, 0.1, 0.05, 0.1
+# * In cycles: the same, and the drift of the seasons in place of the noise.
+SERIES_LENGTHS = 80.0, 4.0, 100.0, 0.3, 100.0
+SERIES_WARP_COSTS = {1.0: 3.0, 0.5: 0.0, 0.0: 8.0}  # * in nats, by power
 SEASON_LENGTH = 0.7  # *
 SERIES_PRIOR_SD = {"variance": 1.5, "length_scale": 1.0, "period": 1.0}  # *
 

@@ -143,7 +143,11 @@ class Scatter:
         factors = np.exp(self.spread(rows).sum(axis=1)) if self.spread else 1.0
         known = np.minimum(variances, self.usual)
         excess = (variances - known) / (self.errors(1.0) - self.errors(0.0)) ** 2
-        return _Warped(self, means, variances, np.sqrt((known + self.noise) * factors**2 + excess))
+        seen = np.sqrt(known + self.noise) * factors
+        scales = np.sqrt(seen**2 + excess)
+        # The mean of e is known only of errors like the rows', and does not grow with the doubt.
+        means = means - (scales - seen) * (self.errors(_NODES).clip(*self.reach) @ _WEIGHTS)
+        return _Warped(self, means, variances, scales)
 
     def errors(self, scores: Array | float) -> Array:
         return np.asarray(np.interp(scores, _SCORES, self.quantiles))

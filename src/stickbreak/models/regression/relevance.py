@@ -5,14 +5,14 @@ hints at each column's relevance. The whole kernel then maximises the product of
 of a few blocks of rows, a composite likelihood (Varin, Reid and Firth, 2011), on threads.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stickbreak.kernels import tabular
 from stickbreak.kernels.heuristics import stretches
 from stickbreak.kernels.learning import MOST_COLUMNS, Limits
-from stickbreak.kernels.tabular import Tabular
+from stickbreak.kernels.tabular import Tabular, Terms
 from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression import scoring
 from stickbreak.models.regression.additive import CURVE, LEVEL, Additive, Layout
@@ -269,6 +269,7 @@ def learn(
     """
     weights, count = pilot.weights, len(pilot.additive.kinds)
     kept = (weights.freedom > tuned.LEAST_FREEDOM) | (pilot.additive.kinds != CURVE)
+    kept |= np.isin(pilot.additive.owners, layout.owners[list(layout.cycles)])  # for the future
     additive = pilot.additive.keeping(kept)
     mix, freedom, relevance = _coordinates(pilot, layout.owners.max() + 1)
     mix = mix[kept[pilot.additive.groups]]
@@ -311,7 +312,8 @@ def learn(
     of_groups, of_materns, others = np.split(summit.logs, [kept.sum(), kept.sum() + 3])
     own, mixed = np.split(_relevances(others, owners), [X.shape[1]])
     mix = (mix * mixed)[:, mixed > 0] / np.exp(of_groups / 2)[additive.groups, None]
-    kernel = Tabular(additive.with_variances(of_groups), own, np.exp(of_materns), mix)
+    terms = _with_open_future(additive.with_variances(of_groups), X, pilot, layout)
+    kernel = Tabular(terms, own, np.exp(of_materns), mix)
     return Learned(
         kernel,
         float(np.exp(others[-1])) if len(noise) else 0.0,
@@ -319,6 +321,23 @@ def learn(
         summit,
         summit.spent + freedom,
     )
+
+
+def _with_open_future(terms: Terms, X: Array, pilot: Pilot, layout: Layout) -> Terms:
+    """Beyond the dates, each one's random walk is wide enough for its trend to bend.
+
+    The rows cannot show how often that happens. These ramps are flat on them, so no fit changes.
+    """
+    scales, fitted = terms.scales.copy(), pilot.additive.terms
+    for j in layout.cycles:
+        days, (low, high) = X[:, j], terms.ends
+        own = (fitted.sources == j) & (fitted.periods == 0)
+        moved = np.ptp(pilot.design[:, own] @ pilot.weights.mean[own])
+        beyond = (high <= days.min()) | (low >= days.max())
+        beyond &= (terms.sources == j) & (low < high)
+        least = tuned.TREND_DOUBT * moved / np.sqrt(np.ptp(days) * (high - low)[beyond])
+        scales[beyond] = np.hypot(scales[beyond], least)
+    return replace(terms, scales=scales)
 
 
 def _coordinates(pilot: Pilot, count: int) -> tuple[Array, float, Prior]:

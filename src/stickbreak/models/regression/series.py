@@ -1,61 +1,95 @@
-"""The default kernel for a target that has only a date to go by: a trend, and seasons that drift.
+"""The default model of a target that has only a date to go by: a trend, and seasons that drift.
 
-    line + wandering slope + random walk + sum over cycles of (periodic x slow decay) + noise
+    slow trend + wandering slope + random walk + brief swings + seasons x slow decay + noise
 
 Few cycles cannot tell these apart, so every value has a log-normal prior, as Corani, Benavoli and
-Zaffalon (2021) found that forecasts need.
+Zaffalon (2021) found that forecasts need. They are learned from the latest years, since how a
+series moved long ago says little of how it will.
 """
 
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from stickbreak.kernels import Kernel, Linear, Matern, Noise, Periodic, Start
-from stickbreak.kernels.learning import Limits, Optimum, Search, log_values
-from stickbreak.models.regression import dense
+from stickbreak.kernels import Kernel, Matern, Noise, Periodic, Start
+from stickbreak.kernels.learning import Limits, Optimum, Search, log_values, with_log_values
+from stickbreak.models.regression import dense, warps
 from stickbreak.models.regression import heuristics as tuned
+from stickbreak.models.regression.warps import Warp
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.checkpoints import remembered
 
 
-def learn(X: Array, y: Array, cycles: list[float], limits: Limits) -> tuple[Optimum, float]:
-    """From the latest rows, whose first column is days. With how many values they decide."""
+@dataclass(frozen=True, eq=False)
+class Forecaster:
+    warp: Warp
+    optimum: Optimum
+    spent: float
+    """How many values in the kernel the rows have decided."""
+
+
+def learn(
+    X: Array, y: Array, cycles: list[float], plain: bool, limits: Limits, pool: Pool
+) -> Forecaster:
+    """For rows in random order, whose first column is days. `plain` rules out a warp."""
     latest = np.argsort(X[:, 0], kind="stable")[-tuned.SERIES_ROWS :]
-    X, y = X[latest], y[latest]
-    search = Search(_started(X[:, 0], y, cycles), np.ones(X.shape[1]))
-    usual = log_values(search.first)
-    kinds = [name for leaf in search.first.leaves() for name in leaf.learned]
-    precisions = search.free / np.array([tuned.SERIES_PRIOR_SD[name] for name in kinds]) ** 2
+    if cycles:
+        recent = np.sum(X[latest, 0] > X[:, 0].max() - tuned.SERIES_DAYS)
+        latest = latest[-max(recent, tuned.LEAST_SERIES_ROWS) :]
+    found = warps.candidates(y) if not plain and y.min() >= 0 else [Warp()]
+    found = [warp for warp in found if warp.shift == 0 or y.min() == 0]
+    X, y, few = X[latest], y[latest], np.sort(np.argsort(latest)[: tuned.TRIAL_ROWS])
+
+    def score(fit: Forecaster) -> float:
+        slopes = fit.warp.log_slopes(y[few]).sum() if fit.warp.power != 1 else 0.0
+        return fit.optimum.objective + slopes - tuned.SERIES_WARP_COSTS[fit.warp.power]
+
+    best = max(pool.map(lambda w: _fitted(X[few], y[few], w, cycles, limits), found), key=score)
+    return best if len(few) == len(y) else _fitted(X, y, best.warp, cycles, limits)
+
+
+def _fitted(X: Array, y: Array, warp: Warp, cycles: list[float], limits: Limits) -> Forecaster:
+    z = warp(y) - warp(y).mean()
+    search = Search(_started(X[:, 0], z, cycles), np.ones(X.shape[1]))
+    usual, free = log_values(search.first), search.free
+    kinds = np.array([name for leaf in search.first.leaves() for name in leaf.learned])
+    precisions = free / np.array([tuned.SERIES_PRIOR_SD[name] for name in kinds]) ** 2
 
     def objective(kernel: Kernel) -> tuple[float, Array]:
-        value, gradient = remembered(partial(dense.evidence, kernel, X, y))
+        value, gradient = remembered(partial(dense.evidence, kernel, X, z))
         offsets = log_values(kernel) - usual
         return value - 0.5 * precisions @ offsets**2, gradient - precisions * offsets
 
-    def curvatures(kernel: Kernel) -> tuple[Array, Array]:
-        information = dense.information(kernel, X, y, search.free)
-        return information + np.diag(precisions[search.free]), information
+    def curvature(kernel: Kernel) -> Array:
+        return dense.information(kernel, X, z, free) + np.diag(precisions[free])
 
-    found = search.maximise(objective, search.first, limits, curvatures(search.first)[0])
-    return found, float(np.trace(np.linalg.solve(*curvatures(found.kernel))))
+    found = search.maximise(objective, search.first, limits, curvature(search.first))
+    doubts = np.zeros(len(free))
+    doubts[free] = np.linalg.inv(curvature(found.kernel)).diagonal()
+    # A variance takes its posterior mean, which is above its mode as far as it is in doubt.
+    logs = log_values(found.kernel) + doubts / 2 * (kinds == "variance")
+    found = replace(found, kernel=with_log_values(found.kernel, logs))
+    return Forecaster(warp, found, float(free.sum() - precisions @ doubts))
 
 
 def _started(days: Array, y: Array, cycles: list[float]) -> Kernel:
     """Values are in units of the longest cycle, and of how far the target moves in one."""
     span = np.ptp(days) or 1.0
-    unit = max(cycles, default=span / tuned.SERIES_PARTS)
+    unit = min(max(cycles), span / 2) if cycles else span / tuned.SERIES_PARTS
     earlier = np.interp(days - unit, days, y)
     moves = float(np.mean((y - earlier)[days - unit >= days[0]] ** 2)) or float(y.var()) or 1.0
     swing = float(np.var(y - np.polynomial.Polynomial.fit(days, y, 1)(days))) or moves
-    line, slope, walk, short, noise = moves * np.array(tuned.SERIES_SHARES)
-    slow, long, brief, drift = unit * np.array(tuned.SERIES_LENGTHS)
+    trend, slope, walk, short, noise = moves * np.array(tuned.SERIES_SHARES)
+    slowest, slow, long, brief, drift = unit * np.array(tuned.SERIES_LENGTHS)
     kernel = (
-        Linear(Start(line / unit**2), float(days.mean()), [0])
+        Matern(slowest, Start(trend * (slowest / unit) ** 2 * 3 / 5), [0], nu=2.5)
         + Matern(slow, Start(slope * (slow / unit) ** 2 / 3), [0], nu=1.5)
         + Matern(long, Start(walk * long / unit / 2), [0], nu=0.5)
         + Matern(Start(brief), Start(short), [0], nu=0.5)
     )
     for period in cycles:
         season = Periodic(Start(tuned.SEASON_LENGTH), period, Start(swing / len(cycles)), [0])
-        kernel += season * Matern(Start(drift), 1.0, [0], nu=1.5)
+        kernel += season * Matern(Start(drift), 1.0, [0], nu=0.5)
     return kernel + Noise(Start(noise))
