@@ -18,8 +18,9 @@ from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression import latent, relevance, scoring, series, solvers, warps
 from stickbreak.models.regression.additive import Layout
 from stickbreak.models.regression.approximations import expectation_propagation
+from stickbreak.models.regression.counts import CountScatter
 from stickbreak.models.regression.inducing import Projected
-from stickbreak.models.regression.noise import CountScatter, Scatter
+from stickbreak.models.regression.noise import Scatter
 from stickbreak.models.regression.relevance import Learned, Pilot, Pilots
 from stickbreak.models.regression.scoring import Working
 from stickbreak.models.regression.sites import Counts, tail_noises
@@ -146,9 +147,8 @@ def _counts(
     working = pilot.working(X, sites)
     found = latent.tabular_posterior(learned, X, working, expectation_propagation, limits, pool)
     some, mean = slice(tuned.SCATTER_ROWS), float(np.log(y.mean()))
-    scatter = CountScatter.learn(
-        y[some], latent.left_out(found, X[some], pool) + np.array([[mean], [0]])
-    )
+    cavity = latent.left_out(found, X[some], pool) + np.array([[mean], [0]])
+    scatter = CountScatter.learn(y[some], cavity, bool(layout.cycles))
     name = "inducing-points" if isinstance(found.function, Projected) else "cholesky"
     solved = Solved(
         name, found.function.kernel, X[:0], y[:0], None, found.function, found.fit.log_evidence

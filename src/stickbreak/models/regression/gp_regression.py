@@ -27,9 +27,10 @@ from stickbreak.models.regression.base import (
     numeric_target,
 )
 from stickbreak.models.regression.choice import Chosen
+from stickbreak.models.regression.counts import CountScatter
 from stickbreak.models.regression.inducing import Projected
 from stickbreak.models.regression.latent import Latent
-from stickbreak.models.regression.noise import CountScatter, Normal, Predictive, Scatter
+from stickbreak.models.regression.noise import Normal, Predictive, Scatter
 from stickbreak.models.regression.outliers import gross_outliers
 from stickbreak.models.regression.repeats import originals
 from stickbreak.models.regression.solvers import Problem, Solved

@@ -98,6 +98,7 @@ LARGEST_SIZE = 6.0  # of an error, over the usual, as the spread counts it
 USUAL = 0.9  # the quantile of the latent variances that is still usual
 HIGH, SLACK = 0.975, 0.01  # * the quantile of the targets, and share of their variance, for caution
 HEADROOM, DATED_HEADROOM = 1.0, 10.0  # of a mean, over the greatest warped target, in deviations
+COUNT_SLACK, LEVELLING = 0.01, 4.0  # of a usual variance; how sharply mean counts level off
 
 # Series.
 SERIES_DAYS = 14 * 365  # * the latest, that the kernel of a series with cycles is learned on

@@ -3,21 +3,21 @@
     warp(y) = mean(x) + sqrt(variance(x) + noise) exp(h(x, mean)) e
 
 h is an additive model, kept if the evidence is for it. The quantiles of e are those of the rows'
-own errors where there are many, and Student's t where there are few. Counts are negative binomial.
+own errors where there are many, and Student's t where there are few.
 """
 
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 from stickbreak.kernels.tabular import Terms
 from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression import scoring
 from stickbreak.models.regression.additive import LEVEL, Additive, Layout
 from stickbreak.models.regression.relevance import variance_prior
-from stickbreak.models.regression.sites import negative_binomial, tail_fit
+from stickbreak.models.regression.sites import tail_fit
 from stickbreak.models.regression.warps import Warp
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import tails
@@ -137,8 +137,9 @@ class Scatter:
 
     def given(self, X: Array, means: Array, variances: Array) -> Predictive:
         high, slack, _ = self.caution
-        trust = (self.usual + self.noise + slack) / (variances + self.noise + slack)
-        means = means - (means - high).clip(0) * (1 - trust.clip(0, 1) ** 2)
+        means = drawn_back(
+            means, high, variances + self.noise + slack, self.usual + self.noise + slack
+        )
         rows = np.column_stack([X, means])
         factors = np.exp(self.spread(rows).sum(axis=1)) if self.spread else 1.0
         known = np.minimum(variances, self.usual)
@@ -162,6 +163,11 @@ class Scatter:
         return " ".join(["Student t" if self.dof < tuned.DOFS[-1] else "normal", *parts[:1]]) + (
             f", {parts[1]}" if len(parts) > 1 else ""
         )
+
+
+def drawn_back(means: Array, high: float, variances: Array, usual: float) -> Array:
+    """Means above `high` move towards it, as far as their variances are beyond the `usual`."""
+    return means - (means - high).clip(0) * (1 - (usual / np.maximum(variances, usual)) ** 2)
 
 
 def _skew_weight(errors: Array) -> float:
@@ -253,83 +259,3 @@ class _Warped:
             return self._function(f.T).T
         errors = self.scatter.errors(rng.standard_normal(f.shape))
         return self.scatter.unwarped(f + self._noise_scales()[:, None] * errors)
-
-
-@serializable("count scatter")
-@dataclass(frozen=True, eq=False)
-class CountScatter:
-    """Negative binomial, with a variance of mean + exp(a + b log(mean)) mean^2."""
-
-    dispersion: Array
-    most: float
-    """The greatest log mean."""
-    name = "negative binomial"
-
-    def check(self) -> None:
-        require(self.dispersion, 2)
-        require(float(self.most))
-
-    @classmethod
-    def learn(cls, y: Array, cavity: Array) -> Self:
-        """From the latent values that rows would have without their own counts."""
-        most = float(np.log(2 * y.max()))
-
-        def loss(dispersion: Array) -> float:
-            return dispersion[1] ** 2 - cls(dispersion, most).given(y, *cavity).log_density(y).sum()
-
-        return cls(
-            optimize.minimize(loss, [-1.0, 0.0], bounds=[(-9, 5), (-2, 2)], tol=1e-7).x, most
-        )
-
-    def given(self, X: Array, means: Array, variances: Array) -> Predictive:
-        variances = variances.clip(0, tuned.COUNT_VARIANCE)
-        means = means.clip(-30, self.most)
-        a, b = self.dispersion
-        return _Counts(means, variances, np.exp((a + b * (means + variances / 2)).clip(-12, 6)))
-
-
-@dataclass(frozen=True, eq=False)
-class _Counts:
-    """The doubt about the mean joins the dispersion, so that both moments are right."""
-
-    means: Array
-    variances: Array
-    dispersions: Array
-
-    def _dispersions(self, noise: bool = True) -> Array:
-        return (1 + noise * self.dispersions) * np.exp(self.variances) - 1
-
-    def _parameters(self) -> tuple[Array, Array]:
-        return 1 / self._dispersions(), 1 / (1 + self._dispersions() * self.mean())
-
-    def mean(self) -> Array:
-        return np.exp(self.means + self.variances / 2)
-
-    def sd(self, noise: bool = True) -> Array:
-        return np.sqrt(noise * self.mean() + self._dispersions(noise) * self.mean() ** 2)
-
-    def interval(self, level: float, noise: bool = True) -> Array:
-        """Whole numbers that hold as nearly `level` as any can. A mean just outside joins them."""
-        if not noise:
-            scores = special.ndtri(tails(level))[:, None]
-            return np.exp(self.means + scores * np.sqrt(self.variances))
-        shape = stats.nbinom(*self._parameters())
-        low = shape.ppf(tails(level)[0])
-        wanted = shape.cdf(low - 1) + level
-        high = shape.ppf(wanted)
-        over, under = shape.cdf([high, high - 1]) - wanted
-        high = np.maximum(high - (over > -under), low)
-        mean = self.mean()
-        return np.array(
-            [
-                np.where(np.ceil(mean) == low, mean, low),
-                np.where(np.floor(mean) == high, mean, high),
-            ]
-        )
-
-    def log_density(self, y: Array) -> Array:
-        return negative_binomial(y.clip(0), self.mean(), self._dispersions())
-
-    def draws(self, f: Array, noise: bool, rng: np.random.Generator) -> Array:
-        rates, shapes = np.exp(f.clip(-30, 30)), 1 / self.dispersions[:, None]
-        return 1.0 * rng.poisson(rng.gamma(shapes, rates / shapes)) if noise else rates
