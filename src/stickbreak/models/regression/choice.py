@@ -75,8 +75,7 @@ def fit(problem: Problem, layout: Layout, plain: bool) -> Chosen:
     )
     solved = solvers.solve(problem, found.kernel, found.learned)
     if found.learned and solved.name == "vecchia" and len(y) > tuned.DENSE_ROWS:
-        found = _kernel(problem, layout, pilot, sd, plain, tuned.VECCHIA_CLUMP)  # its short scales
-        solved = solvers.solve(problem, found.kernel, found.learned, name="vecchia")
+        found, solved = _smoother(problem, found, solved)
     kernel, learned, spent, n_iter, converged = found
     if plain:
         return Chosen(solved, mean, None, n_iter, converged)
@@ -87,10 +86,25 @@ def fit(problem: Problem, layout: Layout, plain: bool) -> Chosen:
     scatter = Scatter.learn(solved.X[some], layout, errors, cavity, kernel.white, freedom, tame)
     scatter = replace(scatter, warp=warp, bounds=warps.bounds_of(y))
     if warp.power != 1:  # over time, a target may well outgrow all that it has been
-        high = np.quantile(z, tuned.HIGH) if learned and not layout.cycles else np.inf
+        high = np.quantile(z, tuned.HIGH) if X.shape[1] > 1 and not layout.cycles else np.inf
         ceiling = z.max() + sd * (tuned.DATED_HEADROOM if layout.cycles else tuned.HEADROOM)
         scatter = replace(scatter, caution=np.array([high, tuned.SLACK * sd**2, ceiling]))
     return Chosen(solved, mean, scatter, n_iter, converged)
+
+
+def _smoother(problem: Problem, found: _Found, solved: Solved) -> tuple[_Found, Solved]:
+    """One Matern instead, if it predicts rows left out better.
+
+    The Vecchia solver serves where short scales matter, and this kernel is learned at those.
+    """
+
+    def error(each: Solved) -> float:
+        means = each.left_out(problem.pool)[0]
+        return float(np.mean((each.y[: len(means)] - means)[problem.tame[: len(means)]] ** 2))
+
+    other = _Found.of(solvers.learn(problem, Matern() + Noise()), problem.X.shape[1] + 2.0)
+    again = solvers.solve(problem, other.kernel)
+    return (other, again) if error(again) < error(solved) else (found, solved)
 
 
 def _weighed(
@@ -163,20 +177,11 @@ def _is_series(problem: Problem, layout: Layout) -> bool:
     return exact and cycles is not None and width == 1 + 2 * len(cycles)
 
 
-def _kernel(
-    problem: Problem,
-    layout: Layout,
-    pilot: Pilot,
-    sd: float,
-    plain: bool,
-    clump: float = tuned.CLUMP,
-) -> _Found:
+def _kernel(problem: Problem, layout: Layout, pilot: Pilot, sd: float, plain: bool) -> _Found:
     X, z = problem.X[problem.tame], problem.y[problem.tame]
     if X.shape[1] == 1 or problem.solver == "state-space":
         return _of_one_column(problem, sd**2, float(np.exp(pilot.weights.log_noise)))
-    learned = relevance.learn(
-        X, z / sd, pilot, layout, problem.limits, problem.pool, not plain, clump
-    )
+    learned = relevance.learn(X, z / sd, pilot, layout, problem.limits, problem.pool, not plain)
     kernel, summit = learned.kernel.rescaled(sd, sd) + Noise(sd**2 * learned.noise), learned.summit
     return _Found(kernel, learned, learned.spent, summit.n_iter, summit.converged)
 

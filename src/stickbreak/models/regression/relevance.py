@@ -234,10 +234,10 @@ def _matern_slopes(
     return 2 * variances * np.array([s0, s0 + s1, s0 + s1 + s2 / 3]), moved
 
 
-def block_rows(order: Array, points: Array | None = None, clump: float = 0.0) -> list[Array]:
+def block_rows(order: Array, points: Array | None = None) -> list[Array]:
     """The first rows of `order`, in equal blocks.
 
-    Of many rows, given their `points`, the share `clump` of a block is one, to show short scales.
+    Of many rows, given their `points`, part of each block is a clump, to show short scales.
     """
     n = len(order)
     size = int(tuned.BLOCK_SIZE * max(1, n / tuned.BLOCK_GROWS_FROM) ** 0.25)
@@ -246,7 +246,7 @@ def block_rows(order: Array, points: Array | None = None, clump: float = 0.0) ->
     size = min(size, tuned.LARGEST_BLOCK)
     blocks = [order[: size * count][k::count] for k in range(count)]
     if points is not None and n > tuned.DENSE_ROWS:
-        rest, part = order[size * count :], int(size * clump)
+        rest, part = order[size * count :], int(size * tuned.CLUMP)
         for rows in blocks:
             distances = ((points[rest] - points[rows[0]]) ** 2).sum(axis=1)
             rows[-part:] = rest[np.argpartition(distances, part)[:part]]
@@ -261,7 +261,6 @@ def learn(
     limits: Limits,
     pool: Pool,
     robust: bool = False,
-    clump: float = 0.0,
 ) -> Learned:
     """For rows in random order, and standardised targets or sites.
 
@@ -293,7 +292,7 @@ def learn(
     else:
         prior += scoring.NOISE_PRIOR
         points = additive.terms.coordinates(X) * _relevances(relevance.mean, owners)[: X.shape[1]]
-        parts = block_rows(np.arange(len(X)), points, clump)
+        parts = block_rows(np.arange(len(X)), points)
     blocks = [block(rows) for rows in parts]
     if len(ladder := stretches(len(X), len(relevance.mean))) > 1 and len(noise):
         shorter = np.zeros(len(logs))

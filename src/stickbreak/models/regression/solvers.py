@@ -52,6 +52,7 @@ class Solved:
     function: Projected | Latent | None = None
     evidence: float | None = None
     device: Device = HOST
+    _cavity: Array | None = None
 
     @cached_property
     def solver(self) -> Solver:
@@ -72,6 +73,11 @@ class Solved:
 
     def left_out(self, pool: Pool) -> Array:
         """The latent mean and variance of each of the first rows, without its own target."""
+        if self._cavity is None:
+            self._cavity = self._left_out(pool)
+        return self._cavity
+
+    def _left_out(self, pool: Pool) -> Array:
         solver, noises = self.solver, self.kernel.white * np.ones(len(self.y))
         noises *= 1 if self.noises is None else self.noises
         if isinstance(solver, dense.Dense):
