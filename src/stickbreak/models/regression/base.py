@@ -84,13 +84,14 @@ class Features:
                 f"{len(values):,} rows of {width:,} features, counting each category, are over "
                 f"the limit of {MOST_CELLS:,} cells: leave out columns with many categories"
             )
-        return cls(schema, cycles, gapped, constant, np.nanmean(blank._expand(values), axis=0))
+        fills = [np.mean(part, where=~np.isnan(part)) for part in blank._parts(values)]
+        return cls(schema, cycles, gapped, constant, np.array(fills))
 
     def check(self) -> None:
         require(self.fills, len(self.fills))
 
     def matrix(self, columns: Mapping[int, Array], names: list[Any]) -> Array:
-        matrix = self._expand(_encode(self.schema, columns, names))
+        matrix = np.column_stack(self._parts(_encode(self.schema, columns, names)))
         np.copyto(matrix, self.fills, where=np.isnan(matrix))
         return matrix
 
@@ -124,7 +125,7 @@ class Features:
         count = len(self.schema.categories[j])
         return range(count == 2, count)
 
-    def _expand(self, values: Array) -> Array:
+    def _parts(self, values: Array) -> list[Array]:
         parts = []
         for j, cells in enumerate(values.T):
             if j in self.schema.categories:
@@ -134,7 +135,7 @@ class Features:
                 parts.append(0 * cells if j in self.constant else cells)
                 turns = [cells / _CYCLES[cycle] % 1 for cycle in self.cycles.get(j, ())]
                 parts += [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
-        return np.column_stack(parts + [np.isnan(values[:, j]) for j in self.gapped])
+        return parts + [np.isnan(values[:, j]) for j in self.gapped]
 
 
 def _encode(schema: Schema, columns: Mapping[int, Array], names: list[Any]) -> Array:
@@ -209,7 +210,7 @@ class Supervised(Estimator):
             columns = dict(enumerate(map(read_column, series)))
             dates = [j for j, column in enumerate(series) if is_date(column)]
         else:
-            columns = dict(enumerate(self._matrix(X, fitting=True).astype(float).T))
+            columns = dict(enumerate(self._matrix(X, fitting=True).astype(float, copy=False).T))
         name = getattr(y, "name", None)
         self.origin_: dict[str, str | None] = {"target": name if isinstance(name, str) else None}
         y, rows = known_targets(X, y, len(columns[0]))

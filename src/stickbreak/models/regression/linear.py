@@ -23,6 +23,7 @@ from stickbreak.numerics.checks import positive, tails
 from stickbreak.persistence.archive import require
 
 MOST_COLUMNS = 2000
+_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +37,7 @@ class Basis:
     @classmethod
     def of(cls, X: Array, scales: Array) -> Self:
         """For coefficients with these prior standard deviations."""
-        if X.shape[1] > MOST_COLUMNS + 1:
-            raise ValueError(
-                f"a linear model takes up to {MOST_COLUMNS:,} columns, counting each category"
-            )
+        _check_width(X)
         scaled = X * scales
         rotation = np.linalg.svd(np.linalg.qr(scaled, "r"))[2].T
         return cls(scaled @ rotation, scales[:, None] * rotation)
@@ -55,6 +53,23 @@ class Basis:
         to_coefficients[0] = np.append(scale, -centre @ self.to_coefficients)
         design = np.column_stack([np.full(len(self.design), scale), self.design])
         return replace(self, design=design, to_coefficients=to_coefficients)
+
+
+def _check_width(X: Array) -> None:
+    if X.shape[1] > MOST_COLUMNS + 1:
+        raise ValueError(
+            f"a linear model takes up to {MOST_COLUMNS:,} columns, counting each category"
+        )
+
+
+def _compressed(X: Array, centre: Array, y: Array) -> tuple[Array, Array]:
+    """A few rows with the same sums of products as `X - centre` and `y`, by QR in blocks."""
+    _check_width(X)
+    size, root = max(_BLOCK_ROWS, 4 * X.shape[1]), np.zeros((0, X.shape[1] + 1))
+    for top in range(0, len(y), size):
+        block = np.column_stack([X[top : top + size] - centre, y[top : top + size]])
+        root = np.linalg.qr(np.vstack([root, block]), "r")
+    return root[:, :-1], root[:, -1]
 
 
 def standardising(X: Array) -> Array:
@@ -105,12 +120,13 @@ class BayesianLinearRegression(Scored, RegressorMixin, Supervised):
             prior_squares, self.dof_ = dof * positive("noise_scale", guess) ** 2, dof + n - 1
             learned = self.prior_scale is None
             given = 1.0 if learned else positive("prior_scale", self.prior_scale)
-            scales = standardising(X) if learned else np.full(len(centre), given)
-            basis = Basis.of(X - centre, scales)
+            columns, centred = _compressed(X, centre, y - y.mean())
+            sds = np.linalg.norm(columns, axis=0) / np.sqrt(n)
+            scales = np.divide(1, sds, out=0 * sds, where=sds > 0) if learned else given + 0 * sds
+            basis = Basis.of(columns, scales)
 
             # The design's columns are orthogonal, so the evidence needs only their projections.
-            centred, sizes = y - y.mean(), (basis.design**2).sum(axis=0)
-            projections = centred @ basis.design
+            sizes, projections = (basis.design**2).sum(axis=0), centred @ basis.design
 
             # Where the columns can fit every row, the evidence cannot rule out zero noise.
             low, high = tuned.LOG_WIDTHS
@@ -142,7 +158,7 @@ class BayesianLinearRegression(Scored, RegressorMixin, Supervised):
             )
             basis = basis.widened(np.exp(best))
             space = WeightSpace(basis.design)
-            mean, root = space.posterior(space.condition(np.ones(n), centred))
+            mean, root = space.posterior(space.condition(np.ones(len(centred)), centred))
             whole = basis.with_intercept(centre, 1.0).to_coefficients
             self._mean = whole @ np.append(y.mean(), mean)
             self._root = np.column_stack([whole[:, 0] / np.sqrt(n), whole[:, 1:] @ root])
