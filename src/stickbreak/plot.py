@@ -177,7 +177,7 @@ def curve(
     level: float = 0.9,
     ax: Axes | None = None,
 ) -> Axes:
-    """The prediction and its band along `column`, or the strongest, with the others typical.
+    """The accumulated local effect of `column`, or of the strongest, with its band.
 
     A regressor of one column also shows the rows, if `y` is given.
     """

@@ -171,4 +171,5 @@ def _result(found: Regression, table: Table) -> Result:
     log.info("writing the report")
     page, summary = found.page(table.notes), found.summary() | {"read": table.notes}
     contents = [page, summary, table.joined(found.per_row()), found.model]
-    return Result(contents, [found.headline(), *found.findings(), *table.notes, *found.notes()])
+    lines = [found.headline(), *found.findings(), *table.notes, *found.notes(), *found.method()]
+    return Result(contents, lines)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 
 from stickbreak.data.phrases import counted, short
 from stickbreak.data.schema import cells_of_objects, codes
@@ -15,6 +16,7 @@ from stickbreak.reports.page import colour, image, label, left_out, provenance, 
 from stickbreak.reports.scores import Scores, draw_lift
 
 _MOST_POINTS = 2000
+_SPANS_SHOWN = 4  # of a series, in lengths of its held-out end
 _NAMES = {
     "GPRegressor": "A Gaussian process",
     "GPClassifier": "A Gaussian process",
@@ -54,13 +56,17 @@ class Regression:
         which = "held-out" if self.fitted_here else "labelled"
         return self.scores.lines(which) if self.scores else []
 
-    def notes(self) -> list[str]:
-        model, notes = self.model, []
+    def method(self) -> list[str]:
+        model, lines = self.model, []
+        if hasattr(model, "likelihood_"):
+            lines.append(f"The noise is {model.likelihood_}.")
         if hasattr(model, "solver_"):
             exact = model.solver_ in ("cholesky", "state-space")
-            notes.append(f"Solver: {model.solver_}{'' if exact else ', an approximation'}.")
-        if hasattr(model, "likelihood_"):
-            notes.append(f"Noise: {model.likelihood_}.")
+            lines.append(f"The solver is {model.solver_}{'' if exact else ', an approximation'}.")
+        return lines
+
+    def notes(self) -> list[str]:
+        model, notes = self.model, []
         if model.stop_reason_ != "converged":
             notes.append(f"The fit did not converge ({model.stop_reason_}).")
         notes += left_out(self.set_aside)
@@ -87,15 +93,17 @@ class Regression:
         return notes
 
     def page(self, reading: Sequence[str] = ()) -> str:
-        scores = self.scores
+        scores, curves = self.scores, self.curves()
         return render(
             "regress.html",
             self,
             reading,
+            strongest=[short(curve.values.name) for curve in curves[:3]],
+            forecast=self._is_forecast() and image(3.2, draw_forecast, self),
             errors=scores and not self.classes and image(3.6, draw_errors, scores, self.target),
             calibration=scores and image(3.2, draw_calibration, scores),
             lift=scores and self.classes and scores.gains and image(2.8, draw_lift, scores),
-            curves=[image(2.6, draw_curve, self, curve) for curve in self.curves()],
+            curves=[image(2.6, draw_curve, self, curve) for curve in curves],
         )
 
     def per_row(self) -> pl.DataFrame:
@@ -145,6 +153,12 @@ class Regression:
             "coefficients": self.coefficients(),
         }
 
+    def _is_forecast(self) -> bool:
+        """Whether the latest rows were held out of one series of numbers."""
+        if self.classes or not (self.scores and self.scores.after):
+            return False
+        return bool(self.X[self.scores.after[0]].drop_nulls().is_unique().all())
+
     def _input(self, X: pl.DataFrame) -> Any:
         return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()
 
@@ -164,10 +178,38 @@ def draw_errors(axes: Axes, scores: Scores, name: str) -> None:
     axes.set(xlabel=f"predicted {label(name)}", ylabel="observed")
 
 
+def draw_forecast(axes: Axes, found: Regression) -> None:
+    scores, y = found.scores, found.y
+    assert scores is not None
+    assert scores.after is not None
+    assert y is not None
+    name = scores.after[0]
+    seen = pl.DataFrame({"date": found.X[name], "y": y}).drop_nulls().sort("date")
+    seen = seen.tail(_SPANS_SHOWN * scores.rows)
+    seen = seen.gather_every(1 + seen.height // _MOST_POINTS)
+    order = np.argsort(dates := scores.X[name].to_numpy())[:: 1 + scores.rows // _MOST_POINTS]
+    axes.plot(seen["date"].to_numpy(), seen["y"], color="0.3", linewidth=0.8, label="observed")
+    axes.plot(dates[order], scores.predicted[order], color=colour(0), label="forecast")
+    band = f"{100 * found.level:g}% interval"
+    axes.fill_between(
+        dates[order], *scores.bounds[:, order], color=colour(0), alpha=0.2, linewidth=0, label=band
+    )
+    axes.set(xlabel=label(name), ylabel=label(found.target, 30))
+    axes.legend(frameon=False)
+    _date_ticks(axes)
+
+
+def _date_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+
+
 def draw_calibration(axes: Axes, scores: Scores) -> None:
     axes.plot([0, 1], [0, 1], color="0.5", linewidth=0.8)
     axes.plot(*scores.calibration, marker="o", markersize=4)
-    if scores.classes:
+    if len(scores.classes) == 2:
+        name = label(scores.classes[1], 30)
+        axes.set(xlabel=f"predicted probability of {name}", ylabel=f"share that are {name}")
+    elif scores.classes:
         axes.set(xlabel="predicted probability of a class", ylabel="share that are of that class")
     else:
         axes.set(xlabel="level of the interval", ylabel="share of rows inside it")
@@ -188,11 +230,13 @@ def draw_curve(axes: Axes, found: Regression, curve: Curve) -> None:
             axes.plot(places, line, "o", color=colour(k), label=name)
     if not ordered:
         labels = [label(value, 16) for value in values]
-        axes.set_xticks(x, labels, rotation=30 * (len(x) > 5))
+        axes.set_xticks(x, labels, rotation=30 * (len(x) * max(map(len, labels)) > 50))
         axes.set_xlim(-0.5, len(x) - 0.5)
     elif len(found.model.kinds_) == 1 and not found.classes and found.y is not None:
         some = slice(None, None, 1 + len(found.y) // _MOST_POINTS)
         axes.scatter(found.X[values.name][some].to_numpy(), found.y[some], 5, "0.4", linewidths=0)
+    if values.dtype.is_temporal():
+        _date_ticks(axes)
     twins = f", with {', '.join(curve.twins)}" if curve.twins else ""
     axes.set_xlabel(label(values.name + twins, 60))
     axes.set_ylabel("probability" if found.classes else label(found.target, 30))

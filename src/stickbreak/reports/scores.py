@@ -26,7 +26,7 @@ class Scores:
     def __init__(
         self, model: Any, X: Any, y: pl.Series, level: float, after: tuple[str, Any] | None = None
     ) -> None:
-        self.rows, self.level, self.after = len(y), level, after
+        self.X, self.rows, self.level, self.after = X, len(y), level, after
         self.classes = model.classes_.tolist() if hasattr(model, "classes_") else []
         self.figures: dict[str, Any]
         if self.classes:
@@ -43,6 +43,7 @@ class Scores:
             return float(np.mean((low <= y) & (y <= high)))
 
         self.observed, self.predicted = y, predictive.mean()
+        self.bounds = predictive.interval(self.level)
         errors, levels = y - self.predicted, np.append(np.arange(1, 20) / 20, 0.99)
         self.calibration = levels, np.array([held(level) for level in levels])
         self.figures = {
@@ -57,9 +58,11 @@ class Scores:
         """A label past the last class is one that the model has never seen."""
         count, best = chances.shape[1], chances.argmax(axis=1)
         truth = labels[:, None] == np.arange(count)
-        bins = np.minimum(chances * _BINS, _BINS - 1).astype(int).ravel()
+        own = slice(count == 2, None)  # of two classes, one mirrors the other
+        shown = chances[:, own].ravel()
+        bins = np.minimum(shown * _BINS, _BINS - 1).astype(int)
         counts, promised, found = (
-            np.bincount(bins, weights) for weights in (None, chances.ravel(), truth.ravel())
+            np.bincount(bins, weights) for weights in (None, shown, truth[:, own].ravel())
         )
         filled, actual = counts > 0, truth.sum(axis=0)
         self.calibration = promised[filled] / counts[filled], found[filled] / counts[filled]
@@ -74,7 +77,7 @@ class Scores:
             "log_loss": float(-np.log((chances * truth).sum(axis=1).clip(1e-15)).mean()),
             "calibration_error": float(np.abs(promised - found).sum() / counts.sum()),
             "auc": float(np.mean(areas)) if mixed else None,
-            "confusion": [np.bincount(best[own], minlength=count).tolist() for own in truth.T],
+            "confusion": [np.bincount(best[rows], minlength=count).tolist() for rows in truth.T],
             "expected": chances.sum(axis=0).tolist(),
             "lift": [lifts.get(k) for k in range(count)],
         }

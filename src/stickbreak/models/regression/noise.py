@@ -198,6 +198,7 @@ def _spread(X: Array, layout: Layout, errors: Array) -> tuple[Terms | None, Arra
         )
         logs, h = found.logs, design @ weights.mean
     apart = scoring.cavities(weights.marginals(design), z, np.exp(-logs[-1]))[0]
+    apart = apart.clip(*np.quantile(h, [0.005, 0.995]))  # or one odd row could decide
     held = np.minimum(sizes, tuned.LARGEST_SIZE * np.exp(np.maximum(apart, 0)))
     gain = np.sum(held - apart - held * np.exp(-apart))
     if gain < tuned.SPREAD_GAIN + found.spent:

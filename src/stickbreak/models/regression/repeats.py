@@ -11,26 +11,34 @@ from stickbreak.numerics.arrays import Array
 def originals(X: Array, y: Array) -> Array:
     """The numbers of the rows, less repeats of a row and its target, if those are no accident.
 
-    They are none if rows with equal inputs share a target far more often than neighbours do.
+    They are none if rows with equal inputs share a target far more often than neighbours do. Where
+    targets often tie anyway, as classes do, equal inputs must also nearly always share one, and be
+    too varied to meet by chance: in a table of a few categories, every row is evidence.
     """
     everything = np.arange(len(y))
-    _, firsts, places = np.unique(_keys(X), return_index=True, return_inverse=True)
+    _, firsts, cells = np.unique(_keys(X), return_index=True, return_inverse=True)
     if len(firsts) == len(y) or len(firsts) < tuned.DISTINCT_ROWS:
         return everything
-    kept = np.unique(places * len(y) + np.unique(y, return_inverse=True)[1], return_index=True)[1]
-    later = np.setdiff1d(everything, firsts)
-    same = y[later] == y[firsts[places[later]]]
-    repeated = firsts[np.unique(places[later])]
-    same = (
-        np.bincount(places[later], same)[places[repeated]]
-        / np.bincount(places[later])[places[repeated]]
-    )
-    asked = repeated[:: 1 + len(repeated) // tuned.ASKED_ROWS]
+    sizes = np.bincount(cells)
+    repeated = np.flatnonzero(sizes > 1)
+    same = (np.bincount(cells, y == y[firsts[cells]]) - 1)[repeated] / (sizes[repeated] - 1)
+    if _tie_chance(y[firsts]) > tuned.RARE_TIES:
+        by_chance = np.prod([_tie_chance(x) for x in X[firsts].T])
+        if same.mean() < tuned.COPY_SHARE or by_chance > tuned.RARE_TIES * _tie_chance(cells):
+            return everything
+    asked = firsts[repeated[:: 1 + len(repeated) // tuned.ASKED_ROWS]]
     scales = spreads(X)
     near = KDTree(X[firsts] / scales).query(X[asked] / scales, 2)[1][:, 1]
-    alike = y[asked] == y[firsts[near]]
-    copied = _odds(same) > tuned.COPY_ODDS * _odds(alike)
-    return np.sort(kept) if copied else everything
+    if _odds(same) <= tuned.COPY_ODDS * _odds(y[asked] == y[firsts[near]]):
+        return everything
+    pairs = cells * len(y) + np.unique(y, return_inverse=True)[1]
+    return np.sort(np.unique(pairs, return_index=True)[1])
+
+
+def _tie_chance(values: Array) -> float:
+    """That two different rows have the same value."""
+    counts, n = np.unique(values, return_counts=True)[1], len(values)
+    return float(counts @ (counts - 1) / (n * (n - 1)))
 
 
 def _keys(X: Array) -> Array:
