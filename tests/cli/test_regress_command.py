@@ -106,3 +106,22 @@ def test_errors_name_their_cause(tmp_path, capsys, options, message):
     run(tmp_path, TABLE, *options, status=1)
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_dated_table_is_scored_on_its_end(tmp_path):
+    rng, t = np.random.default_rng(0), np.arange(100)
+    months = (np.datetime64("2010-01") + t).astype("datetime64[D]")
+    sales = 50 + t + 9 * np.sin(np.pi * t / 6) + rng.normal(size=100) + 30 * (t >= 80)
+    table = pl.DataFrame({"month": months, "sales": sales})[rng.permutation(100)]
+    summary, _ = run(tmp_path, table, "--target", "sales")
+    assert (summary["held_out_after"], summary["held_out"]["n_rows"]) == ("2016-08-01", 20)
+    assert summary["held_out"]["rmse"] == pytest.approx(30, abs=3)  # no forecast sees the leap
+    assert "The forecast of the held-out end" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_copy_of_a_fitted_row_is_never_held_out(tmp_path):
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    table = pl.DataFrame(np.tile(X, (3, 1)), ["a", "b", "y"])
+    summary, rows = run(tmp_path, table, "--target", "y")
+    assert (rows.height, summary["held_out"]["n_rows"]) == (300, 20)
+    assert summary["held_out"]["rmse"] > 0.9 * summary["held_out"]["baseline_rmse"]

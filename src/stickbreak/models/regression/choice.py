@@ -68,28 +68,35 @@ def fit(problem: Problem, layout: Layout, plain: bool) -> Chosen:
     z = warp(y)
     mean, sd = float(z.mean()), float(z.std())
     problem = replace(problem, y=warp(problem.y) - mean)
-    found = (
-        _Found.of(trend.optimum, trend.spent)
-        if dated
-        else _kernel(problem, layout, pilot, sd, plain)
-    )
+    if dated:
+        found = _Found.of(trend.optimum, trend.spent)
+    else:
+        found = _kernel(problem, layout, pilot, sd, not plain)
     solved = solvers.solve(problem, found.kernel, found.learned)
     if found.learned and solved.name == "vecchia" and len(y) > tuned.DENSE_ROWS:
         found, solved = _smoother(problem, found, solved)
-    kernel, learned, spent, n_iter, converged = found
     if plain:
-        return Chosen(solved, mean, None, n_iter, converged)
-    solved, cavity = _weighed(problem, kernel, learned, solved)
-    some = slice(min(len(cavity[0]), tuned.SCATTER_ROWS))
-    errors, cavity = solved.y[some] - cavity[0, some], cavity[:, some] + np.array([[mean], [0]])
-    freedom, tame = (len(y), spent + (warp.power != 1)), problem.tame[some]
-    scatter = Scatter.learn(solved.X[some], layout, errors, cavity, kernel.white, freedom, tame)
-    scatter = replace(scatter, warp=warp, bounds=warps.bounds_of(y))
+        return Chosen(solved, mean, None, found.n_iter, found.converged)
+    tied = np.unique(y, return_counts=True)[1].max() > tuned.TIED_SHARE * len(y)
+    final = solved if tied else _weighed(problem, found.kernel, found.learned, solved)
+    spent, direct = found.spent + (warp.power != 1), warp.power == 1 and final is solved
+    scatter = _scatter(problem, layout, final, mean, spent)
+    scatter = replace(scatter, warp=warp, bounds=warps.bounds_of(y), direct=direct)
     if warp.power != 1:  # over time, a target may well outgrow all that it has been
         high = np.quantile(z, tuned.HIGH) if X.shape[1] > 1 and not layout.cycles else np.inf
         ceiling = z.max() + sd * (tuned.DATED_HEADROOM if layout.cycles else tuned.HEADROOM)
         scatter = replace(scatter, caution=np.array([high, tuned.SLACK * sd**2, ceiling]))
-    return Chosen(solved, mean, scatter, n_iter, converged)
+    return Chosen(final, mean, scatter, found.n_iter, found.converged)
+
+
+def _scatter(
+    problem: Problem, layout: Layout, solved: Solved, mean: float, spent: float
+) -> Scatter:
+    cavity = solved.left_out(problem.pool)
+    some = slice(min(len(cavity[0]), tuned.SCATTER_ROWS))
+    errors, cavity = solved.y[some] - cavity[0, some], cavity[:, some] + np.array([[mean], [0]])
+    freedom, noise = (problem.tame.sum(), spent), solved.kernel.white
+    return Scatter.learn(solved.X[some], layout, errors, cavity, noise, freedom, problem.tame[some])
 
 
 def _smoother(problem: Problem, found: _Found, solved: Solved) -> tuple[_Found, Solved]:
@@ -107,25 +114,23 @@ def _smoother(problem: Problem, found: _Found, solved: Solved) -> tuple[_Found, 
     return (other, again) if error(again) < error(solved) else (found, solved)
 
 
-def _weighed(
-    problem: Problem, kernel: Kernel, learned: Learned | None, solved: Solved
-) -> tuple[Solved, Array]:
-    """With less weight on far rows, if that clearly predicts the others better, and its `left_out`.
+def _weighed(problem: Problem, kernel: Kernel, learned: Learned | None, solved: Solved) -> Solved:
+    """With less weight on far rows, if that clearly predicts the others better.
 
     In real tables a far row is as often a rare case, from which the next one must be predicted.
     """
     cavity = solved.left_out(problem.pool)
     if len(cavity[0]) < len(problem.y):
-        return solved, cavity
+        return solved
     errors = problem.y - cavity[0]
     noises = tail_noises(errors, cavity[1], kernel.white, problem.tame)
     if noises[problem.tame].max() < tuned.FAR_NOISE:
-        return solved, cavity
+        return solved
     again = solvers.solve(problem, kernel, learned, noises, solved.name)
     other = again.left_out(problem.pool)
     gains = np.abs(errors) - np.abs(problem.y - other[0])
     better = gains.sum() > tuned.WEIGHING_SIGMAS * np.linalg.norm(gains)
-    return (again, other) if better else (solved, cavity)
+    return again if better else solved
 
 
 def _warp(pilots: Pilots, y: Array, candidates: list[Warp]) -> tuple[Warp, Pilot, float]:
@@ -174,14 +179,15 @@ def _is_series(problem: Problem, layout: Layout) -> bool:
     """Whether the only column is a date, and the rows are few enough for the exact solver."""
     (n, width), cycles = problem.X.shape, layout.cycles.get(0)
     exact = problem.solver in ("auto", "cholesky") and n <= tuned.DENSE_ROWS
-    return exact and cycles is not None and width == 1 + 2 * len(cycles)
+    alone = cycles is not None and width == 1 + 2 * len(cycles)
+    return exact and alone and bool(np.ptp(problem.X[problem.tame, 0]))
 
 
-def _kernel(problem: Problem, layout: Layout, pilot: Pilot, sd: float, plain: bool) -> _Found:
+def _kernel(problem: Problem, layout: Layout, pilot: Pilot, sd: float, robust: bool) -> _Found:
     X, z = problem.X[problem.tame], problem.y[problem.tame]
     if X.shape[1] == 1 or problem.solver == "state-space":
         return _of_one_column(problem, sd**2, float(np.exp(pilot.weights.log_noise)))
-    learned = relevance.learn(X, z / sd, pilot, layout, problem.limits, problem.pool, not plain)
+    learned = relevance.learn(X, z / sd, pilot, layout, problem.limits, problem.pool, robust)
     kernel, summit = learned.kernel.rescaled(sd, sd) + Noise(sd**2 * learned.noise), learned.summit
     return _Found(kernel, learned, learned.spent, summit.n_iter, summit.converged)
 

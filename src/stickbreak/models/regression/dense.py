@@ -133,6 +133,11 @@ class Dense:
     def log_evidence(self, pool: Pool, given: int = 0) -> float:
         return log_density(self._lower, self._whitened, given)
 
+    @property
+    def misfit(self) -> float:
+        """The mean square of the whitened targets, which is about one if the kernel suits them."""
+        return float(np.mean(self._whitened**2))
+
     def left_out(self, y: Array, noises: Array) -> Array:
         """The mean and variance of each row's latent value, given the others."""
         lower = self._lower

@@ -40,7 +40,7 @@ FUTURE_KNOTS = np.geomspace(1 / 64, 4, 9)  # beyond them, in spans of the dates
 
 # The priors of the tabular kernel, on logs. A pair is the deviation of each value, and of them all.
 VARIANCE_BELOW = np.array([0, 1.0, 3.0])  # a level's, line's and curve's, under a column's share
-VARIANCE_PRIOR_SD, MATERN_PRIOR_SD, NOISE_PRIOR_SD = (2.0, 2.0), (2.0, 2.0), 10.0
+VARIANCE_PRIOR_SD, MATERN_PRIOR_SD, NOISE_PRIOR_SD = (2.0, 2.0), (2.0, 2.0), 2.0
 MATERN_BELOW = 2.5  # each one's variance, under what the additive model leaves
 RELEVANCE_PRIOR_SD = 1.5, 1.5  # *
 START_DISTANCE = 3.0  # * the sum of the squared relevances
@@ -84,6 +84,8 @@ NEAR_WHOLE = 0.95  # of 1 or 100, that makes a target a share
 PILE_ROWS, PILE_SHARE = 5, 0.02  # at the least or greatest target, that make it a bound
 DOFS, TAIL_GAIN = (2.0, 3.0, 4.5, 7.0, 12.0, 1000.0), 3.0  # of Student's t; the last is the normal
 LEAST_WEIGHING_DOF = 5.0  # *
+LEAST_SCALE = 0.7  # of such a t, over the mean size of the errors
+TIED_SHARE = 0.3  # of the rows at one target, from which weights would bias the mean
 FAR_NOISE, WEIGHING_SIGMAS = 4.0, 2.0  # * a row's noise, to try weights; their gain, to keep them
 
 # The scatter of the errors.
@@ -102,6 +104,7 @@ COUNT_SLACK, LEVELLING = 0.01, 4.0  # of a usual variance; how sharply mean coun
 
 # Series.
 SERIES_DAYS = 14 * 365  # * the latest, that the kernel of a series with cycles is learned on
+SERIES_MISFIT = 4.0  # of all the rows under that kernel, beyond which it is learned from all
 LEAST_SERIES_ROWS, SERIES_ROWS = 48, 1100
 SERIES_PARTS = 10  # without a cycle, this part of the span stands for one
 # * Of a cycle's squared change: the trend, slope, walk, brief swings and noise.

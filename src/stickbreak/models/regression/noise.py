@@ -87,7 +87,9 @@ class Scatter:
     usual: float
     """The latent variance up to which the rows have shown how well it holds."""
     dof: float
-    """Of the Student t that the fit weighed its rows by."""
+    """Of the Student t that suits e best."""
+    direct: bool = False
+    """Whether the latent mean is the target's, as it is with no warp and no weights."""
 
     def check(self) -> None:
         require(self.quantiles, len(_SCORES))
@@ -127,7 +129,9 @@ class Scatter:
         quantiles = smooth + trust * (both - smooth)
         quantiles += _skew_weight(errors[tame]) * np.sqrt(trust) * skew
         inflation = np.sqrt((left + 2 * spent) / left)
-        quantiles = inflation * (np.maximum.accumulate(quantiles) + 1e-9 * _SCORES)
+        low, high = np.split(quantiles, 2)
+        low = np.minimum.accumulate(np.minimum(low, high[0])[::-1])[::-1]  # from the middle out
+        quantiles = inflation * (np.append(low, np.maximum.accumulate(high)) + 1e-9 * _SCORES)
         far = max(np.abs(errors[tame]).max(), tuned.LEAST_REACH * scale) * inflation
         usual = float(np.quantile(cavity[1], tuned.USUAL))
         bounds, caution = np.array([-np.inf, np.inf]), np.array([np.inf, 0.0, np.inf])
@@ -143,12 +147,14 @@ class Scatter:
         rows = np.column_stack([X, means])
         factors = np.exp(self.spread(rows).sum(axis=1)) if self.spread else 1.0
         known = np.minimum(variances, self.usual)
-        excess = (variances - known) / (self.errors(1.0) - self.errors(0.0)) ** 2
+        errors = self.errors(_NODES).clip(*self.reach)
+        width = max(self.errors(1.0) - self.errors(0.0), np.sqrt(errors**2 @ _WEIGHTS) / 2)
+        excess = (variances - known) / width**2
         seen = np.sqrt(known + self.noise) * factors
         scales = np.sqrt(seen**2 + excess)
         # The mean of e is known only of errors like the rows', and does not grow with the doubt.
-        means = means - (scales - seen) * (self.errors(_NODES).clip(*self.reach) @ _WEIGHTS)
-        return _Warped(self, means, variances, scales)
+        shifts = (seen - scales) * (errors @ _WEIGHTS)
+        return _Warped(self, means, variances, scales, shifts)
 
     def errors(self, scores: Array | float) -> Array:
         return np.asarray(np.interp(scores, _SCORES, self.quantiles))
@@ -212,6 +218,8 @@ class _Warped:
     means: Array
     variances: Array
     scales: Array
+    shifts: Array
+    """Of the errors."""
 
     def _values(self, centres: Array, scales: Array) -> Array:
         """At the nodes of a quadrature over e, which is the last axis."""
@@ -221,6 +229,8 @@ class _Warped:
 
     def _function(self, f: Array) -> Array:
         """The mean of the target, were the latent values `f`. The last axis runs over the rows."""
+        if self.scatter.direct:
+            return self.scatter.unwarped(f)
         scales = self._noise_scales()
         return np.array([self._values(each, scales) @ _WEIGHTS for each in f])
 
@@ -229,11 +239,13 @@ class _Warped:
         return self.scales * np.sqrt(noise / (self.variances + noise))
 
     def mean(self) -> Array:
-        return self._values(self.means, self.scales) @ _WEIGHTS
+        if self.scatter.direct:
+            return self.scatter.unwarped(self.means)
+        return self._values(self.means + self.shifts, self.scales) @ _WEIGHTS
 
     def sd(self, noise: bool = True) -> Array:
         if noise:
-            values, weights = self._values(self.means, self.scales), _WEIGHTS
+            values, weights = self._values(self.means + self.shifts, self.scales), _WEIGHTS
         else:
             f = self.means + _FEW_NODES[:, None] * np.sqrt(self.variances)
             values, weights = self._function(f).T, _FEW_WEIGHTS
@@ -243,12 +255,14 @@ class _Warped:
         scores = special.ndtri(tails(level))[:, None]
         if not noise:
             return self._function(self.means + scores * np.sqrt(self.variances))
-        return self.scatter.unwarped(self.means + self.scales * self.scatter.errors(scores))
+        return self.scatter.unwarped(
+            self.means + self.shifts + self.scales * self.scatter.errors(scores)
+        )
 
     def log_density(self, y: Array) -> Array:
         """At a bound, the log of the probability that lies on it."""
         scatter, quantiles = self.scatter, self.scatter.quantiles
-        errors = (scatter.warp(y) - self.means) / self.scales
+        errors = (scatter.warp(y) - self.means - self.shifts) / self.scales
         scores = np.interp(errors, quantiles, _SCORES)
         slopes = np.interp(scores, _SCORES, np.gradient(quantiles, _SCORES))
         logs = stats.norm.logpdf(scores) - np.log(slopes * self.scales) + scatter.warp.log_slopes(y)

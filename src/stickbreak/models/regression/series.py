@@ -4,7 +4,8 @@
 
 Few cycles cannot tell these apart, so every value has a log-normal prior, as Corani, Benavoli and
 Zaffalon (2021) found that forecasts need. They are learned from the latest years, since how a
-series moved long ago says little of how it will.
+series moved long ago says little of how it will, unless the older rows would then fit badly.
+A level and noise stand in if their evidence is the greater.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from stickbreak.kernels import Kernel, Matern, Noise, Periodic, Start
+from stickbreak.kernels import Constant, Kernel, Matern, Noise, Periodic, Start
 from stickbreak.kernels.learning import Limits, Optimum, Search, log_values, with_log_values
 from stickbreak.models.regression import dense, warps
 from stickbreak.models.regression import heuristics as tuned
@@ -40,7 +41,26 @@ def learn(
         latest = latest[-max(recent, tuned.LEAST_SERIES_ROWS) :]
     found = warps.candidates(y) if not plain and y.min() >= 0 else [Warp()]
     found = [warp for warp in found if warp.shift == 0 or y.min() == 0]
-    X, y, few = X[latest], y[latest], np.sort(np.argsort(latest)[: tuned.TRIAL_ROWS])
+    best = _best(X, y, latest, found, cycles, limits, pool)
+    if len(latest) < len(y):
+        z = best.warp(y)
+        if dense.Dense(best.optimum.kernel, X, z - z.mean()).misfit > tuned.SERIES_MISFIT:
+            return _best(X, y, np.arange(len(y))[: tuned.SERIES_ROWS], found, cycles, limits, pool)
+    return best
+
+
+def _best(
+    X: Array,
+    y: Array,
+    rows: Array,
+    found: list[Warp],
+    cycles: list[float],
+    limits: Limits,
+    pool: Pool,
+) -> Forecaster:
+    """From these `rows`. The warps are compared on a few of them."""
+    rows = rows[np.argsort(X[rows, 0], kind="stable")]
+    X, y, few = X[rows], y[rows], np.sort(np.argsort(rows)[: tuned.TRIAL_ROWS])
 
     def score(fit: Forecaster) -> float:
         slopes = fit.warp.log_slopes(y[few]).sum() if fit.warp.power != 1 else 0.0
@@ -66,6 +86,9 @@ def _fitted(X: Array, y: Array, warp: Warp, cycles: list[float], limits: Limits)
         return dense.information(kernel, X, z, free) + np.diag(precisions[free])
 
     found = search.maximise(objective, search.first, limits, curvature(search.first))
+    level = (Constant(z.var() / len(z) or 1.0) + Noise(z.var() or 1.0)).settled(X.shape[1])
+    if (still := dense.Dense(level, X, z).log_evidence(Pool())) > found.objective:
+        return Forecaster(warp, replace(found, kernel=level, objective=still), 1.0)
     doubts = np.zeros(len(free))
     doubts[free] = np.linalg.inv(curvature(found.kernel)).diagonal()
     # A variance takes its posterior mean, which is above its mode as far as it is in doubt.

@@ -276,5 +276,6 @@ def tail_noises(
     if dof == tuned.DOFS[-1]:
         return np.ones(len(errors))
     dof = max(dof, tuned.LEAST_WEIGHING_DOF)
+    scale = max(scale, tuned.LEAST_SCALE * np.abs(standard[tame]).mean())  # tied targets shrink it
     # An error is the noise's doing only as far as the noise is its variance.
     return 1 + ((standard / scale) ** 2 - 1) / (dof + 1) * noise / (variances + noise)
