@@ -58,9 +58,9 @@ def run(arguments: Namespace) -> None:
         if given and (media or package not in packages):
             raise ValueError(f"{flag(given[0])} is for {takers}, and does nothing for this {name}")
     if not hasattr(model, "cut") and (arguments.count, arguments.split) != (None, None):
-        raise ValueError(f"--count and --split do nothing for this {name}")
-    if (arguments.count, arguments.split) != (None, None) and not hasattr(model, "cut"):
         raise ValueError(f"--count and --split do nothing for this {name}: it has no tree")
+    if arguments.speaker_model is not None and verb != "diarize":
+        raise ValueError(f"--speaker-model is for models from diarize, not for this {name}")
     own_example = None if arguments.example in TABLE_EXAMPLES else arguments.example
     if arguments.example and OWN_EXAMPLES.get(verb) != own_example:
         raise ValueError(f"the {arguments.example} example is not for a {name}")

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 import regex
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal
 
 from stickbreak.data.text import blaming, seekable
+from stickbreak.io.speech import RATE, Detector
 from stickbreak.numerics.arrays import Array
 
 MOST_HOURS = 12
 _LEAST_RATE = 4000
+_HOP = RATE // 100
 _UNKNOWN = 2**63 - 1  # the length of a file that was written to a pipe
 
 
@@ -25,6 +28,10 @@ class Frames:
     decibels: Array
     step: float
     rate: int
+    chances: Array | None = None
+    """Of speech in each frame, by Silero's detector."""
+    sound: Array | None = None
+    """(frames, 160): their samples, at 16,000 a second."""
 
 
 def _libraries() -> tuple[Any, Any]:
@@ -36,13 +43,13 @@ def _libraries() -> tuple[Any, Any]:
     return soundfile, kaldi_native_fbank
 
 
-def read_frames(path: Path) -> Frames:
-    """Channels are averaged. Only a few seconds of samples are in memory at a time."""
+def read_frames(path: Path, detect: bool = False, keep: bool = False) -> Frames:
+    """Channels are averaged. Unless it is to `keep` them, few samples are in memory at a time."""
     soundfile = _libraries()[0]
     with blaming(path), seekable(path) as file:
         try:
             with soundfile.SoundFile(file) as sound:
-                return frames_of(_samples(sound), sound.samplerate)
+                return frames_of(_samples(sound), sound.samplerate, detect, keep)
         except soundfile.LibsndfileError as error:
             raise ValueError(f"{error.error_string} Convert it to WAV or FLAC") from error
 
@@ -62,7 +69,9 @@ def highest_frequency(rate: int) -> float:
     return min(7600.0, 0.475 * rate)
 
 
-def frames_of(blocks: Iterable[Array], rate: int) -> Frames:
+def frames_of(
+    blocks: Iterable[Array], rate: int, detect: bool = False, keep: bool = False
+) -> Frames:
     """19 cepstral coefficients from 26 mel bands up to 7.6 kHz, and each frame's loudness."""
     if rate < _LEAST_RATE:
         raise ValueError(f"speech needs at least {_LEAST_RATE} samples a second, got {rate}")
@@ -72,17 +81,30 @@ def frames_of(blocks: Iterable[Array], rate: int) -> Frames:
     options.frame_opts.snip_edges, options.num_ceps = False, 20
     options.mel_opts.num_bins, options.mel_opts.high_freq = 26, highest_frequency(rate)
     computer, rows = kaldi.OnlineMfcc(options), [np.zeros((0, 20))]
-    done = 0
+    done, detector, kept = 0, Detector() if detect else None, [np.zeros(0, np.float32)]
     for block in blocks:
         if not np.isfinite(block).all():
             raise ValueError("it holds samples that are not finite")
+        resampled = (
+            signal.resample_poly(block, RATE, rate) if (detect or keep) and len(block) else block
+        )
+        if detector:
+            detector.hear(resampled)
+        if keep:
+            kept.append(resampled.astype(np.float32))
         computer.accept_waveform(rate, (block * 32768).tolist())
         new = range(done, done := computer.num_frames_ready)
         rows.append(np.array([computer.get_frame(i) for i in new], float).reshape(-1, 20))
     table = np.concatenate(rows)
     # The first column is the log energy, which digital silence would send far below any noise.
     decibels = 10 / np.log(10) * np.maximum(table[:, 0], 0.0)
-    return Frames(table[:, 1:], decibels, (rate // 100) / rate, rate)
+    step, sound = (rate // 100) / rate, None
+    seconds = np.arange(len(table)) * step
+    if keep:
+        padded = np.concatenate((*kept, np.zeros(2 * _HOP, np.float32)))
+        sound = sliding_window_view(padded, _HOP)[(seconds * RATE).round().astype(int)]
+    chances = detector.chances(seconds + step / 2) if detector else None
+    return Frames(table[:, 1:], decibels, step, rate, chances, sound)
 
 
 def rttm(recording: str, turns: Iterable[tuple[float, float, str]]) -> str:

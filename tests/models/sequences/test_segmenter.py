@@ -82,6 +82,24 @@ def test_a_change_has_a_probability_and_an_interval(name):
     assert model.change_probabilities_[earliest : latest + 1].sum() >= 0.9 * probability - 1e-3
 
 
+@pytest.mark.parametrize("seed", [11, 17])
+def test_a_cycle_of_no_whole_length_is_one_season(seed):
+    model = fitted(np.sin(np.arange(3000) / 9) + 0.2 * noise(3000, seed), "change-points")
+    assert (model.model_.periods, model.n_states_) == ([56.55], 1)
+
+
+def test_like_waveforms_are_parted_beside_unlike_ones():
+    phase, labels = np.cumsum(0.25 + 0.02 * noise(4000)), np.repeat([0, 1, 2], [2000, 1000, 1000])
+    shapes = [signal.sawtooth(phase), np.sin(phase), np.sin(phase) + 0.1 * np.sin(2 * phase)]
+    y = np.choose(labels, shapes) + 0.1 * noise(4000, 1)
+    assert hamming(labels, fitted(y, "windows").labels_) < 0.03
+
+
+def test_a_bend_in_a_smooth_line_is_a_change():
+    y = T[:200] + 5 * (T[:200] - 100).clip(0) + 0.3 * noise(200)
+    assert fitted(y, "change-points").change_points_.tolist() in ([99], [100], [101])
+
+
 def test_intervals_cover():
     found = [
         fitted(noise(120, seed) + 1.6 * (T[:120] >= 70), "change-points").changes_

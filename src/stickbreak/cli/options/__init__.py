@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stickbreak.cli.options.regress import REGRESS
-from stickbreak.cli.options.series import DIARIZE, FORECAST, LAYOUT, SEGMENT
+from stickbreak.cli.options.series import DIARIZE, FORECAST, LAYOUT, SEGMENT, SPEAKER_MODEL
 from stickbreak.cli.options.shared import (
     CATEGORIES,
     DATE_FORMAT,
@@ -136,6 +136,7 @@ APPLY = Verb(
     INTERVALS,
     *LAYOUT,
     FORECAST,
+    SPEAKER_MODEL,
     *DOCUMENTS,
     *EDGES,
     *STEERING,

@@ -41,10 +41,15 @@ SEGMENT = Verb(
     Option("--min-duration ROWS", int, "shortest stay in a state"),
     power("lower gives fewer states"),
 )
+SPEAKER_MODEL = Option(
+    "--speaker-model MODEL", str, "an ONNX speaker encoder: a file, a folder or a name on the hub"
+)
 DIARIZE = Verb(
     "find who spoke when in a recording",
     "one recording: WAV, FLAC, Ogg or MP3",
     ["voices"],
     Option("--min-duration SECONDS", float, "the least speech in a turn (default: 1)", default=1.0),
     power("lower gives fewer speakers"),
+    Option("--detector", ["silero", "loudness"], "of speech (default: silero, if it is installed)"),
+    SPEAKER_MODEL,
 )

@@ -50,7 +50,7 @@ def shape_skill(signals: Signals, pool: Pool) -> tuple[float, float]:
     for y in values.T:
         y -= season(y, steps, frequencies := season_frequencies(y, steps))
         periods += (factor / frequencies[:1]).tolist()
-    best = max(skill(values, width, pool) for width in heuristics.WINDOWS)
+    best = max(skill(values, width, pool) for width in heuristics.SKILL_WINDOWS)
     return best - heuristics.CHANCE_SKILL / math.sqrt(len(values)), max(periods, default=math.inf)
 
 

@@ -25,6 +25,7 @@ from stickbreak.models.sequences.sticky import Sticky
 from stickbreak.models.sequences.variational import Fit, optimum
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
+from stickbreak.persistence.archive import require
 from stickbreak.persistence.checkpoints import offers
 
 _ENGINES = {"variational": Variational(), "gibbs": Gibbs(1000, 250, 2)}
@@ -51,9 +52,11 @@ class HDPHMM(SequenceModel):
     {PARAMETERS}
     """
 
-    _saved = (*SequenceModel._saved, "sound_rate_")
+    _saved = (*SequenceModel._saved, "sound_rate_", "hearing_")
     sound_rate_: int | None = field(default=None, init=False)
     """Set for a model of speakers: the samples a second of its recording."""
+    hearing_: dict[str, Any] = field(init=False)
+    """For a model of speakers: its "detector" of speech, and any "projection" of embeddings."""
 
     order: int = 0
     _: KW_ONLY
@@ -66,6 +69,17 @@ class HDPHMM(SequenceModel):
     power: Any = "auto"
     random_state: Any = None
     n_jobs: int | None = None
+
+    def _describe(self) -> None:
+        super()._describe()
+        self.hearing_ = getattr(self, "hearing_", {})
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore({"hearing_": {}} | fitted)
+        if self.hearing_.get("detector") not in (None, "silero", "loudness"):
+            raise ValueError("this version does not know its detector of speech")
+        if (projection := self.hearing_.get("projection")) is not None:
+            require(projection, len(projection), self.n_features_in_)
 
     @property
     def _in_blocks(self) -> bool:

@@ -67,14 +67,22 @@ BLOCK = 10  # averaged into one row
 PAUSE = 30  # of quiet within which speech is taken to go on
 LEAST_SOUND = 8  # anything shorter is a click
 LEAST_CONTRAST = 6.0  # decibels between the loud frames and the quiet ones
+FAINT_SOUND = 1 / 7, 1 / 14  # of the way from quiet to loud: where speech begins, and goes on
+LIKELY_SPEECH = 0.15  # a detector's chance, down to which speech goes on
+REACH = 150  # by which a change of speaker may move
+PAUSE_ODDS = 6.0  # nats for a change at a pause, times the log of its length
+HANGOVER = 8  # added on either side of speech
+ENCODED, HOP = 150, 25  # in a window for a speaker encoder, and between windows
+VOICE_COMPONENTS = 10  # that are kept of its vectors
 
 
-# Segmenter. These were chosen on every other series of the three suites of the benchmarks, from the
-# first, and on planted series. The other series were only scored.
+# Segmenter. These were chosen on planted series and on the three suites of the benchmarks: those of
+# windows on all of the series, and the others on every other one, from the first.
 SPIKE = 4.0  # local deviations from the running median
 SPIKE_COST = 6.0  # nats
 LEAST_CYCLES, HARMONICS = 3, 24  # of a season
 LINE, SEASON_ODDS = 4.0, 4.0  # nats that a harmonic costs, and a season beside its log length
+LEAKING_LINE = 50.0  # times the local median of the periodogram
 SEASON_ROWS = 20_000  # the last, to which a season is fitted
 MOST_HELD = 4_000_000  # numbers of a stored table. With more, a sample is fitted
 JUDGED_ROWS = 16_384  # on which seasons, logarithms and windows are judged
@@ -86,27 +94,27 @@ MOST_SIGNALS = 8  # beyond which columns give way to their leading components
 LEAST_ROWS = 3  # in a segment
 NOISE_DOF = 4.0
 WIDTHS = 1.0, 0.1, 0.3, 12.0, 0.2  # prior variances: level, season, lag, slope, second lag
-SLIGHT = 0.03  # the share of a smooth column's deviation below which errors are all alike
+SLIGHT = 0.015  # the share of a smooth column's deviation below which errors are all alike
 LONG_GAP = 4  # usual steps, across which no lag reaches
 TRANSFORM_ODDS = 3.0  # nats that a logarithm or a season must gain
 STATE_ODDS = 2.0  # nats that two segments may lose in sharing a state
 
 # Windows
-WINDOWS, NEIGHBOURS = (10, 20, 40), 3
+WINDOWS, NEIGHBOURS = (10, 25, 60), 2
 SLOWEST = 14  # rows in which the autocorrelation halves. Slower series are averaged in runs
 LEAST_THINNED = 500  # rows that such averaging leaves
 MOST_CHANNELS = 12
 MOST_LIBRARY = 20_000  # rows
 QUERIES = 1500  # windows that look for neighbours, at each width
-SEGMENT_COST = 80.0  # nats, where each row has one edge
-GAUSSIAN_WEIGHT, RIDGE = 0.27, 0.05
-SHARING = 0.75  # the share of that cost which two segments may lose in sharing a state
+SEGMENT_COST, INNER_COST = 76.0, 88.0  # nats where each row has one edge; the same within a segment
+GAUSSIAN_WEIGHT, RIDGE = 0.19, 0.05
+SHARING = 0.5  # the share of that cost which two segments may lose in sharing a state
 WINDOW_POWER = 0.15  # for probabilities, as the edges of overlapping windows repeat each other
 OWN_SHARE = 0.6  # of the edges of a new window, which lead to its state
 
 # The choice among them
 LEAST_WINDOWED = 400  # rows
-SKILL_ROWS = 6000
+SKILL_ROWS, SKILL_WINDOWS, SKILL_NEIGHBOURS = 6000, (10, 20, 40), 3
 LEAST_SKILL = 0.05  # the correlation between the next window's shape and its forecast
 SURE_SKILL = 0.5  # from which no other kind is weighed
 FAINT = 0.005  # the length, in deviations, of a window whose shape counts for half

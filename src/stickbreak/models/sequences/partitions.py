@@ -126,12 +126,19 @@ def even_grid(n: int, cells: int) -> Array:
 
 
 def located(
-    scorer: Callable[[Array], Score], grid: Array, log_odds: Callable[[Array], Array], passes: int
+    scorer: Callable[[Array], Score],
+    grid: Array,
+    log_odds: Callable[[Array], Array],
+    passes: int,
+    grain: int = 1,
 ) -> Located:
-    """The posterior on `grid`, which each further pass makes finer around the changes found."""
+    """The posterior on `grid`, which each further pass makes finer around the changes found.
+
+    In the chances, `grain` rows count as one place for a change.
+    """
     for _ in range(passes):
         score, alive = scorer(grid), 640 if len(grid) < 1500 else 128
-        found = Located(grid, score, posterior(score, log_odds(grid), _widths(grid), alive))
+        found = Located(grid, score, posterior(score, log_odds(grid), _widths(grid) / grain, alive))
         changes = found.partition.edges[1:-1]
         finer = np.linspace(grid[changes - 1], grid[changes + 1], _FINER).round().astype(int)
         if len(grid := np.union1d(grid, finer)) == len(found.grid):

@@ -100,6 +100,20 @@ def _persistence(y: Array) -> float:
     return float(np.clip(y[1:] @ y[:-1] / (y @ y + 1e-300), 0, 1))
 
 
+def _lines(y: Array, steps: Array, n: int, known: Array) -> Array:
+    """The periodogram over its local median, up to half a cycle a step, less the `known` lines."""
+    even = np.interp(steps[0] + np.arange(n), steps, y)
+    white = even[1:] - _persistence(even) * even[:-1]
+    size = 2 * fft.next_fast_len(4 * n, real=True)
+    power = np.abs(fft.rfft(white - white.mean(), size)) ** 2
+    around = ndimage.median_filter(power[::8], 31, mode="mirror").repeat(8)[: len(power)]
+    lines = power / (around / math.log(2) + 1e-6 * power.max() + 1e-300)
+    lines[: heuristics.LEAST_CYCLES * size // n - 4] = 0.0
+    for own in known:  # what is left beside a line is a drift in its strength
+        lines[max(int((own - 2 / n) * size), 0) : int((own + 2 / n) * size) + 1] = 0.0
+    return np.asarray(lines)
+
+
 def season_frequencies(y: Array, steps: Array) -> Array:
     """The harmonics, in cycles a step, of up to two seasons. The first is that of the stronger.
 
@@ -110,22 +124,22 @@ def season_frequencies(y: Array, steps: Array) -> Array:
     if len(y) < 16 or not 16 <= (n := int(np.ptp(steps)) + 1) <= 8 * len(y):
         return found
     for _ in range(2):
-        even = np.interp(steps[0] + np.arange(n), steps, rest := y - season(y, steps, found))
-        white = even[1:] - _persistence(even) * even[:-1]
-        size = 2 * fft.next_fast_len(4 * n, real=True)
-        power = np.abs(fft.rfft(white - white.mean(), size)) ** 2
-        around = ndimage.median_filter(power[::8], 31, mode="mirror").repeat(8)[: len(power)]
-        lines = power / (around / math.log(2) + 1e-6 * power.max() + 1e-300)
-        lines[: heuristics.LEAST_CYCLES * size // n - 4] = 0.0
-        for known in found:  # what is left beside a line is a drift in its strength
-            lines[max(int((known - 2 / n) * size), 0) : int((known + 2 / n) * size) + 1] = 0.0
-        top, rivals = max(int(lines.argmax()), 1) / size, []
-        for period in np.arange(1, 9) / top:
-            for tried, cost in (round(period), 0.0), (period, heuristics.LINE):
+        lines = others = _lines(rest := y - season(y, steps, found), steps, n, found)
+        size, rivals = 2 * len(lines) - 2, []
+        top = np.array([max(int(lines.argmax()), 1) / size])
+        if lines.max() > heuristics.LEAKING_LINE:  # its side lobes would pass for harmonics
+            top = _tuned(rest, steps, top)
+            others = _lines(rest - season(rest, steps, top), steps, n, found)
+        for order in range(1, 9):  # of the top line among the harmonics
+            period, rarity = order / top[0], (order > 1) * heuristics.LINE + 2 * math.log(order)
+            chance = order > 1 and period**2 > 4 * n  # some whole multiple would always fit
+            for tried, cost in (round(period), heuristics.LINE * chance), (period, heuristics.LINE):
                 comb = np.arange(1, min(int(tried / 2), heuristics.HARMONICS) + 1) / tried
-                heights = lines[np.rint(comb * size).astype(int)]
-                gain = np.maximum(heights - heuristics.LINE, -0.5).sum() - cost
-                if heuristics.LEAST_CYCLES * tried <= n + 1:
+                places = np.rint(comb * size).astype(int)
+                heights = np.where(np.arange(len(comb)) == order - 1, lines[places], others[places])
+                gain = np.maximum(heights - heuristics.LINE, -0.5).sum() - cost - rarity
+                drifts = lines is not others and abs(order / tried - top[0]) * n > 0.1
+                if heuristics.LEAST_CYCLES * tried <= n + 1 and not drifts:
                     kept = (heights > heuristics.LINE - 1) | (comb == comb[0])
                     rivals.append((gain, comb[kept]))
         gain, comb = max(rivals, key=lambda rival: rival[0], default=(0.0, found))

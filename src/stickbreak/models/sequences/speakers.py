@@ -1,76 +1,155 @@
-"""Who spoke when: a sticky HDP-HMM on the mean cepstra of short runs of speech."""
+"""Who spoke when: a sticky HDP-HMM on short runs of speech, by their cepstra or embeddings."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.base import segments_of
+from stickbreak.models.sequences.cavi import stays_of
 from stickbreak.models.sequences.estimators import HDPHMM
 from stickbreak.numerics.arrays import Array
 
 
-def find_speech(decibels: Array) -> Array:
-    """Which frames are loud: a third of the way up from the noise, or within 35 dB of the top."""
+class Speech(NamedTuple):
+    """Masks of frames."""
+
+    clear: Array
+    """Those that stand above the noise, by which voices are told apart."""
+    spoken: Array
+    """Those, and the faint ones around them, which go to the nearest voice."""
+
+
+def find_speech(decibels: Array, chances: Array | None = None) -> Speech:
+    """From the loudness of each frame and, if there is a detector, its `chances` of speech.
+
+    A clear frame is a third of the way up from the noise, and within 35 dB of the top.
+    """
     if len(decibels) < 100:
         raise ValueError("the recording is too short to hold speech")
     quiet, loud = np.quantile(decibels, [0.02, 0.995])
-    if loud - quiet < heuristics.LEAST_CONTRAST:
+    if loud - quiet < heuristics.LEAST_CONTRAST and (chances is None or chances.max() < 0.5):
         raise ValueError("no speech was found: the recording is silent, or evenly loud")
-    above = decibels > max(quiet + (loud - quiet) / 3, loud - 35)
-    return np.asarray(ndimage.binary_opening(above, np.ones(heuristics.LEAST_SOUND)))
+    least = max(quiet + (loud - quiet) / 3, loud - 35)
+    clear = ndimage.binary_opening(decibels > least, np.ones(heuristics.LEAST_SOUND))
+    if chances is None:
+        smooth = ndimage.uniform_filter1d(decibels, 5)
+        sure, likely = (
+            smooth > max(quiet + share * (loud - quiet), loud - 35)
+            for share in heuristics.FAINT_SOUND
+        )
+        sure = ndimage.binary_opening(sure, np.ones(heuristics.LEAST_SOUND)) | clear
+    else:
+        sure, likely = chances > 0.5, chances > heuristics.LIKELY_SPEECH
+    spoken = ndimage.binary_propagation(sure, mask=likely | sure)
+    spoken = ndimage.binary_dilation(spoken, iterations=heuristics.HANGOVER)
+    if not spoken.any():
+        raise ValueError(
+            "no speech was found" + ": try --detector loudness" * (chances is not None)
+        )
+    clear &= spoken
+    return Speech(clear if clear.sum() > spoken.sum() / 4 else spoken, spoken)
+
+
+def windows_of(sound: Array, speech: Speech) -> Iterator[Array]:
+    """For an encoder: the samples of the speech around each block, from `sound` by frame."""
+    frames = np.flatnonzero(speech.clear)
+    spoken, size = np.flatnonzero(speech.spoken), heuristics.ENCODED
+    for middle in np.searchsorted(
+        spoken, frames[_firsts(speech, heuristics.HOP) + heuristics.HOP // 2]
+    ):
+        first = max(min(middle - size // 2, len(spoken) - size), 0)
+        yield sound[np.resize(spoken[first : first + size], size)].ravel()
 
 
 def find_speakers(
     cepstra: Array,
-    speech: Array,
+    speech: Speech,
     shortest: float = 1.0,
     power: Any = "auto",
     rate: int | None = None,
+    vectors: Array | None = None,
     **parameters: Any,
 ) -> tuple[Array, HDPHMM]:
     """Each frame's speaker, or -1 where there is no `speech`, and the fitted model.
 
     A turn holds at least `shortest` seconds of speech. The model keeps the recording's `rate`.
+    `vectors`, which are those of `windows_of`, take the place of the cepstra.
     """
-    means = _means(cepstra, speech)
-    power = heuristics.speaker_power(len(means)) if power == "auto" else power
-    least = max(1, round(100 * shortest / heuristics.BLOCK))
-    model = HDPHMM(emission="mixture", min_duration=least, power=power, **parameters)
-    model.sound_rate_ = rate
-    return _by_frame(model.fit(means).labels_, speech), model
+    hearing, block = {}, heuristics.BLOCK if vectors is None else heuristics.HOP
+    if vectors is None:
+        rows, parameters["emission"] = _means(cepstra, speech), "mixture"
+        power = heuristics.speaker_power(len(rows)) if power == "auto" else power
+    else:
+        directions = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)[2]
+        hearing["projection"] = directions[: heuristics.VOICE_COMPONENTS].T.copy()
+        rows = vectors @ hearing["projection"]
+    model = HDPHMM(min_duration=max(1, round(100 * shortest / block)), power=power, **parameters)
+    model.sound_rate_, model.hearing_ = rate, hearing
+    return _by_frame(model, model.fit(rows).labels_, cepstra, speech), model
 
 
-def known_speakers(model: HDPHMM, cepstra: Array, speech: Array) -> Array:
+def known_speakers(
+    model: HDPHMM, cepstra: Array, speech: Speech, vectors: Array | None = None
+) -> Array:
     """The same labels for another recording. A new voice goes to the known one most like it."""
-    return _by_frame(model.predict(_means(cepstra, speech)), speech)
+    if vectors is None:
+        rows = _means(cepstra, speech)
+    elif (width := len(projection := model.hearing_["projection"])) == vectors.shape[1]:
+        rows = vectors @ projection
+    else:
+        raise ValueError(f"the model's encoder gave {width} numbers, this one {vectors.shape[1]}")
+    return _by_frame(model, model.predict(rows), cepstra, speech)
 
 
-def _means(cepstra: Array, speech: Array) -> Array:
-    """Of each block of speech. The last also has the frames left over."""
-    if (n := np.count_nonzero(speech)) < heuristics.BLOCK:
+def _firsts(speech: Speech, block: int) -> Array:
+    """Where each block begins among the clear frames. The last also has those left over."""
+    if (n := np.count_nonzero(speech.clear)) < block:
         raise ValueError("no speech was found, only clicks")
-    firsts = heuristics.BLOCK * np.arange(n // heuristics.BLOCK)
-    return np.add.reduceat(cepstra[speech], firsts) / np.diff(firsts, append=n)[:, None]
+    return block * np.arange(n // block)
 
 
-def _by_frame(speakers: Array, speech: Array) -> Array:
-    labels, frames = np.full(len(speech), -1), np.flatnonzero(speech)
-    blocks = np.minimum(np.arange(len(frames)) // heuristics.BLOCK, len(speakers) - 1)
-    labels[frames] = _moved_to_pauses(speakers[blocks], np.diff(frames))
-    return labels
+def _means(cepstra: Array, speech: Speech) -> Array:
+    firsts, clear = _firsts(speech, heuristics.BLOCK), cepstra[speech.clear]
+    return np.add.reduceat(clear, firsts) / np.diff(firsts, append=len(clear))[:, None]
 
 
-def _moved_to_pauses(labels: Array, gaps: Array) -> Array:
-    """Each change of speaker moved to the longest pause nearby, if there is one."""
-    moved = labels.copy()
-    for change in np.flatnonzero(np.diff(labels)).tolist():
-        first = max(change - heuristics.PAUSE, 0)
-        pause = first + int(gaps[first : change + heuristics.PAUSE].argmax())
-        if gaps[pause] > heuristics.LEAST_SOUND:
-            moved[pause + 1 : change + 1] = labels[change + 1]
-            moved[change + 1 : pause + 1] = labels[change]
+def _by_frame(model: HDPHMM, speakers: Array, cepstra: Array, speech: Speech) -> Array:
+    """From the speaker of each block. Faint frames go to the nearest clear one."""
+    block = heuristics.HOP if "projection" in model.hearing_ else heuristics.BLOCK
+    clear, spoken = np.flatnonzero(speech.clear), np.flatnonzero(speech.spoken)
+    nearest = np.searchsorted((clear[1:] + clear[:-1]) / 2, spoken)
+    labels, found = (
+        speakers[np.minimum(nearest // block, len(speakers) - 1)],
+        np.full(len(cepstra), -1),
+    )
+    found[spoken] = _sharpened(labels, cepstra[spoken], speech.spoken, model.min_duration * block)
+    return found
+
+
+def _sharpened(labels: Array, cepstra: Array, spoken: Array, shortest: int) -> Array:
+    """Each change moved to the frame that best parts one Gaussian a speaker, or to a pause there.
+
+    `labels` and `cepstra` are of the `spoken` frames. Turns stay as long as the `shortest`.
+    """
+    scores, moved, gaps = {}, labels.copy(), np.diff(np.flatnonzero(spoken))
+    voiced = ndimage.binary_erosion(spoken, iterations=heuristics.HANGOVER + 3)[spoken]
+    ridge = np.diag(0.01 * cepstra.var(axis=0) + 1e-9)
+    for k in np.unique(labels).tolist():
+        own = cepstra[labels == k]
+        whitening = np.linalg.inv(np.linalg.cholesky(np.cov(own.T, ddof=0) + ridge))
+        errors = np.square((cepstra - own.mean(axis=0)) @ whitening.T).sum(axis=1)
+        scores[k] = voiced * (np.log(whitening.diagonal()).sum() - 0.5 * errors)
+    firsts, lengths = stays_of(labels)
+    spare = ((lengths - shortest) // 2).clip(0, heuristics.REACH)
+    for change, back, on in zip(firsts[1:], spare, spare[1:], strict=False):
+        before, after, span = labels[change - 1], labels[change], slice(change - back, change + on)
+        odds = (scores[before][span] - scores[after][span]).clip(-5, 5)
+        pauses = np.minimum(gaps[span.start - 1 : span.stop], heuristics.PAUSE)
+        kept = (np.append(0, odds.cumsum()) + heuristics.PAUSE_ODDS * np.log(pauses)).argmax()
+        moved[span] = np.where(np.arange(back + on) < kept, before, after)
     return moved
 
 

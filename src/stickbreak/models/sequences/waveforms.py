@@ -7,13 +7,17 @@ there:
     score = e log(e / f) + (m - e) log((m - e) / (m - f))
             - weight * rows / 2 * log|covariance + ridge|
 
-The last term is a Gaussian of the channels and their speeds about a straight line. It
- knows a movement that is made only once.
+The last term is a Gaussian of the channels and their speeds about a straight line. It knows a
+movement that is made only once.
+
+Edges that leave a segment are taken to land anywhere, so two like neighbours score best as one.
+Each segment is therefore cut again, given only the edges that stay inside it.
 """
 
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,7 +40,7 @@ from stickbreak.numerics.jit import vector_kernel
 from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.archive import require, require_indices, serializable
 
-_CELLS = 192
+_CELLS, _INNER_CELLS = 192, 64
 _LIBRARY_STRETCHES = 8
 _LABELLED_ROWS = 50_000  # whose windows are in memory at a time
 
@@ -136,6 +140,37 @@ class _Cells(NamedTuple):
         return heuristics.WINDOW_POWER * (graph + heuristics.GAUSSIAN_WEIGHT * gaussian)
 
 
+class _Cuts(NamedTuple):
+    starts: Array
+    chances: Array
+    further: Array
+    """Rows at which the segments would next be cut."""
+    gains: Array
+
+
+def _cut(values: Array, graphs: list[Edges], free: Array, cost: float, cells: int) -> _Cuts:
+    """Segments, none of which can be cut again. It costs nothing to cut at the `free` rows."""
+    cut = located(
+        lambda grid: _Cells.of(values, graphs, grid).scorer(),
+        np.union1d(even_grid(len(values), cells), free),
+        lambda grid: -heuristics.WINDOW_POWER * cost * ~np.isin(grid, free),
+        passes=2,
+        grain=heuristics.WINDOWS[1],
+    )
+    if len(cut.rows) == 2:
+        count = heuristics.FURTHER_CUTS * cells // _CELLS
+        further, gains = further_cuts(cut.score, cut.partition.edges, count)
+        return _Cuts(cut.rows[:-1], cut.chances, cut.grid[further], gains)
+    found = []
+    for first, stop in pairwise(cut.rows.tolist()):
+        inside = [graph.within(first, stop) for graph in graphs]
+        own = _cut(values[first:stop], inside, free[:0], heuristics.INNER_COST, _INNER_CELLS)
+        outer = cut.chances[first:stop]
+        chances = np.maximum(outer, own.chances * (len(own.starts) > 1))
+        found.append((first + own.starts, chances, first + own.further, own.gains))
+    return _Cuts(*map(np.concatenate, zip(*found, strict=True)))
+
+
 @serializable("window model")
 @dataclass(frozen=True, eq=False, repr=False)
 class WindowModel:
@@ -177,26 +212,20 @@ class WindowModel:
         n, graphs = len(values), edges_of(values, None, pool)
         cost = heuristics.WINDOW_POWER * heuristics.SEGMENT_COST
         free = free if len(free) <= _CELLS else free[[0, -1]]
-        cut = located(
-            lambda grid: _Cells.of(values, graphs, grid).scorer(),
-            np.union1d(even_grid(n, _CELLS), free),
-            lambda grid: -cost * ~np.isin(grid, free),
-            passes=2,
+        starts, chances, further, gains = _cut(
+            values, graphs, free, heuristics.SEGMENT_COST, _CELLS
         )
-        starts = cut.rows[:-1]
-        cuts, gains = further_cuts(cut.score, cut.partition.edges, heuristics.FURTHER_CUTS)
+        best = np.argsort(-gains, kind="stable")[: heuristics.FURTHER_CUTS]
         order = np.arange(len(starts))
         follows = (order[:, None] + 1 == order) & ~np.isin(starts, free)
-        loss = _Cells.of(values, graphs, cut.rows).loss
+        loss = _Cells.of(values, graphs, np.append(starts, n)).loss
         merged = agglomerate(loss, follows | follows.T, heuristics.SHARING * cost)
-        tree, firsts = tree_of_segments(merged, starts, cut.grid[cuts], gains)
+        tree, firsts = tree_of_segments(merged, starts, further[best], gains[best])
         leaves = np.arange(len(firsts)).repeat(np.diff(firsts, append=n))
         owners = merged[0][np.searchsorted(starts, firsts, "right") - 1]
         model = cls(components, factor, values, leaves, owners)
         found = (
-            model.label(signals, pool)
-            if sampled
-            else model._by_row(leaves, cut.chances, len(signals))
+            model.label(signals, pool) if sampled else model._by_row(leaves, chances, len(signals))
         )
         return model, tree, found
 

@@ -27,6 +27,12 @@ class Edges(NamedTuple):
     """Of each, such that there is one a row."""
     width: int
 
+    def within(self, first: int, stop: int) -> "Edges":
+        """Those with both ends among these rows, counted from the first."""
+        ends = np.array(self[:2]) - first
+        sources, targets = ends[:, ((ends >= 0) & (ends < stop - first)).all(axis=0)]
+        return self._replace(sources=sources, targets=targets)
+
 
 def thinning(values: Array) -> int:
     """How many rows to average, so that windows of a few dozen hold whole movements."""
@@ -58,11 +64,18 @@ def _viewed(values: Array, width: int, view: str) -> Array:
     return _unit(windows - windows.mean(axis=2, keepdims=True))
 
 
-def nearest(queries: Array, library: Array, places: Array, width: int, pool: Pool) -> Array:
-    """(queries, NEIGHBOURS): the best local matches, `width` or more from `places`, or else -1."""
+def nearest(
+    queries: Array,
+    library: Array,
+    places: Array,
+    width: int,
+    pool: Pool,
+    count: int = heuristics.NEIGHBOURS,
+) -> Array:
+    """(queries, count): the best local matches, `width` or more from `places`, or else -1."""
     library = np.vstack((library.T, -0.5 * np.einsum("ij,ij->i", library, library)))
     queries = np.column_stack((queries, np.ones(len(queries), np.float32)))
-    found = np.full((len(queries), heuristics.NEIGHBOURS), -1)
+    found = np.full((len(queries), count), -1)
 
     def fill(first: int) -> None:
         own = slice(first, first + _TILE)
@@ -129,6 +142,6 @@ def skill(values: Array, width: int, pool: Pool) -> float:
     flat = windows.reshape(-1, width)
     own = _unit((flat - flat @ line @ line.T).reshape(windows.shape), heuristics.FAINT)
     places = np.unique(np.linspace(0, len(own) - width - 1, 400).astype(int))
-    near = nearest(own[places], own[:-width], places, 2 * width, pool)
+    near = nearest(own[places], own[:-width], places, 2 * width, pool, heuristics.SKILL_NEIGHBOURS)
     forecasts = _unit((own[near + width] * (near >= 0)[..., None]).sum(axis=1))
     return float((own[places + width] * forecasts).sum(axis=1).mean())
