@@ -13,12 +13,15 @@ import numpy as np
 
 from stickbreak.data.rows import Tile, added
 from stickbreak.families.base import Family
+from stickbreak.models.sequences import strips
 from stickbreak.models.sequences.durations import StagedChain
 from stickbreak.models.sequences.messages import Chain
 from stickbreak.models.sequences.series import Series
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import choose
+from stickbreak.numerics.matrices import THIN
 from stickbreak.numerics.pool import give_way
+from stickbreak.numerics.simd import rows_within
 from stickbreak.numerics.softmax import log_sum
 
 Result = TypeVar("Result")
@@ -26,6 +29,7 @@ Sums = tuple[Array, Array, float]
 """Statistics, transition counts and the log normaliser."""
 
 PIECE_NUMBERS = 4_000_000  # beliefs that a thread holds at a time
+_STRETCH_ROWS = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,16 @@ class Emissions:
     @cached_property
     def mixed(self) -> bool:
         return len(self.owners) > self.owners[-1] + 1
+
+    @cached_property
+    def form(self) -> Any:
+        """The family's `gram_form`, if `strips` can do the work."""
+        plain = self.density is None and not self.mixed and not self.log_weights.any()
+        return self.family.gram_form if plain and self.family.width <= THIN else None
+
+    @cached_property
+    def strip_rows(self) -> int:
+        return rows_within(strips.STRIP_NUMBERS, self.family.width + len(self.owners))
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -154,18 +168,34 @@ class _Run:
     emissions: Emissions
     chain: Chain
 
+    def _stretches(self, piece: slice) -> Iterator[tuple[tuple[Array, Array, Any], slice]]:
+        """For `strips`: the values, weights and form of each, and its place in the piece."""
+        for first in range(piece.start, piece.stop, _STRETCH_ROWS):
+            stop = min(first + _STRETCH_ROWS, piece.stop)
+            values, weights = self.series.rows.read(slice(first, stop))
+            given = values, weights * self.series.power, self.emissions.form
+            yield given, slice(first - piece.start, stop - piece.start)
+
     def _tiles(self, piece: slice) -> Iterator[Any]:
         return self.series.tiles(piece, self.emissions.family.cost, len(self.emissions.owners))
 
     def _starts(self, piece: slice) -> Array:
         return self.series.starts[piece.start : piece.stop + 1]
 
+    def _scores(self, piece: slice) -> Iterator[tuple[tuple, slice]]:
+        own = self.emissions
+        if own.form:
+            for given, place in self._stretches(piece):
+                yield strips.scored(*given, own.components, own.strip_rows), place
+        else:
+            yield from ((own.of_tile(tile), place) for tile, place in self._tiles(piece))
+
     def _filter(self, piece: slice, before: Array, best: bool) -> tuple[Array, Array]:
         give_way()
         n = piece.stop - piece.start
         beliefs, logs = self.chain.table(n), np.empty(n)
-        for tile, place in self._tiles(piece):
-            self.chain.observe(beliefs[place], *self.emissions.of_tile(tile), logs[place])
+        for scores, place in self._scores(piece):
+            self.chain.observe(beliefs[place], *scores, logs[place])
         self.chain.forward(beliefs, self._starts(piece), before, logs, best)
         return beliefs, logs
 
@@ -200,7 +230,9 @@ class _Run:
         emissions, family = self.emissions, self.emissions.family
         for piece, chances, logs, counts in self._smoothed():
             stats = np.zeros((len(emissions.owners), family.width))
-            for tile, place in self._tiles(piece):
+            for given, place in self._stretches(piece) if emissions.form else ():
+                strips.gather(*given, chances[place], stats, emissions.strip_rows)
+            for tile, place in () if emissions.form else self._tiles(piece):
                 terms = family.expand(tile.values)
                 shares = self.chain.shares(chances[place], tile.weights)
                 if emissions.mixed:

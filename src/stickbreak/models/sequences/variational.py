@@ -122,8 +122,8 @@ def _structure(
     for _ in range(6 if power is None else 0):
         # States that merge too soon look like dependence, which would lower the power further.
         borne = max(_power(posterior, sample, rng), sample.power / 2)
-        if borne == sample.power or (borne < 1 and abs(np.log(borne / sample.power)) < 0.1):
-            break
+        if borne == sample.power or (borne < 1 and 0.97 < borne / sample.power < 1.1):
+            break  # it comes from above, so stopping sooner would leave it too high
         log.info("trying power %.3g", borne)
         search = Search(sample := sample.at_power(borne), rng)
         posterior = search.improved(posterior.at_power(borne), 0)
