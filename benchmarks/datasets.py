@@ -3,6 +3,7 @@
 import csv
 import functools
 import gzip
+import json
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,48 @@ def meeting(data):
     speakers = _codes(frame["label"])
     speakers[frame["label"] == "overlap"] = -1
     return _leading_components(vectors / np.linalg.norm(vectors, axis=1)[:, None], 10), speakers
+
+
+def signals(data):
+    """{name: (values, each step's state)} for 38 waveforms."""
+    return _archive(data / "timeseries/tssb.npz")
+
+
+def motions(data):
+    """{name: (X, each frame's activity)} for 5 motion captures."""
+    return _archive(data / "timeseries/mocap86.npz")
+
+
+def indicators(data):
+    """{name: (X, the change points of each person who marked it)} for 16 short series."""
+    content = json.loads((data / "timeseries/tcpd.json").read_text())
+    return {name: (np.array(own["values"], float), own["marks"]) for name, own in content.items()}
+
+
+def conversations(data, noise):
+    """Seven talks among 1 to 5 readers: samples at 16 kHz, and the reader of each 10 ms.
+
+    A turn lasts 2 to 6 s at a gain of its own. Pauses, and frames that are quiet, have reader -1.
+    """
+    import soundfile
+
+    rng, readings = np.random.default_rng(0), []
+    for folder in sorted((data / "voices").iterdir()):
+        own = np.concatenate([soundfile.read(path)[0] for path in sorted(folder.iterdir())])
+        readings.append((own / own.std())[: len(own) // 160 * 160].reshape(-1, 160))
+    for count in 1, 2, 2, 3, 3, 4, 5:
+        places, frames, readers = dict.fromkeys(rng.permutation(len(readings))[:count], 0), [], []
+        while places:
+            reader = rng.choice(list(places))
+            turn = readings[reader][places[reader] :][: rng.integers(200, 600)]
+            pause = np.zeros((rng.integers(0, 50), 160))
+            frames += [turn * rng.uniform(0.02, 0.05), pause]
+            readers.append(np.where(np.vstack((turn, pause)).std(axis=1) > 0.2, reader, -1))
+            places[reader] += len(turn)
+            if len(readings[reader]) - places[reader] < 200:
+                del places[reader]
+        samples = np.concatenate(frames).ravel()
+        yield samples + rng.normal(0, 2e-4 + noise, len(samples)), np.concatenate(readers)
 
 
 def newsgroups(data):

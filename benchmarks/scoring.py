@@ -27,6 +27,16 @@ def hamming(truth, found):
     return 1 - overlaps[matched].sum() / overlaps.sum()
 
 
+def covering(true_points, found_points, n):
+    """The mean, over the `n` rows, of the best Jaccard index of a row's true segment."""
+    labels = (
+        np.searchsorted(np.sort(own), range(n), "right") for own in (true_points, found_points)
+    )
+    shared = contingency_matrix(*labels)
+    sizes = shared.sum(axis=1)
+    return float(sizes @ (shared / (sizes[:, None] + shared.sum(axis=0) - shared)).max(axis=1) / n)
+
+
 def perplexity(topics, documents):
     """By document completion: a random half of each document is predicted from the other half.
 

@@ -1,23 +1,26 @@
 """Accuracy, speed and memory of the sequence models: python benchmarks/sequences.py DATA [PART...]
 
-`iteration` needs hmmlearn. Kernels are compiled, and timed, before anything else is.
+The peers are claspy, ruptures and hmmlearn. Kernels are compiled before anything is timed.
 """
 
 from common import row, run, timed
 
 # isort: split
 import resource
+import time
 import warnings
+from functools import partial
+from itertools import product
 
+import datasets
 import numpy as np
 import pandas as pd
 import scoring
-from datasets import meeting, mocap6
 from threadpoolctl import threadpool_limits
 
 import stickbreak as sb
 
-SEEDS = range(3)
+SEEDS = range(10)
 
 
 def planted(n, d, k, seed=0, stay=0.98, gap=2.0):
@@ -36,32 +39,97 @@ def compile_kernels():
     row("compiling or loading kernels", seconds)
 
 
-def scored(name, data, make, X, truth, lengths=None):
+def scored(name, make, X, truth, lengths=None, seeds=SEEDS):
     """Medians over the seeds, and then each seed's own figures."""
     found = []
-    for seed in SEEDS:
+    for seed in seeds:
         seconds, model = timed(lambda seed=seed: make(seed).fit(X, lengths=lengths))
         error = scoring.hamming(truth, model.labels_)
         found.append((error, model.n_states_, model.power_, seconds))
     row(name, *np.median(found, axis=0).tolist(), np.round(found, 3).tolist())
 
 
+def segmented(X):
+    return sb.Segmenter(random_state=0, n_jobs=1).fit(X)
+
+
+def compared(suite, methods, score):
+    """Mean scores on one thread, also for the first, third, ... series and for the others."""
+    row("method", "mean", "odd series", "even series", "CPU seconds a series")
+    for name, method in methods.items():
+        with threadpool_limits(1):
+            for X, _ in list(suite.values())[:4]:  # compiles
+                method(X)
+            runs = [timed(partial(method, X), clock=time.process_time) for X, _ in suite.values()]
+        seconds, found = zip(*runs, strict=True)
+        scores = np.array(list(map(score, found, *zip(*suite.values(), strict=True))))
+        row(name, scores.mean(), scores[::2].mean(), scores[1::2].mean(), np.mean(seconds))
+
+
+def signals(data):
+    from claspy.segmentation import BinaryClaSPSegmentation
+
+    def covering(points, X, states):
+        return scoring.covering(np.flatnonzero(np.diff(states)) + 1, points, len(X))
+
+    methods = {
+        "Segmenter": lambda X: segmented(X).change_points_,
+        "ClaSP": lambda X: BinaryClaSPSegmentation(n_jobs=1).fit_predict(X.astype(float)),
+        "no change": lambda X: [],
+    }
+    compared(datasets.signals(data), methods, covering)
+
+
+def indicators(data):
+    import ruptures
+
+    def binary(X):
+        X = pd.DataFrame(X).interpolate(limit_direction="both")
+        X = ((X - X.mean()) / X.std(ddof=0)).to_numpy()
+        return ruptures.Binseg("l2", jump=1).fit_predict(X, pen=3 * np.log(len(X)) * X.shape[1])
+
+    def covering(points, X, marks):
+        return np.mean([scoring.covering(own, points, len(X)) for own in marks])
+
+    methods = {
+        "Segmenter": lambda X: segmented(X).change_points_,
+        "binary segmentation": binary,
+        "no change": lambda X: [],
+    }
+    compared(datasets.indicators(data), methods, covering)
+
+
+def motions(data):
+    from hmmlearn.hmm import GaussianHMM
+
+    def told(X):
+        count = next(len(set(y)) for own, y in suite.values() if own is X)
+        return GaussianHMM(count, "full", n_iter=100, random_state=0).fit(X).predict(X)
+
+    suite = datasets.motions(data)
+    methods = {"Segmenter": lambda X: segmented(X).labels_, "hmmlearn, told the count": told}
+    compared(suite, methods, lambda labels, X, truth: scoring.best_ari(truth, labels))
+
+
 def accuracy(data):
     compile_kernels()
     row("data", "Hamming", "states", "power", "seconds", "by seed")
-    X, lengths, truth = mocap6(data)
-    scored("mocap6", data, lambda s: sb.HDPHMM(1, random_state=s), X, truth, lengths)
-    scored("meeting", data, lambda s: sb.HDPHMM(random_state=s), *meeting(data))
+    X, lengths, truth = datasets.mocap6(data)
+    scored("mocap6", lambda s: sb.HDPHMM(1, random_state=s), X, truth, lengths)
+    scored("meeting", lambda s: sb.HDPHMM(random_state=s), *datasets.meeting(data))
+    seconds, model = timed(lambda: segmented(datasets.meeting(data)[0]))
+    error = scoring.hamming(datasets.meeting(data)[1], model.labels_)
+    row("meeting, Segmenter", error, model.n_states_, model.kind_, seconds, "")
     for first in (1, 50):
         engine = sb.Variational(init_clusters=first)
         make = lambda s, engine=engine: sb.HDPHMM(inference=engine, random_state=s)  # noqa: E731
-        scored(f"8 planted, from {first}", data, make, *planted(10_000, 4, 8))
+        scored(f"8 planted, from {first}", make, *planted(10_000, 4, 8), seeds=range(3))
 
 
 def beta_process(data):
     compile_kernels()
-    X, lengths, truth = mocap6(data)
-    scored("mocap6", data, lambda s: sb.BetaProcessHMM(1, random_state=s), X, truth, lengths)
+    X, lengths, truth = datasets.mocap6(data)
+    scored("mocap6", lambda s: sb.BetaProcessHMM(1, random_state=s), X, truth, lengths)
 
 
 def iteration(data):
@@ -102,16 +170,86 @@ def long(data):
         row(n, seconds, model.n_iter_, model.n_states_, error, peak)
 
 
+def growth(data):
+    """CPU seconds of `Segmenter` for ten times the rows, on a series of each kind."""
+    row("series", "kind", "100,000 steps", "1,000,000 steps", "ratio", "Hamming")
+
+    def levels(n):
+        truth = np.arange(n) * 10 // n % 3
+        return truth + np.random.default_rng(0).normal(size=n), truth
+
+    def waves(n):
+        truth, rng = np.arange(n) * 10 // n % 2, np.random.default_rng(0)
+        phases = np.cumsum(rng.normal(0.25, 0.05, n))
+        return np.where(truth, np.sin(phases), phases / np.pi % 2 - 1) + rng.normal(
+            0, 0.1, n
+        ), truth
+
+    for name, make in {
+        "states": partial(planted, d=4, k=5),
+        "levels": levels,
+        "waves": waves,
+    }.items():
+        seconds = []
+        for n in 3000, 100_000, 1_000_000:
+            X, truth = make(n)
+            took, model = timed(partial(segmented, X), clock=time.process_time)
+            seconds.append(took)
+        error = scoring.hamming(truth, model.labels_)
+        row(name, model.kind_, *seconds[1:], seconds[2] / seconds[1], error)
+
+
+def threads(data):
+    """Whole fits of 2,000,000 x 10 steps with 8 states."""
+    compile_kernels()
+    row("sequences", "one thread", "two", "gain")
+    X = planted(2_000_000, 10, 8)[0]
+    for count in 1, 200:
+        lengths = [len(X) // count] * count
+        fits = (
+            partial(sb.HDPHMM(random_state=0, n_jobs=n).fit, X, lengths=lengths) for n in (1, 2)
+        )
+        one, two = (timed(fit, 2)[0] for fit in fits)
+        row(count, one, two, one / two)
+
+
+def conversations(data):
+    """`stickbreak diarize` on real voices. Speech that is missed counts as wrong."""
+    from stickbreak.io.audio import frames_of
+    from stickbreak.io.speech import silero_file
+    from stickbreak.models.sequences.speakers import find_speakers, find_speech, turns_of
+
+    row("noise", "detector", "Hamming", "right counts of 7", "CPU seconds a minute")
+    for noise, silero in product((0.0, 0.006), (False, True)[: 1 + bool(silero_file())]):
+        found = []
+        for samples, truth in datasets.conversations(data, noise):
+            start, frames = time.process_time(), frames_of([samples], 16_000, silero)
+            speech = find_speech(frames.decibels, frames.chances)
+            turns = turns_of(find_speakers(frames.cepstra, speech, random_state=0)[0], 1)
+            labels = np.full(len(truth), -1)
+            for first, stop, speaker in zip(*turns.values(), strict=True):
+                labels[first:stop] = speaker
+            error = scoring.hamming(truth, labels)
+            pace = (time.process_time() - start) * 6000 / len(truth)
+            found.append((error, labels.max() + 1 == len(set(truth) - {-1}), pace))
+        error, right, _ = np.mean(found, axis=0).tolist()
+        row(
+            noise, "Silero" if silero else "loudness", error, 7 * right, np.median(found, axis=0)[2]
+        )
+
+
 def clips(data):
     """Speech frames of the AMI clips, as `stickbreak diarize` treats them."""
-    from stickbreak.models.sequences.speakers import find_speakers
+    from stickbreak.models.sequences.speakers import Speech, find_speakers
 
     table, found = pd.read_csv(data / "timeseries/ami_clips_mfcc.csv.gz"), []
     row("clip", "speakers", "found", "Hamming", "one speaker")
     for name, clip in table.groupby("sequence", sort=False):
         speech = (clip.label != "nonspeech").to_numpy()
         truth = np.where(speech & (clip.label != "overlap"), pd.factorize(clip.label)[0], -1)
-        labels = find_speakers(clip.filter(like="mfcc").to_numpy(), speech, random_state=0)[0]
+        labels = find_speakers(
+            clip.filter(like="mfcc").to_numpy(), Speech(speech, speech), random_state=0
+        )[0]
         found.append([scoring.hamming(truth, each) for each in (labels, 0 * labels)])
         row(name, len(set(truth) - {-1}), labels.max() + 1, *found[-1])
     row("mean", "", "", *np.mean(found, axis=0).tolist())
@@ -119,5 +257,6 @@ def clips(data):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = accuracy, beta_process, iteration, long, clips
+    parts = signals, indicators, motions, growth, accuracy, beta_process, iteration, long, threads
+    parts += conversations, clips
     run(__doc__, {part.__name__: part for part in parts})

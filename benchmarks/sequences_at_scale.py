@@ -8,6 +8,7 @@ SCRATCH is a folder with 2 GB free.
 from common import local_cluster, row, run, timed
 
 # isort: split
+
 import signal
 import subprocess
 import sys
@@ -22,7 +23,9 @@ from sequences import planted
 
 import stickbreak as sb
 from stickbreak.data.rows import Rows
+from stickbreak.models.sequences.cavi import Posterior
 from stickbreak.models.sequences.series import series_of
+from stickbreak.models.sequences.sticky import Sticky
 from stickbreak.numerics.pool import Pool
 
 LENGTH = 1250  # of a sequence, which does not divide a row group
@@ -53,14 +56,18 @@ def files(folder):
 
 
 def passes(folder):
-    """One pass over 5,000,000 x 8 steps, with six states."""
+    """One variational pass over 5,000,000 x 8 steps, with six states."""
     X, lengths = planted(5_000_000, 8, 6)[0], [LENGTH] * (5_000_000 // LENGTH)
     model = sb.HDPHMM(random_state=0).fit(X[:50_000], lengths=lengths[: 50_000 // LENGTH])
-    labels = model.predict(X, lengths)
+    some = series_of(Rows(X[:50_000]), model.lengths_)
+    blank = Posterior.blank(model._predictor.family, Sticky.lasting(None), 1, False)
+    posterior = blank.of_path(some, model.labels_).settled(some)
+    labels = posterior.over(series_of(Rows(X), lengths)).best_path()
 
     def measure(name, pool):
         with pool:
-            step = model._predictor.over(series_of(Rows(X, pool=pool), lengths, send=True))
+            series = series_of(Rows(X, pool=pool), lengths, send=True)
+            step = posterior.over(series)
             step.expected()
             before, seconds = loopback_bytes(), timed(step.expected, 3)[0]
             sent = (loopback_bytes() - before) // 3 if pool.client else ""
