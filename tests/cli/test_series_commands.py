@@ -12,6 +12,7 @@ from series_helpers import hamming, planted
 
 from stickbreak.cli.main import main
 from stickbreak.io.audio import voices
+from stickbreak.io.speech import silero_file
 from stickbreak.io.times import as_times
 
 X, LABELS = planted(400)
@@ -59,7 +60,7 @@ def test_files_are_sequences_and_a_clock_is_no_signal(capsys):
     found = labels_of("one.csv", "two.parquet")
     assert found["sequence"].to_list() == ["one.csv"] * 250 + ["two.parquet"] * 150
     assert hamming(LABELS, found["state"]) < 0.01
-    assert "(it only rises): t" in capsys.readouterr().out
+    assert "(the time of each row): t" in capsys.readouterr().out
 
 
 def monthly(path):
@@ -85,6 +86,29 @@ def test_changes_are_dated_and_forecasts_scored(capsys):
     assert (summary["kind"], score["rows"], score["period"]) == ("change-points", 14, 12)
     assert score["error"] < score["naive_error"] < 2
     assert "2013-02-01 to 2013-02-01" in Path("out/report.html").read_text()
+
+
+@pytest.mark.parametrize("clock", ["month", "year", "shuffled", "row"])
+def test_dates_or_a_clock_in_order_serve_as_the_time(clock, capsys):
+    monthly("sales.csv")
+    table = pl.read_csv("sales.csv").rename({"time": "month"})
+    table = table.with_columns(
+        shuffled=pl.col("month").shuffle(0), year=1800 + np.arange(192), row=np.arange(192)
+    )
+    table.select(clock, "sales").write_csv("sales.csv")
+    labels_of("sales.csv", "--model", "change-points")
+    at = {"month": "2013-02-01", "year": "1957"}.get(clock, "row 157")
+    assert f"1 change, at {at}." in Path("out/report.html").read_text()
+    assert ("give --time" in capsys.readouterr().out) == (clock == "shuffled")
+    assert main(["apply", "out", "sales.csv", "--out", "new", "--quiet"]) == 0
+    assert f"1 change, at {at}." in Path("new/report.html").read_text()
+
+
+def test_a_total_that_only_rises_is_a_signal_and_its_years_are_not():
+    steps = np.random.default_rng(0).uniform(1, 2, 80) + np.repeat([0, 6], 40)
+    pl.DataFrame({"year": 1900 + np.arange(80), "people": steps.cumsum()}).write_csv("people.csv")
+    labels_of("people.csv")
+    assert pl.read_csv("out/changes.csv")["time"].to_list() in ([1939], [1940], [1941])
 
 
 def test_other_levels_come_from_the_fit_or_from_its_file(capsys):
@@ -183,7 +207,10 @@ def soundfile():
 
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
 @pytest.mark.parametrize("voices", [["en-us"], ["en-us+m1", "en+f2", "en-gb-scotland+m7"]])
-def test_a_synthesised_conversation(voices, soundfile):
+@pytest.mark.parametrize("detector", ["loudness", "silero"])
+def test_a_synthesised_conversation(voices, detector, soundfile):
+    if detector == "silero" and not silero_file():
+        pytest.skip("needs silero-vad")
     metrics = pytest.importorskip("pyannote.metrics.diarization")
     from pyannote.core import Annotation, Segment, Timeline
     from pyannote.database.util import load_rttm
@@ -198,7 +225,7 @@ def test_a_synthesised_conversation(voices, soundfile):
         now = sum(map(len, parts)) / rate
     sound = np.concatenate(parts)
     soundfile.write("our talk.wav", sound[:, None] + rng.normal(0, 0.002, (len(sound), 2)), rate)
-    assert main(["diarize", "our talk.wav", "--out", "out", "--quiet"]) == 0
+    assert main(["diarize", "our talk.wav", "--detector", detector, "--out", "out", "--quiet"]) == 0
     found = load_rttm("out/speakers.rttm")["our_talk"]
     assert len(found.labels()) == len(voices)
     error = metrics.DiarizationErrorRate(collar=0.25)(truth, found, uem=Timeline([Segment(0, now)]))
@@ -226,3 +253,71 @@ def test_a_model_of_speakers_knows_them_in_another_recording(soundfile, capsys):
     assert end["speaker"].to_list() == expected.to_list()
     assert main(["apply", "all", "slow.wav"]) == 1
     assert "resample" in capsys.readouterr().err
+
+
+def turns_are_right(folder):
+    """Whether the three voices of the example take their twelve turns."""
+    speakers = pl.read_csv(f"{folder}/segments.csv")["speaker"].rle().struct["value"].to_list()
+    return len(set(speakers)) == 3 and speakers == 4 * speakers[:3]
+
+
+def test_faint_speech_in_noise_is_kept(soundfile):
+    samples, rate = voices()
+    swell = np.where(np.arange(len(samples)) // (rate // 2) % 3, 1.0, 0.15)
+    noise = np.random.default_rng(0).normal(0, 0.009, len(samples))
+    soundfile.write("noisy.wav", samples * swell + noise, rate)
+    assert main(["diarize", "noisy.wav", "--detector", "loudness", "--out", "out", "--quiet"]) == 0
+    spoken = pl.read_csv("out/segments.csv").select(pl.col("end") - pl.col("start")).sum().item()
+    assert len(samples) / rate - 6.5 < spoken < len(samples) / rate - 2
+    assert turns_are_right("out")
+
+
+def test_silero_takes_no_noise_for_speech(soundfile, capsys, monkeypatch):
+    bursts = np.random.default_rng(0).normal(0, 0.1, 80_000) * (np.arange(80_000) // 8000 % 2)
+    soundfile.write("bursts.wav", bursts, 16_000)
+    if silero_file():
+        assert main(["diarize", "bursts.wav"]) == 1
+        assert "no speech was found" in capsys.readouterr().err
+    monkeypatch.setattr("stickbreak.io.speech.silero_file", lambda: None)
+    assert main(["diarize", "bursts.wav", "--detector", "silero"]) == 1
+    assert "pip install --no-deps" in capsys.readouterr().err
+
+
+def write_encoder(path, shape):
+    """It gives the spectrum's peaks in a window, or how much each mel band varies."""
+    onnx = pytest.importorskip("onnx")
+    pytest.importorskip("onnxruntime")
+    body = "y = ReduceL2 <axes = [1], keepdims = 0> (x)"
+    if len(shape.split(",")) == 2:
+        body = """axis = Constant <value = int64[1] {1}> ()
+            rows = Unsqueeze(x, axis)
+            bands = Conv <strides = [37]> (rows, waves)
+            sizes = ReduceL2 <axes = [2], keepdims = 0> (bands)
+            y = Sqrt(sizes)"""
+    head = '<ir_version: 8, opset_import: ["" : 13]>'
+    model = onnx.parser.parse_model(f"{head} g (float[{shape}] x) => (float[n, d] y) {{{body}}}")
+    waves = np.cos(np.outer(np.linspace(0.1, 1.4, 24), np.arange(96))) * np.hanning(96)
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(waves[:, None].astype("f4"), "waves")
+    )
+    Path(path).parent.mkdir(exist_ok=True)
+    onnx.save(model, path)
+
+
+def test_a_speaker_encoder_from_a_folder(soundfile, capsys):
+    write_encoder("waves/model.onnx", "n, t")
+    write_encoder("bands.onnx", "n, t, 80")
+    write_encoder("other.onnx", "n, t, 7")
+    example = ["--example", "voices", "--quiet"]
+    assert main(["diarize", *example, "--speaker-model", "waves", "--out", "out"]) == 0
+    assert main(["apply", "out", *example, "--speaker-model", "waves", "--out", "new"]) == 0
+    assert turns_are_right("out")
+    assert pl.read_csv("new/segments.csv").equals(pl.read_csv("out/segments.csv"))
+    for given, message in (
+        ([], "give the same one"),
+        (["--speaker-model", "bands.onnx"], "gave 24 numbers, this one 80"),
+        (["--speaker-model", "other.onnx"], "must take one input"),
+        (["--speaker-model", "table.csv"], "cannot be read as an ONNX model"),
+    ):
+        assert main(["apply", "out", *example, *given]) == 1
+        assert message in capsys.readouterr().err

@@ -97,6 +97,8 @@ def _segment(arguments: Namespace, model: Any, options: Options, fit: bool) -> N
         data = source.head if isinstance(source, Stream) else source
         if steps and len(data.names) > forecasts.MOST_SEQUENCES:
             raise ValueError(f"--forecast takes up to {forecasts.MOST_SEQUENCES} sequences")
+        if fit and data.times is not None:
+            model.layout_ = arguments.sequence, data.times.name, arguments.date_format
         own = _fitted(arguments, model, source) if fit else model
         found, rows = _found(arguments, own, source, fit, stack)
         if steps:
@@ -231,4 +233,4 @@ def _lines(found: Segmentation) -> list[str]:
         line = "  {sequence}," * (len(found.data.names) > 1) + line[len(found.data.names) > 1 :]
         changes = [line.format(**own) for own in found.listed_changes(count)]
         lines += [f"{counted(count, 'change')}, with 90% intervals:", *changes, ""]
-    return [found.headline(), *found.data.table.notes, *found.notes(), *lines]
+    return [found.headline(), *found.data.table.notes, *found.notes(), *found.method(), *lines]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stickbreak.data.out_of_core import OutOfCoreTable
-from stickbreak.io.sequences import Layout, Sequences, arranged, sequence_names, times_in
+from stickbreak.io.sequences import Layout, Sequences, arranged_as_named, sequence_names, times_in
 from stickbreak.io.tables.large import Large
 from stickbreak.io.tables.reader import match
 from stickbreak.numerics.arrays import Array
@@ -51,7 +51,7 @@ class Stream:
 
 def streamed(table: Large, layout: Layout, asked: bool) -> Stream | None:
     """None unless each sequence's rows lie together and in order, as sorting needs them all."""
-    head = arranged(table, layout, asked)
+    head = arranged_as_named(table, layout, asked)
     roles = {why: match(name, table.frame.columns) for name, why in head.set_aside.items()}
     key, clock = (roles.get(f"the {role} of each row", "") for role in ("sequence", "time"))
     if key is None or clock is None:

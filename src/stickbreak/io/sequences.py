@@ -1,16 +1,20 @@
 """Reading tables as sequences: which rows belong together, and in what order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from stickbreak.io.tables.dates import looks_like_dates
 from stickbreak.io.tables.reader import Options, find, match
 from stickbreak.io.tables.table import Table, read_tables, table_of
 from stickbreak.io.times import Place, as_running_times
 from stickbreak.numerics.arrays import Array
+
+_CLOCK = "it only rises"
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,25 @@ def with_layout(options: Options, layout: Layout) -> Options:
 
 
 def arranged(table: Table, layout: Layout, asked: bool = False) -> Sequences:
-    """No sequence runs across two files. Columns that were `asked` for are not set aside."""
+    """No sequence runs across two files. Columns that were `asked` for are not set aside.
+
+    With no column named as the time, one of dates or a clock serves, if the rows are in its order.
+    """
+    found = arranged_as_named(table, layout, asked)
+    if found.times is not None:
+        return found
+    dated = [own.name for own in found.frame if own.dtype.is_temporal() or looks_like_dates(own)]
+    rising = (name for name, why in found.set_aside.items() if why == _CLOCK)
+    clocks = [name for name in rising if _is_clock(table.frame[name][found.rows], found.lengths)]
+    for name in dated + clocks:
+        with suppress(ValueError):  # such as dates that read two ways, or have gaps
+            timed = arranged_as_named(table, replace(layout, time=name), asked)
+            if np.array_equal(timed.rows, found.rows):
+                return timed
+    return found
+
+
+def arranged_as_named(table: Table, layout: Layout, asked: bool) -> Sequences:
     frame, set_aside, place = table.frame.clone(), dict(table.set_aside), table.origins.place
     sources = table.origins.files
     files = table.origins.places(np.arange(frame.height))[0] if sources[1:] else 0
@@ -111,8 +133,9 @@ def arranged(table: Table, layout: Layout, asked: bool = False) -> Sequences:
     lengths = runs["len"].to_numpy().astype(int)
     frame = frame[rows]
     clocks = [] if asked else [column.name for column in frame if _only_rises(column, lengths)]
-    if len(clocks) < frame.width:
-        frame, set_aside = frame.drop(clocks), set_aside | dict.fromkeys(clocks, "it only rises")
+    if len(clocks) == frame.width:  # as do totals and populations
+        clocks = [name for name in clocks[:-1] if _steps_evenly(frame[name], lengths)]
+    frame, set_aside = frame.drop(clocks), set_aside | dict.fromkeys(clocks, _CLOCK)
     return Sequences(frame, sequence_names(table, runs), lengths, rows, times, set_aside, table)
 
 
@@ -140,8 +163,21 @@ def _only_rises(column: pl.Series, lengths: Array) -> bool:
     """Whether it is a clock or a counter, which would cut every sequence into slices of time."""
     if not column.dtype.is_numeric() or len(column) < len(lengths) + 20:
         return False
-    steps = np.diff(column.cast(pl.Float64).to_numpy())
-    return bool((np.delete(steps, lengths.cumsum()[:-1] - 1) > 0).all())
+    return bool((_steps(column, lengths) > 0).all())
+
+
+def _steps(column: pl.Series, lengths: Array) -> Array:
+    return np.delete(np.diff(column.cast(pl.Float64).to_numpy()), lengths.cumsum()[:-1] - 1)
+
+
+def _steps_evenly(column: pl.Series, lengths: Array) -> bool:
+    steps = _steps(column, lengths)
+    return bool(np.isclose(steps, np.median(steps), 0.01, 0).mean() > 0.9)
+
+
+def _is_clock(column: pl.Series, lengths: Array) -> bool:
+    """Such as years or seconds, but not the numbers of the rows."""
+    return _steps_evenly(column, lengths) and column[:2].to_list() not in ([0, 1], [1, 2])
 
 
 def _require_order(places: pl.DataFrame, name: str, keyed: bool, place: Place) -> None:

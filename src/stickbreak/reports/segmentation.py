@@ -84,13 +84,38 @@ class Segmentation:
         size = f"{counted(self.n_rows, 'row')}, {counted(len(data.names), 'sequence')}"
         return f"{counted(len(set(self.runs['state'])), 'state')} in {data.table.source} ({size})."
 
+    def answer(self) -> str:
+        """How often the series changes, and when if that is seldom."""
+        if not (count := self.changes.height):
+            within = " within a sequence" * (len(self.data.names) > 1)
+            return f"No change was found{within}."
+        if count > 4 or len(self.data.names) > 1:
+            rows = np.median(self.runs["stop"] - self.runs["start"])
+            return f"{counted(count, 'change')}. The median segment has {rows:,.0f} rows."
+        places = [
+            own["at"] + f" (probability {own['probability']:.0%})" * (own["probability"] < 0.9)
+            for own in self.listed_changes(count)
+        ]
+        return f"{counted(count, 'change')}, at {'; '.join(places)}."
+
     def notes(self) -> list[str]:
-        model, notes = self.model, left_out(self.set_aside)
-        if coded := [short(name) for name, kind in model.columns_.items() if kind == "categories"]:
+        """What a reader must know beside the answer."""
+        notes, columns = [], self.model.columns_
+        if coded := [short(name) for name, kind in columns.items() if kind == "categories"]:
             notes.append(
                 f"Modelled as categories: {', '.join(coded[:10])}. If one names the sequence, give "
                 "it as --sequence. If it holds known labels, --ignore it."
             )
+        if self.data.times is None and "dates or times" in self.set_aside.values():
+            notes.append(
+                "Rows were taken in the file's order. To use a column of dates, give --time."
+            )
+        if self.fitted_here and self.model.stop_reason_ != "converged":
+            notes.append("The fit had not settled, so another --seed may give other states.")
+        return notes + (self.forecasts.notes() if self.forecasts else [])
+
+    def method(self) -> list[str]:
+        model, notes = self.model, left_out(self.set_aside)
         if isinstance(model, Segmenter):
             notes += [_kind(model), *_levels(model)]
         elif model.power_ < 1:
@@ -98,7 +123,7 @@ class Segmentation:
         if self.fitted_here and hasattr(model, "n_states_posterior_"):
             chances = sorted(model.n_states_posterior_.items(), key=lambda pair: -pair[1])[:4]
             notes.append(f"Sampled counts: {', '.join(f'{k} ({p:.0%})' for k, p in chances)}.")
-        return notes + (self.forecasts.notes() if self.forecasts else [])
+        return notes
 
     def segments(self) -> pl.DataFrame:
         data, runs = self.data, self.runs
@@ -242,7 +267,7 @@ def _kind(model: Segmenter) -> str:
         periods = [f"{period:g}" for period in dict.fromkeys(inner.periods) if period]
         how = "changes in level, slope, spread and autoregression"
         how += f", with a season of {' or '.join(periods[:3])} steps" * bool(periods)
-    return f"Modelled as {how}{', which predicted best' * bool(model.scores_)} (--model)."
+    return f"Modelled as {how}{', which suited it best' * bool(model.scores_)} (--model)."
 
 
 def _levels(model: Segmenter) -> list[str]:
