@@ -50,6 +50,7 @@ nav:
       - Hierarchies and limits: guide/hierarchies.md
   - Worked analyses:
       - Texts: analyses/texts.md
+      - A sensor: analyses/sensor.md
   - Models:
       - Mixtures: mixtures.md
       - Mixed tables and gaps: tables.md

@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from stickbreak.data.phrases import counted, short
 from stickbreak.io.sequences import Sequences
 from stickbreak.models.sequences.base import SequenceModel
+from stickbreak.models.sequences.cavi import stays_of
 from stickbreak.models.sequences.segmenter import Segmenter
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.forecasts import PAST, Forecasts, draw_forecast
@@ -320,6 +321,10 @@ def draw_signals(
     extent = x[0] - step / 2, x[-1] + step / 2, lanes - 0.5, -0.5
     strip = palette[labels[span][nearest]][None]
     axes.imshow(strip, aspect="auto", extent=extent, alpha=0.4, interpolation="nearest")
+    for first, size in zip(*stays_of(labels[span][nearest]), strict=True):
+        if size > len(nearest) / 40:  # so that colour is not the only mark of a state
+            place, state = (first + size / 2) / len(nearest), labels[span][nearest[first]]
+            axes.text(place, 1.03, str(state), transform=axes.transAxes, ha="center", fontsize=8)
     marks: dict[float, str] = {}
     for lane, values in enumerate(signal.to_numpy() for signal in signals):
         if np.isnan(values[span]).all():
