@@ -69,6 +69,8 @@ def compared(suite, methods, score):
 def signals(data):
     from claspy.segmentation import BinaryClaSPSegmentation
 
+    vars(np).setdefault("trapz", np.trapezoid)  # claspy 0.2.8 uses the old name
+
     def covering(points, X, states):
         return scoring.covering(np.flatnonzero(np.diff(states)) + 1, points, len(X))
 

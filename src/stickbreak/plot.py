@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from stickbreak.data.alignment import by_row
 from stickbreak.data.schema import cells_of, cells_of_objects
 from stickbreak.data.table import require_columns
+from stickbreak.models.sequences.clocks import times_of
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.missing import objects, unmasked
 from stickbreak.reports import figures, regression, segmentation
@@ -131,7 +132,9 @@ def signals(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """The most telling columns of one sequence, over the colours of its states."""
     _need(model, "a sequence model", "segments_")
     labels, columns = model.predict(X), telling_signals(model, _table(model, X)).values()
-    return _on(ax, segmentation.draw_signals, columns, labels, None, slice(0, len(labels)))
+    dates = times_of(X, np.arange(len(labels) + 1) == 0)
+    times = None if dates is None else pl.Series("time", dates.astype(f"{dates.dtype.kind}8[us]"))
+    return _on(ax, segmentation.draw_signals, columns, labels, times, slice(0, len(labels)))
 
 
 def timeline(model: Any, *, ax: Axes | None = None) -> Axes:

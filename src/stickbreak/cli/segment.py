@@ -89,7 +89,7 @@ def _segment(arguments: Namespace, model: Any, options: Options, fit: bool) -> N
     if (steps := arguments.forecast) is not None and steps < 1:
         raise ValueError(f"--forecast must be 1 or more, got {steps}")
     if steps is None and arguments.level != LEVEL:
-        raise ValueError("--level is for the intervals of --forecast, and does nothing without it")
+        raise ValueError("--level is for models from regress, or for the intervals of --forecast")
     files = [*FILES[:-1], *["forecast.csv"] * bool(steps), FILES[-1]]
 
     def work(stack: ExitStack) -> Result:

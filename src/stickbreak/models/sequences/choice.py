@@ -56,6 +56,8 @@ def shape_skill(signals: Signals, pool: Pool) -> tuple[float, float]:
 
 def has_plateaus(signals: Signals) -> bool:
     """Whether most rows are white noise about a level, and that noise is the lesser part."""
+    if len(signals) < 3:
+        return False
     values = Components.of(signals.values, heuristics.MOST_CHANNELS)(signals.values)
     sizes = [np.abs(values[lag:] - values[:-lag]) for lag in (1, 2)]
     near, far = (np.quantile(np.nan_to_num(each), 0.5, axis=0) ** 2 / 0.91 for each in sizes)

@@ -194,8 +194,8 @@ class _Run:
         give_way()
         n = piece.stop - piece.start
         beliefs, logs = self.chain.table(n), np.empty(n)
-        for scores, place in self._scores(piece):
-            self.chain.observe(beliefs[place], *scores, logs[place])
+        for (scores, weights), place in self._scores(piece):
+            self.chain.observe(beliefs[place], scores, weights, logs[place])
         self.chain.forward(beliefs, self._starts(piece), before, logs, best)
         return beliefs, logs
 
