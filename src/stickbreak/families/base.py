@@ -211,6 +211,13 @@ class Family(ABC):
         """A family whose `elbo_term` is no lower."""
         return self
 
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        """A Markov step on what `learn` would learn, with the components integrated out.
+
+        A family that has none keeps, in a sampler, what it learned in a variational fit.
+        """
+        return self
+
     def log_hyperprior(self) -> float:
         """The log density of the learned hyperparameters, up to a constant."""
         return 0.0
@@ -233,8 +240,12 @@ class Family(ABC):
         return self.adapted(lambda family: family.loosened())
 
     def plain(self) -> "Family":
-        """With one ordinary prior, as samplers need."""
+        """With one ordinary prior, which is fixed."""
         return self.adapted(lambda family: family.plain())
+
+    def for_sampling(self) -> "Family":
+        """With one ordinary prior, which may be `resampled`."""
+        return self.adapted(lambda family: family.for_sampling())
 
     def unrounded(self) -> "Family":
         """With no allowance for rounding, so that its likelihood is a density."""

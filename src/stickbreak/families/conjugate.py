@@ -4,6 +4,7 @@ Bayes' rule for one group, without a mixture (Gelman et al., 2013, chapters 2 an
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from stickbreak.data.rows import Rows
 from stickbreak.families import heuristics
 from stickbreak.families.base import Family, FamilySpec
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.learning import log_normal, newton_step
+from stickbreak.numerics.learning import log_normal, metropolis_steps, newton_step
 from stickbreak.numerics.missing import floats, unmasked
 
 
@@ -42,15 +43,21 @@ class LearnedStrengths(Family):
     def log_hyperprior(self) -> float:
         return float(log_normal(self.strengths, self._median).sum()) if self.learned else 0.0
 
-    def learn(self, stats: Array) -> Self:
-        def objective(strengths: Array) -> Array:
-            evidences = replace(self, strengths=strengths)._log_evidences(stats)
-            return evidences.sum(axis=0) + log_normal(strengths, self._median)
+    def _log_posteriors(self, stats: Array, strengths: Array) -> Array:
+        evidences = replace(self, strengths=strengths)._log_evidences(stats)
+        return np.asarray(evidences.sum(axis=0) + log_normal(strengths, self._median))
 
+    def learn(self, stats: Array) -> Self:
         if not self.learned:
             return self
-        start = self.strengths
+        objective, start = partial(self._log_posteriors, stats), self.strengths
         return replace(self, strengths=newton_step(objective, start, objective(start)))
+
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        if not self.learned:
+            return self
+        density, sizes = partial(self._log_posteriors, stats), heuristics.METROPOLIS_STEPS
+        return replace(self, strengths=metropolis_steps(density, self.strengths, sizes, rng))
 
     def loosened(self) -> Self:
         most = heuristics.LOOSE_STRENGTH * self._median

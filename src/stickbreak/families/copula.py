@@ -201,6 +201,9 @@ class Copula(Family):
     def learn(self, stats: Array) -> Self:
         return replace(self, inner=self.inner.learn(stats))
 
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        return replace(self, inner=self.inner.resampled(stats, rng))
+
     def log_hyperprior(self) -> float:
         return self.inner.log_hyperprior()
 

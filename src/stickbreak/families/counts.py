@@ -177,10 +177,17 @@ class BetaNegativeBinomial(Rates):
     def learns(self) -> bool:
         return self.learned or len(self.options) > 1
 
-    def learn(self, stats: Array) -> Self:
+    def _by_option(self, stats: Array) -> Array:
+        """(options, columns): the log evidence."""
         families = (replace(self, chosen=0 * self.chosen + i) for i in range(len(self.options)))
-        evidences = [family._log_evidences(stats).sum(axis=0) for family in families]
-        return Rates.learn(replace(self, chosen=np.argmax(evidences, axis=0)), stats)
+        return np.array([family._log_evidences(stats).sum(axis=0) for family in families])
+
+    def learn(self, stats: Array) -> Self:
+        return Rates.learn(replace(self, chosen=self._by_option(stats).argmax(axis=0)), stats)
+
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        chosen = (self._by_option(stats) + rng.gumbel(size=self.options.shape)).argmax(axis=0)
+        return Rates.resampled(replace(self, chosen=chosen), stats, rng)
 
     def collapse(self, rows: Array, power: float) -> Blocks:
         stops, counts = ~np.isnan(rows) * self.sizes, np.nan_to_num(rows)

@@ -8,7 +8,7 @@ A matrix that is not given is learned by EM.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import stats as distributions
@@ -22,6 +22,7 @@ from stickbreak.families.gaussian import FullNormal
 from stickbreak.families.niw import Quadratic
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.draws import wishart
 from stickbreak.persistence.archive import require, serializable
 
 CERTAIN = 1e8  # as a number of rows, enough to make a t distribution normal
@@ -113,20 +114,37 @@ class SharedNormal(Quadratic):
             np.linalg.slogdet(m)[1] + v * np.linalg.inv(m).trace() for m, v in matrices
         )
 
-    def learn(self, stats: Array) -> Self:
-        """An EM step."""
-        (means, variances), total = self.moments(stats), gram.unpack(stats.sum(axis=0))
+    def _scatters(self, stats: Array, means: Array, variances: Array) -> dict[str, Array]:
+        """Of the rows about the groups' means, and of those about `mean`."""
+        total = gram.unpack(stats.sum(axis=0))
         cross = stats[:, gram.places_of_sums(self.n_columns)].T @ means
         squares = variances + means[:, :, None] * means[:, None]
         offsets = means - self.mean
-        scatters = {
+        return {
             "covariance": total[1:, 1:] - cross - cross.T + np.tensordot(stats[:, 0], squares, 1),
             "mean_covariance": variances.sum(axis=0) + offsets.T @ offsets,
         }
-        counts = {"covariance": total[0, 0], "mean_covariance": len(stats)}
+
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        """Given drawn means, under inverse Wishart hyperpriors of d + 1 degrees of freedom."""
+        if not self.learned:
+            return self
+        (means, variances), d = self.moments(stats), self.n_columns
+        noise = np.linalg.cholesky(variances) @ rng.standard_normal((len(stats), d, 1))
+        scatters = self._scatters(stats, means + noise[..., 0], 0 * variances)
+        counts, drawn = {"covariance": stats[:, 0].sum(), "mean_covariance": len(stats)}, {}
+        for name in self.learned:
+            scatter = scatters[name] + heuristics.SHARED_HYPERPRIOR[name] * np.eye(d)
+            drawn[name] = np.linalg.inv(wishart(d + 1 + counts[name], scatter, rng))
+        return replace(self, **cast(Any, drawn))
+
+    def learn(self, stats: Array) -> Self:
+        """An EM step."""
+        scatters = self._scatters(stats, *self.moments(stats))
+        counts = {"covariance": stats[:, 0].sum(), "mean_covariance": len(stats)}
         changes = {}
         for name in self.learned:
-            pseudo_row = heuristics.SHARED_HYPERPRIOR[name] * np.eye(len(cross))
+            pseudo_row = heuristics.SHARED_HYPERPRIOR[name] * np.eye(self.n_columns)
             changes[name] = (scatters[name] + pseudo_row) / (counts[name] + 1)
         return replace(self, **changes)
 

@@ -27,8 +27,9 @@ from stickbreak.families.robust import RobustBaseMeasure
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
-from stickbreak.numerics.draws import log_gamma
+from stickbreak.numerics.draws import log_gamma, wishart
 from stickbreak.numerics.gram import RELATIVE_FLOOR
+from stickbreak.numerics.learning import metropolis_steps
 from stickbreak.persistence.archive import serializable
 
 
@@ -73,6 +74,14 @@ class FullNormal(Normal):
         values, vectors = np.linalg.eigh(half @ observed @ half)
         factor = root @ (vectors * np.sqrt(np.clip(values, 1e-3, 1e3)))
         covariance = factor @ factor.T
+        return covariance + np.diag(1e-12 * covariance.diagonal() + LEAST_VARIANCE)
+
+    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
+        """It is conjugate to the components' precisions, which are drawn for that."""
+        d, components = self.d, self.draw(stats, rng).sum(axis=0)
+        precisions = gram.unpack(-2 * components / gram.multiplicity(d + 1))[1:, 1:]
+        rate = self.dof * precisions + np.eye(d) * (d + 1) / heuristics.HYPERPRIOR_VARIANCE
+        covariance = wishart(d + 1 + len(stats) * self.dof, rate, rng)
         return covariance + np.diag(1e-12 * covariance.diagonal() + LEAST_VARIANCE)
 
     @cached_property
@@ -147,6 +156,11 @@ class DiagonalNormal(Normal):
         shape = (scatter * inverse).sum(axis=0) / (pooled * inverse).sum(axis=0)
         return self.covariance * np.clip(size * shape, 1e-3, 1e3) + LEAST_VARIANCE
 
+    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
+        precisions = -2 * self.draw(stats, rng)[:, self.d + 1 :].sum(axis=0)
+        rates = self.dof * precisions / 2 + 1 / heuristics.HYPERPRIOR_VARIANCE
+        return rng.standard_gamma(1 + len(stats) * self.dof / 2, self.d) / rates + LEAST_VARIANCE
+
     def proposal_embeddings(self, rows: Array) -> list[Array]:
         points = self.points(rows)
         return [points / np.sqrt(self.covariance), points]
@@ -200,6 +214,16 @@ class SphericalNormal(DiagonalNormal):
 
     def _tie(self, scales: Array) -> Array:
         return self.covariance * (scales / self.covariance).mean(axis=1, keepdims=True)
+
+    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
+        """It is in the likelihood too, so it walks."""
+
+        def density(covariance: Array) -> Array:
+            prior = np.log(covariance) - covariance / heuristics.HYPERPRIOR_VARIANCE
+            return np.array(replace(self, covariance=covariance).elbo_term(stats) + prior.sum())
+
+        sizes = [2.4 / math.sqrt(self.d * (1 + stats[:, 0].sum() / 2))] * 4
+        return metropolis_steps(density, self.covariance, sizes, rng)
 
 
 MOST_FULL_COLUMNS = 500

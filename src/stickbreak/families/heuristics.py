@@ -26,6 +26,10 @@ SHRINKAGE_ROWS = 1  # uncorrelated pseudo-rows for each column; fewer can leave 
 # With one shared covariance, a learned matrix has the hyperprior of one pseudo-row of this variance
 SHARED_HYPERPRIOR = {"covariance": 1e-6, "mean_covariance": 1.0}
 
+# Samplers
+HYPERPRIOR_VARIANCE = 0.5  # the mean of the Wishart hyperprior on `covariance`, of d + 1 dof
+METROPOLIS_STEPS = 2.0, 0.4  # on a logarithm: one for its prior's width, one for a posterior's
+
 # The robust base measure
 VAGUE_PROBABILITY = 1e-3
 VAGUE_MEAN_PRECISION = 1e-4

@@ -74,6 +74,9 @@ class Extended(Family):
     def learn(self, stats: Array) -> Self:
         return replace(self, inner=self.inner.learn(stats[:, :-1]))
 
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        return replace(self, inner=self.inner.resampled(stats[:, :-1], rng))
+
     def log_hyperprior(self) -> float:
         return float(self.inner.log_hyperprior())
 

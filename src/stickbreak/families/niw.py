@@ -19,6 +19,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import ClassVar, Self
 
 import numpy as np
@@ -221,6 +222,10 @@ class Normal(NormalInverseWishart):
         """One fixed-point step towards the `covariance` of highest evidence."""
 
     @abstractmethod
+    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
+        """A Markov step on `covariance`, under the hyperprior that `heuristics.py` states."""
+
+    @abstractmethod
     def moments(self, posterior: Array) -> tuple[Array, Array]:
         """Each posterior's mean, and its scale matrix or the diagonal of that."""
 
@@ -280,6 +285,43 @@ class Normal(NormalInverseWishart):
 
         excess = newton_step(objective, np.array(best.dof - best.least_dof), np.array(elbo))
         return best._with_dof(best.least_dof + float(excess))
+
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        """A step on `covariance`, then a walk on its size and on the two numbers."""
+        now = self
+        if "covariance" in self.learned:
+            now = replace(self, covariance=self._drawn_covariance(stats, rng))
+        current = now._log_posterior(stats)
+        for name, size in product(self.learned, heuristics.METROPOLIS_STEPS):
+            trial, jacobian = now._scaled(name, size * rng.standard_normal())
+            found = trial._log_posterior(stats)
+            if rng.standard_exponential() > current - found - jacobian:
+                now, current = trial, found
+        return now
+
+    def _log_posterior(self, stats: Array) -> float:
+        """Of the hyperparameters, but for the determinant in the hyperprior of `covariance`."""
+        value = float(self.log_evidence(stats).sum()) + Normal.log_hyperprior(self)
+        if "covariance" not in self.learned:
+            return value
+        rate = ((self.d + 1) / 2 if self.cross else 1.0) / heuristics.HYPERPRIOR_VARIANCE
+        return value - rate * float(
+            self.covariance.trace() if self.cross else self.covariance.sum()
+        )
+
+    def _scaled(self, name: str, step: float) -> tuple[Self, float]:
+        """With one hyperparameter moved on a log scale, and the log Jacobian of that."""
+        if name == "dof":
+            return self._with_dof(
+                self.least_dof + (self.dof - self.least_dof) * math.exp(step)
+            ), 0.0
+        if name == "mean_precision":
+            return replace(self, mean_precision=self.mean_precision * math.exp(step)), 0.0
+        step /= 2 * math.sqrt(self.d)
+        # The means keep their spread, which is the covariance over `mean_precision`.
+        precision = self.mean_precision * math.exp(step * ("mean_precision" in self.learned))
+        trial = replace(self, covariance=self.covariance * math.exp(step), mean_precision=precision)
+        return trial, step * (self.d * (self.d + 1) / 2 if self.cross else self.d)
 
     def _next_mean_precision(self, stats: Array) -> float:
         """An EM step, so it needs no check."""

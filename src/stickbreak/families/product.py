@@ -144,6 +144,10 @@ class Joint(Family):
         each = self._each(self._split(stats))
         return replace(self, parts=tuple(part.learn(own) for part, own in each))
 
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        each = self._each(self._split(stats))
+        return replace(self, parts=tuple(part.resampled(own, rng) for part, own in each))
+
     def log_hyperprior(self) -> float:
         return sum(part.log_hyperprior() for part in self.parts)
 

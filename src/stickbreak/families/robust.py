@@ -126,5 +126,8 @@ class RobustBaseMeasure(Family):
     def adapted(self, adapt: Callable[[Family], Any]) -> Self:
         return replace(self, learned=adapt(self.learned), vague=adapt(self.vague))
 
+    def for_sampling(self) -> Normal:
+        return self.learned
+
     def plain(self) -> Normal:
         return self.learned.plain()

@@ -35,6 +35,15 @@ def log_beta(a: ArrayLike, b: ArrayLike, rng: np.random.Generator) -> tuple[Arra
     return logs[..., 0], logs[..., 1]
 
 
+def wishart(dof: float, rate: Array, rng: np.random.Generator) -> Array:
+    """A matrix with mean `dof` times the inverse of `rate`, by Bartlett's decomposition."""
+    d = len(rate)
+    factor = np.tril(rng.standard_normal((d, d)), -1)
+    factor += np.diag(np.sqrt(rng.chisquare(dof - np.arange(d))))
+    factor = np.linalg.solve(np.linalg.cholesky(rate).T, factor)
+    return np.asarray(factor @ factor.T)
+
+
 def log_sticks(a: ArrayLike, b: ArrayLike, rng: np.random.Generator) -> Array:
     """The log pieces of a stick broken at Beta(a_k, b_k) fractions and, last, of what is left."""
     taken, left = log_beta(a, b, rng)

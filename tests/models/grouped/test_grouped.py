@@ -65,6 +65,31 @@ def test_the_sampler_draws_from_the_posterior_of_nested_groups():
     assert distance(draws, joint(rooms, concentrations, family, rows)) < 0.03
 
 
+class MovesAlone(GroupedChain):
+    def _relabel(self, root, log_weights):
+        self.above = [weights[:, : len(self.stats)] for weights in self.above]
+
+
+@pytest.mark.parametrize(
+    ("rooms", "concentrations"),
+    [([(0,), (1,), (0,), (1,)], [1.0, 0.7]), ([(0, 0), (1, 0), (0, 0), (0, 1)], [2.0, 1.5, 2.5])],
+)
+def test_split_merge_alone_draws_from_the_posterior(rooms, concentrations):
+    chain, family, rows = chain_of(MovesAlone, rooms, concentrations)
+    chain.split_merge = 2
+    draws = [canonical(chain.advance(1)[0][0].tolist()) for _ in range(5000)]
+    assert distance(draws, joint(rooms, concentrations, family, rows)) < 0.05
+
+
+def test_split_merge_parts_clusters_that_sweeps_leave_together():
+    rows = np.random.default_rng(0).normal(size=(480, 8)) + 4.0 * LABELS[:, None]
+    family, found = sb.Gaussian("full", 4.0, 0.01, 10, 1.0), []
+    for rate in 0, 1:
+        engine = sb.Gibbs(5, 40, 1, split_merge=rate, init_clusters=1)
+        found.append(HDP(family, inference=engine, random_state=0).fit(rows, groups=NAMES))
+    assert agreement(found[0].labels_, LABELS) < 0.5 < 0.99 < agreement(found[1].labels_, LABELS)
+
+
 def test_the_nested_sampler_draws_from_the_posterior():
     members = [0, 1, 2, 2]
     chain, family, rows = chain_of(NestedChain, [(j,) for j in members], [3.0, 0.7], 0.8, False)

@@ -42,6 +42,7 @@ from stickbreak.models.grouped.variational import (
 )
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.heuristics import sample_size
+from stickbreak.models.mixture.sampling import sampling_family
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_numbers, given_power, positive, whole
 from stickbreak.numerics.pool import Pool
@@ -110,7 +111,7 @@ class GroupedMixture(ClusterMixin, Tabular):
     def _starts(
         self, engine: Sampler, family: Family, data: GroupedRows, power: float | None
     ) -> list[dict[str, Any]]:
-        """The arguments of each chain, with the family's prior learned and then fixed."""
+        """The arguments of each chain, which starts from a variational fit's prior."""
         rows, levels = data.rows.at_power(power or 1.0), self._levels()
         if rows.power < 1 and family.fills:
             raise ValueError("samplers take no power below 1 where numbers are missing")
@@ -118,17 +119,17 @@ class GroupedMixture(ClusterMixin, Tabular):
         first = np.full(len(self._nesting()), FIRST_CONCENTRATION) if levels is None else levels
         if family.conjugate and (family.learns or engine.init_clusters is None):
             state = self._explore(Variational(), family, data, rows.power)
-            family, first = state.family, state.concentrations
+            family, first = sampling_family(state.family, state.stats), state.concentrations
             start = state if engine.init_clusters is None else family
         groups = data.groups.of.astype(np.int64)
         return [
             {
-                "family": family.plain(),
+                "family": family.for_sampling(),
                 "allocation": self._root(),
                 "rows": rows,
                 "labels": first_labels(start, rows, groups, engine.init_clusters or 5, rng),
                 "rng": rng,
-                "split_merge": 0.0,
+                "split_merge": engine.split_merge,
                 "nesting": self._nesting(),
                 "groups": groups,
                 "concentrations": first.copy(),

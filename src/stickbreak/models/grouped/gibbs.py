@@ -3,6 +3,7 @@
 A sweep draws the tables at every level, the concentrations, the weights and the components, and
 then all labels at once. Every component whose root weight reaches a small level is drawn, occupied
 or not, and rows move among those. A row of a lighter one waits, which keeps the chain exact.
+Between sweeps come the split-merge moves of a mixture, which here also part the weights above.
 
 The nested process with common atoms (Denti and others, 2023) also draws each group's class:
 
@@ -25,8 +26,15 @@ from stickbreak.engine.options import Sampler
 from stickbreak.families.base import Family
 from stickbreak.models.grouped.cavi import GroupedPosterior
 from stickbreak.models.grouped.predictive import GroupedPredictor, add_weights
+from stickbreak.models.grouped.split_merge import LEAST_WEIGHT, parted
 from stickbreak.models.grouped.variational import Fit
-from stickbreak.models.mixture.chain import MOST_CLUSTERS, Chain, too_many_clusters, without_gaps
+from stickbreak.models.mixture.chain import (
+    MOST_CLUSTERS,
+    Chain,
+    split_or_merge,
+    too_many_clusters,
+    without_gaps,
+)
 from stickbreak.models.mixture.predictive import pseudocounts_of
 from stickbreak.models.mixture.sampling import Record, summarise
 from stickbreak.numerics.arrays import Array
@@ -65,7 +73,12 @@ class GroupedChain(Chain):
         )
 
     def advance(self, most: int) -> tuple[Array, Array]:
+        self.resample_prior()
         self._relabel(*self._draw_weights())
+        for _ in range(self.moves_due(1) if self.family.conjugate else 0):
+            split_or_merge(self)
+        if len(self.components) != len(self.stats):
+            self.components = self.family.draw(self.stats, self.rng)
         self._seat()
         return self.snapshot()
 
@@ -73,6 +86,38 @@ class GroupedChain(Chain):
     def sampled(self) -> dict[str, float]:
         levels = enumerate(self.concentrations if self.learns else ())
         return super().sampled | {f"group_concentration_{i}": float(value) for i, value in levels}
+
+    def split_odds(self, k: int, moving: Array) -> tuple[float, Callable[[], None]]:
+        size = self.nesting.size(len(self.nesting) - 1)
+        counts = self.counts(self.groups, size)[:, k], np.bincount(self.groups[moving], None, size)
+        wholes = [weights[:, k] for weights in self.above]
+        odds, shares = self._parted(counts[0] - counts[1], counts[1], wholes, None)
+
+        def follow() -> None:
+            for level, (whole, share) in enumerate(zip(wholes, shares, strict=True)):
+                self.above[level] = np.column_stack((self.above[level], whole * share[:, 1]))
+                self.above[level][:, k] *= share[:, 0]
+
+        return odds, follow
+
+    def merge_odds(self, a: int, b: int) -> tuple[float, Callable[[], None]]:
+        counts = self.counts(self.groups, self.nesting.size(len(self.nesting) - 1))
+        pairs = [weights[:, [a, b]] + LEAST_WEIGHT for weights in self.above]
+        wholes = [pair.sum(axis=1) for pair in pairs]
+        shares = [pair / whole[:, None] for pair, whole in zip(pairs, wholes, strict=True)]
+
+        def follow() -> None:
+            for level, whole in enumerate(wholes):
+                self.above[level][:, a] = whole
+                self.above[level] = np.delete(self.above[level], b, axis=1)
+
+        return self._parted(counts[:, a], counts[:, b], wholes, shares)[0], follow
+
+    def _parted(
+        self, first: Array, second: Array, wholes: list[Array], shares: list[Array] | None
+    ) -> tuple[float, list[Array]]:
+        counts, top = np.column_stack((first, second)), self.allocation.law.concentration
+        return parted(self.nesting, top, self.concentrations, counts, wholes, shares, self.rng)
 
     def _seat(self) -> None:
         """From the innermost level up, each level's tables are the customers of the one above."""

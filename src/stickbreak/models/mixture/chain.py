@@ -8,7 +8,7 @@ weighed by the chance that such a split would undo it.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -80,6 +80,28 @@ class Chain(ABC):
         """The hyperparameters that are not fixed."""
         return self.allocation.sampled
 
+    def resample_prior(self) -> None:
+        """A step on the base measure's hyperparameters. The components must be drawn anew."""
+        if self.family.learns:
+            self.family = self.family.resampled(self.stats, self.rng)
+
+    def split_odds(self, k: int, moving: Array) -> tuple[float, Callable[[], None]]:
+        """The prior's part in the log odds of a split that gives these rows of `k` a new cluster.
+
+        Also what must be done, before the labels change, if the split is made.
+        """
+        parts = np.array([self.sizes[k] - len(moving), len(moving)])
+        return self._parting(parts, np.delete(self.sizes, k)), lambda: None
+
+    def merge_odds(self, a: int, b: int) -> tuple[float, Callable[[], None]]:
+        """The same for the split that would undo a merge of `b` into `a`."""
+        sizes = self.sizes
+        return self._parting(sizes[[a, b]], np.delete(sizes, [a, b])), lambda: None
+
+    def _parting(self, parts: Array, others: Array) -> float:
+        chance = self.allocation.law.log_prob_of_sizes
+        return float(chance(np.append(others, parts)) - chance(np.append(others, parts.sum())))
+
     @property
     def sizes(self) -> Array:
         return np.bincount(self.labels)
@@ -146,33 +168,35 @@ def without_gaps(labels: Array, sizes: Array) -> Array:
 def split_or_merge(chain: Chain) -> None:
     """Split the cluster of a random row, or merge those of two. Keeps `chain.stats` true."""
     rng, labels, n = chain.rng, chain.labels, len(chain.labels)
-    family, law, stats, sizes = chain.family, chain.allocation.law, chain.stats, chain.sizes
+    family, stats = chain.family, chain.stats
     a, b = np.sort(labels[rng.integers(n, size=2)]).tolist()
     threshold = -rng.standard_exponential()
 
-    def odds(halves: Array, parts: Array, others: Array) -> float:
-        """Of the split state against the merged one, with the chances of picking each move."""
+    def odds(halves: Array, parts: Array) -> float:
+        """Of the split state's evidence against the merged one's, and of picking each move."""
         evidence = family.log_evidence(np.vstack((halves, halves.sum(axis=0))))
-        prior = law.log_prob_of_sizes(np.append(others, parts))
-        prior -= law.log_prob_of_sizes(np.append(others, parts.sum()))
         picks = math.log(2 * parts[0] * parts[1] / (n * parts.sum()))
-        return float(evidence[0] + evidence[1] - evidence[2] + prior + picks)
+        return float(evidence[0] + evidence[1] - evidence[2] + picks)
 
     if rng.random() < 0.5:
         a = int(labels[rng.integers(n)])
         own = labels == a
         halves, log_chance, side = _divided(chain, chain.whole.where(own))
-        parts = np.bincount(side, minlength=2)
-        if parts.all() and odds(halves, parts, np.delete(sizes, a)) - log_chance > threshold:
-            labels[np.flatnonzero(own)[side]] = len(stats)
-            chain.stats = np.vstack((stats, halves[1]))
-            chain.stats[a] = halves[0]
+        if (parts := np.bincount(side, minlength=2)).all():
+            prior, follow = chain.split_odds(a, moving := np.flatnonzero(own)[side])
+            if odds(halves, parts) + prior - log_chance > threshold:
+                follow()
+                labels[moving] = len(stats)
+                chain.stats = np.vstack((stats, halves[1]))
+                chain.stats[a] = halves[0]
     elif a != b:
-        against = odds(stats[[a, b]], sizes[[a, b]], np.delete(sizes, [a, b]))
+        prior, follow = chain.merge_odds(a, b)
+        against = odds(stats[[a, b]], chain.sizes[[a, b]]) + prior
         if -against > threshold:  # most merges fail here, without a look at the rows
             own = (labels == a) | (labels == b)
             rows = replace(chain.whole.where(own), marks=labels[own] == b)
             if _divided(chain, rows)[1] - against > threshold:
+                follow()
                 labels[own] = a
                 labels -= labels > b
                 chain.stats = np.delete(stats, b, axis=0)

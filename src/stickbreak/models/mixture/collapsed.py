@@ -244,6 +244,7 @@ def run(
 
 _CALL_NUMBERS = 1_000_000  # in one call of the kernel, if nothing else has to change meanwhile
 _SHORT_CALL_ROWS = 2000  # between two steps on the hyperparameters or the missing cells
+_SWEEPS_PER_PRIOR = 4  # that are recorded between two steps on the base measure
 
 
 class CollapsedChain(Chain):
@@ -288,15 +289,21 @@ class CollapsedChain(Chain):
         if self.allocation.sampled:
             self.allocation = self.allocation.resample(self.sizes, self.rng)
             self.prior = self._prior()
+        self.resample_prior()
         if len(self.gapped):
             self.components = self.family.draw(self.stats, self.rng)
             self.reseat(self.prior.joins)
+        if changed := self.family.learns or len(self.gapped):
             self.data = self._data()
-        if self.allocation.sampled or len(self.gapped):
+        if self.allocation.sampled or changed:
             sweeps = min(sweeps, _SHORT_CALL_ROWS // n, 10)
+        if self.family.learns:
+            sweeps = min(sweeps, _SWEEPS_PER_PRIOR)
+            if unrecorded := min(3 * _SWEEPS_PER_PRIOR, _SHORT_CALL_ROWS // n):  # next to free
+                self._run(unrecorded, self.scans, self.moves_due(unrecorded))
         sweeps = min(max(sweeps, 1), most)
         labels, measures = self._run(sweeps, self.scans, self.moves_due(sweeps))
-        if len(self.gapped):
+        if changed:
             self._calibrate(measures)
         measures[:, 1] += self.constant
         return labels, measures

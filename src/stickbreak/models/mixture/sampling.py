@@ -15,6 +15,7 @@ from stickbreak.engine.options import MOST_GIBBS_NUMBERS, Gibbs, Sampler, Variat
 from stickbreak.engine.results import Run
 from stickbreak.engine.statistics import label_stats
 from stickbreak.families.base import Family
+from stickbreak.models.mixture import heuristics
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.chain import MEASURES, Chain, without_gaps
 from stickbreak.models.mixture.collapsed import CollapsedChain
@@ -34,6 +35,7 @@ from stickbreak.numerics.pool import Pool
 
 _PREDICTIVE_WORK = 20_000  # components times statistics, for each chain
 _MOST_PREDICTIVE_DRAWS = 50  # for each chain
+_TYPICAL = 12
 _NEW = 20  # draws that stand for the base measure where it cannot be integrated
 
 
@@ -42,6 +44,7 @@ class _Draw:
     labels: Array
     stats: Array
     pseudocounts: Array
+    family: Family
 
 
 class Record(Recorder[Any]):
@@ -80,7 +83,7 @@ class Record(Recorder[Any]):
                 np.vstack((chain.components, family.draw(new, chain.rng))), stats
             )
         pseudocounts = np.append(pseudocounts[:-1], np.full(len(new), pseudocounts[-1] / len(new)))
-        return _Draw(chain.labels.astype(np.int16), stats, pseudocounts)
+        return _Draw(chain.labels.astype(np.int16), stats, pseudocounts, family)
 
 
 def summarise(
@@ -98,13 +101,32 @@ def summarise(
         overlaps = overlaps.reshape(-1, count)
         claims.append(overlaps / np.maximum(overlaps.sum(axis=0), 1))
     predictor = Predictor(
-        chain.family,
+        _typical_family(states) if chain.family.learns else chain.family,
         np.vstack([state.stats for state in states]),
         np.concatenate([state.pseudocounts for state in states]),
         np.arange(len(states)).repeat([len(state.pseudocounts) for state in states]),
         np.hstack(claims),
     )
     return Clustering(predictor, stats[order], labels)
+
+
+def _typical_family(states: Sequence[_Draw]) -> Family:
+    """Of a few draws of the base measure, the one that suits a few of the partitions best."""
+    few = states[:: -(-len(states) // _TYPICAL)]
+    if not few[0].family.conjugate:
+        return few[-1].family
+    stats = np.vstack([state.stats for state in few])
+    return max((state.family for state in few), key=lambda family: family.elbo_term(stats))
+
+
+def sampling_family(found: Family, stats: Array) -> Family:
+    """From a variational fit. If wild rows needed its vague prior, the other stays as learned.
+
+    They would drag a sampled one along, and change how all the other rows group.
+    """
+    family = found.for_sampling()
+    lost = found.log_evidence(stats) - family.log_evidence(stats)
+    return found.plain() if lost.max() > heuristics.DECISIVE else family
 
 
 log = logging.getLogger(__name__)
@@ -152,10 +174,11 @@ def fit_by_sampling(
 def _starts(
     engine: Sampler, blank: Posterior, rows: Rows, rng: np.random.Generator
 ) -> tuple[Family, list[Array]]:
-    """The family to sample under, with its prior learned and fixed, and each chain's labels."""
-    family, quick = blank.family, Variational(max_iter=20, tol=1e-4)
+    """The family to start from, and each chain's labels."""
+    family, quick = blank.family.for_sampling(), Variational(max_iter=20, tol=1e-4)
     if family.conjugate and family.learns:
-        family = optimum(quick, blank, rows, rows.power, rng).posterior.family
+        posterior = optimum(quick, blank, rows, rows.power, rng).posterior
+        family = sampling_family(posterior.family, posterior.stats)
     blank, starts = replace(blank, family=family.plain()), []
     for _ in range(engine.n_chains):
         if family.conjugate and engine.init_clusters is None:
@@ -169,7 +192,7 @@ def _starts(
                 np.int64
             )
         starts.append(without_gaps(labels, np.bincount(labels)))
-    return blank.family, starts
+    return family, starts
 
 
 def _gibbs_chain(blank: Posterior, rows: Rows) -> type[Chain]:

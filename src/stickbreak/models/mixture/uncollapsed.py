@@ -43,6 +43,7 @@ class AuxiliaryChain(Chain):
         if self.allocation.sampled:
             self.allocation = self.allocation.resample(self.sizes, self.rng)
             self.joins, self.starts = self.seating_weights()
+        self.resample_prior()
         for _ in range(self.moves_due(1) if self.family.conjugate else 0):
             split_or_merge(self)
         if self.family.conjugate:
@@ -123,6 +124,7 @@ def _visit(
 class SlicedChain(Chain):
     def advance(self, most: int) -> tuple[Array, Array]:
         self.allocation = self.allocation.resample(self.sizes, self.rng)
+        self.resample_prior()
         for _ in range(self.moves_due(1)):
             split_or_merge(self)
         self.sweep()
