@@ -63,7 +63,17 @@ def test_the_tables_hold_every_public_model_family_and_engine():
         map(type, ENGINES.values())
     )
     with_families = {type(e.model) for e in ENTRIES.values() if hasattr(e.model, "family")}
-    assert with_families == {type(entry.model) for entry, _ in MODELS.values()}
+    assert with_families == {sb.Segmenter} | {type(entry.model) for entry, _ in MODELS.values()}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_segmenter_takes_the_families_of_an_hmm(family):
+    (stated, X), entry = FAMILIES[family], ENTRIES["Segmenter"]
+    if offered("HMM", family, "variational"):
+        assert len(entry.fit(X, np.zeros(6), family=stated).labels_) == 6
+    else:
+        with pytest.raises(ValueError, match=r"conjugate|sparse"):
+            entry.fit(X, np.zeros(6), family=stated)
 
 
 @pytest.mark.parametrize(("model", "family", "engine"), list(product(MODELS, FAMILIES, ENGINES)))

@@ -18,7 +18,7 @@ def rows(n):
     return rng.normal(size=(n, 2)) + np.array([[0, 0], [4, 0], [0, 9]])[rng.integers(3, size=n)]
 
 
-@pytest.mark.parametrize(("start", "count"), [("searching", 18), ("pass", 2)])
+@pytest.mark.parametrize(("start", "count"), [("searching", 2), ("searching", 6), ("pass", 2)])
 def test_a_resumed_search_reaches_the_unbroken_result(tmp_path, start, count):
     model = sb.DirichletProcessMixture(random_state=0)
     unbroken, second = resumed(model, tmp_path, start, count, rows(15_000))

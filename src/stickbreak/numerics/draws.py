@@ -40,8 +40,8 @@ def wishart(dof: float, rate: Array, rng: np.random.Generator) -> Array:
     d = len(rate)
     factor = np.tril(rng.standard_normal((d, d)), -1)
     factor += np.diag(np.sqrt(rng.chisquare(dof - np.arange(d))))
-    factor = np.linalg.solve(np.linalg.cholesky(rate).T, factor)
-    return np.asarray(factor @ factor.T)
+    root = np.linalg.solve(np.linalg.cholesky(rate).T, factor)
+    return np.asarray(root @ root.T)
 
 
 def log_sticks(a: ArrayLike, b: ArrayLike, rng: np.random.Generator) -> Array:

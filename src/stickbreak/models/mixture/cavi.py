@@ -32,6 +32,8 @@ class Posterior:
     allocation: Allocation
     stats: Array
     entropy: float = 0.0
+    unsplit: tuple[int, ...] = ()
+    """Checksums of sets of rows that a search has cut in vain."""
 
     @classmethod
     def blank(cls, family: Family, allocation: Allocation) -> Self:

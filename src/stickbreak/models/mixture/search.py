@@ -5,9 +5,10 @@ Split, merge and delete moves are kept if they raise the penalized ELBO (Hughes 
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from zlib import crc32
 
 import numpy as np
 
@@ -47,7 +48,6 @@ class Search:
 
     rows: Rows
     rng: np.random.Generator
-    _whole: set[int] = field(default_factory=set)
 
     def explore(self, blank: Posterior, count: int, crowds: bool = True) -> Posterior:
         """A rough optimum: the best of a search from `count` components and from other counts."""
@@ -111,10 +111,10 @@ class Search:
             return idle > 2 + 4 * thorough or (champion is not None and _alike(now, champion))
 
         def trials(now: Posterior) -> Iterator[Posterior]:
-            for chosen in self._proposals(now, thorough):
-                yield moves.apply(now, chosen).settled(
-                    self.rows, heuristics.TRIAL_STEPS, now.objective
-                )
+            unsplit = set(now.unsplit)
+            for chosen in self._proposals(now, thorough, unsplit):
+                trial = replace(moves.apply(now, chosen), unsplit=tuple(sorted(unsplit)))
+                yield trial.settled(self.rows, heuristics.TRIAL_STEPS, now.objective)
 
         def margin(trial: Posterior, now: Posterior) -> float:
             return np.inf if _alike(trial, now) else heuristics.MARGIN
@@ -123,7 +123,9 @@ class Search:
             stage = "searching: %(size)d components"
             return search(first.settled(self.rows), trials, margin, stage, self.rng, stop)
 
-    def _proposals(self, posterior: Posterior, thorough: bool) -> Iterator[list[Move]]:
+    def _proposals(
+        self, posterior: Posterior, thorough: bool, unsplit: set[int]
+    ) -> Iterator[list[Move]]:
         """Sets of moves to try, from the cheap and promising to the dear and doubtful."""
         membership = Membership.of(posterior, self.rows)
         found = moves.merges(posterior, membership)
@@ -136,17 +138,21 @@ class Search:
             ease[list(move.old)] = np.maximum(ease[list(move.old)], move.gain)
         weakest = np.argsort(-ease, kind="stable")[: 4 + len(posterior) // 4]
         found += moves.deletes(posterior, membership, weakest)
-        found += self._splits(posterior, membership)
+        found += self._splits(posterior, membership, unsplit)
         yield from gainful(found)
         best = sorted(found, key=lambda move: -move.gain)[: 4 if thorough else 1]
         yield from ([move] for move in best if move.gain > -heuristics.NEAR_MISS)
 
-    def _splits(self, posterior: Posterior, membership: Membership) -> list[Move]:
-        """Except of components whose very rows have been cut in vain before."""
-        keys = [hash(membership.members((k,))[0].tobytes()) for k in range(len(posterior))]
-        tried = {k for k, key in enumerate(keys) if key in self._whole}
+    def _splits(
+        self, posterior: Posterior, membership: Membership, unsplit: set[int]
+    ) -> list[Move]:
+        """Except where the very same rows were cut in vain before. Updates `unsplit`."""
+        power = crc32(np.float64(self.rows.power).tobytes())
+        keys = [crc32(membership.members((k,))[0].tobytes(), power) for k in range(len(posterior))]
+        unsplit.intersection_update(keys)
+        tried = {k for k, key in enumerate(keys) if key in unsplit}
         found = moves.splits(posterior, membership, self.rng, tried)
-        self._whole |= {keys[move.old[0]] for move in found if move.gain < -heuristics.IN_VAIN}
+        unsplit.update(keys[move.old[0]] for move in found if move.gain < -heuristics.IN_VAIN)
         return found
 
     def _perturbed(self, posterior: Posterior, turn: int) -> Posterior:
