@@ -50,8 +50,8 @@ class Additive:
     """Both of each group. The level has the owner -1."""
 
     @classmethod
-    def of(cls, X: Array, layout: Layout, knots: int = tuned.MOST_KNOTS) -> Self:
-        """For rows in random order."""
+    def of(cls, X: Array, layout: Layout, most: int | None = None) -> Self:
+        """For rows in random order, with at `most` so many knots in a column."""
         ordered = np.sort(X[: tuned.KNOT_ROWS], axis=0)
         ordered[0], ordered[-1] = X.min(axis=0), X.max(axis=0)
         shared = np.bincount(layout.owners)[layout.owners] > 1
@@ -65,7 +65,10 @@ class Additive:
         none, width = np.zeros(0), X.shape[1]
         coordinates = Terms(warps, none, none, none, none, none).coordinates(ordered)
         affordable = tuned.MOST_RAMPS / max(1, (~flags).sum())
-        knots = int(np.clip(min(affordable, tuned.KNOTS * len(X) ** (1 / 3)), 2, knots))
+        knots = int(
+            np.clip(min(affordable, tuned.KNOTS * len(X) ** (1 / 3)), 2, most or tuned.MOST_KNOTS)
+        )
+        each = min(affordable, tuned.MOST_CODES, len(X) / tuned.CODE_ROWS)
         groups = [Group(LEVEL, -1, np.array([[0.0, 0, 0, 0, 1]]))]
         for owner in np.unique(layout.owners[ordered[0] < ordered[-1]]):
             own = np.flatnonzero(layout.owners == owner)
@@ -76,7 +79,9 @@ class Additive:
             if j in layout.cycles:
                 found = _of_dates(j, ordered[:, j], layout.cycles[j])
             else:
-                found = _of_numbers(j, width, ordered[:, j], coordinates[:, j], knots)
+                distinct = len(np.unique(ordered[:, j]))  # a few may be codes, with no order
+                count = max(knots, distinct) if not most and distinct <= each else knots
+                found = _of_numbers(j, width, ordered[:, j], coordinates[:, j], count)
             groups += [Group(kind, owner, terms) for kind, terms in found]
         sources, low, high, periods, scales = np.vstack([group.terms for group in groups]).T.copy()
         raw = Terms(

@@ -199,6 +199,7 @@ def _of_one_column(problem: Problem, variance: float, rest: float) -> _Found:
     """
     one = solvers.learn(problem, Matern() + Noise())
     (fast, noise), spread = one.kernel.leaves(), float(problem.X.std())
+    assert isinstance(fast, Matern)
     short = float(np.min(fast.length_scale))
     exact = problem.solver == "auto" and len(problem.y) <= tuned.DENSE_ROWS
     if exact and short < tuned.SHORT_SCALE * spread and rest < tuned.SLOW_CURVE_LEAVES:

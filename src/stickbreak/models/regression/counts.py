@@ -1,7 +1,6 @@
 """How counts scatter about a Gaussian process of their log mean, as rows left out show it."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -35,7 +34,7 @@ class CountScatter:
         require(float(np.arctan(self.most)))
 
     @classmethod
-    def learn(cls, y: Array, cavity: Array, dated: bool) -> Self:
+    def learn(cls, y: Array, cavity: Array, dated: bool) -> "CountScatter":
         """From the latent values that rows would have without their own counts.
 
         Over time, counts may well outgrow all that they have been.
@@ -45,7 +44,7 @@ class CountScatter:
         usual = np.quantile(cavity[1], tuned.USUAL) + tuned.COUNT_SLACK
         most = np.inf if dated else float(bounds_of(y)[1])
 
-        def levelled(ceiling: float) -> Self:
+        def levelled(ceiling: float) -> CountScatter:
             return cls(np.zeros(2), np.array([high, usual, ceiling]), most)
 
         def deviance(ceiling: float) -> float:

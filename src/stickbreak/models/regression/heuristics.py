@@ -26,11 +26,9 @@ FEW_COLUMNS, CANDIDATES = 4, 4  # in fewer, a block's rows share neighbours; sou
 
 # The terms of an additive model.
 KNOT_ROWS = 4000  # that place the knots, and centre the terms
-KNOTS, MOST_KNOTS, MOST_RAMPS = (
-    1.2,
-    24,
-    300,
-)  # times the cube root of the rows; a column's; a table's
+KNOTS = 1.2  # times the cube root of the rows
+MOST_KNOTS, MOST_RAMPS = 24, 300  # of a column, and of a table
+MOST_CODES, CODE_ROWS = 64, 6  # distinct values that each get a knot, and the fewest rows for each
 STRAIGHT, BENDS = 30.0, (1.0, 0.3, 0.1, 0.03)  # spreads of a column, at which its arcsinh may bend
 BEND_GAIN = 0.01  # in the correlation with normal scores, for a bend
 LINE_REACH = 0.5  # of a column's range, that its line goes on beyond it
@@ -68,6 +66,7 @@ LEAST_ROUNDS = 4  # as the rows of one round know nothing of each other
 UNEXPLAINED = 0.02  # at which there are enough
 TOLERATED = {"cholesky": 0.25, "vecchia": 1.0}  # * beyond which this other solver takes over
 INDUCING_ROOTS, INDUCING_RANGE = 6, (256, 800)  # the most, in square roots of the rows; its range
+LATENT_ROOTS = 11  # * the same for classes and counts, which have no other solver for many rows
 ONE_PASS_WORK, ONE_PASS_RANGE = 1e10, (800, 1500)  # * for numbers: rows x their square; the range
 
 # The choice of likelihood. A gain is in nats.
@@ -76,10 +75,8 @@ POWERS, WARP_GAIN = (0.5, 0.0), 3.0  # *
 SKEW_POWERS = -0.5, 0.0, 0.4, 0.7, 1.3, 1.6, 2.0  # that measure the skew of the errors
 WARP_SHIFT = 0.25  # of the mean height above the least target, that a shifted warp starts below it
 LEAST_RATIO = 0.05  # that height over the least target, below which a plain power is a line
-SMALL_COUNT, COUNT_VARIANCE = (
-    10,
-    3.0,
-)  # the lowest decile of counts; the most doubt about a log mean
+SMALL_COUNT = 10  # the lowest decile of counts, at most
+COUNT_VARIANCE = 3.0  # the most doubt about a log mean
 NEAR_WHOLE = 0.95  # of 1 or 100, that makes a target a share
 PILE_ROWS, PILE_SHARE = 5, 0.02  # at the least or greatest target, that make it a bound
 DOFS, TAIL_GAIN = (2.0, 3.0, 4.5, 7.0, 12.0, 1000.0), 3.0  # of Student's t; the last is the normal

@@ -145,9 +145,9 @@ class Projected:
         return design @ self.mean, self.kernel.cross(X, X) - design @ design.T + spread @ spread.T
 
 
-def affordable(n: int) -> int:
+def affordable(n: int, roots: float = tuned.INDUCING_ROOTS) -> int:
     """The most inducing rows for a fit of `n`."""
-    return int(np.clip(tuned.INDUCING_ROOTS * np.sqrt(n), *tuned.INDUCING_RANGE))
+    return int(np.clip(roots * np.sqrt(n), *tuned.INDUCING_RANGE))
 
 
 def gram_of(span: Span, X: Array, y: Array, noises: Array, pool: Pool) -> Gram:

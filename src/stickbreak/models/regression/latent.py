@@ -104,7 +104,8 @@ def tabular_posterior(
         fit = engine(space, sites, working, **tol)
         function: Latent | Projected = Latent(kernel, X, fit.belief.alpha, space.root(fit.belief))
     else:
-        span, _ = Span.chosen(kernel, X, working.precisions, inducing.affordable(len(X)))
+        most = inducing.affordable(len(X), tuned.LATENT_ROOTS)
+        span, _ = Span.chosen(kernel, X, working.precisions, most)
         design, left = _features(span, X, pool)
         working.sites = Blurred(sites.y, sites, left)
         groups, prior = inducing.relearning(span, learned)

@@ -68,7 +68,7 @@ def _compressed(X: Array, centre: Array, y: Array) -> tuple[Array, Array]:
     size, root = max(_BLOCK_ROWS, 4 * X.shape[1]), np.zeros((0, X.shape[1] + 1))
     for top in range(0, len(y), size):
         block = np.column_stack([X[top : top + size] - centre, y[top : top + size]])
-        root = np.linalg.qr(np.vstack([root, block]), "r")
+        root = np.asarray(np.linalg.qr(np.vstack([root, block]), "r"))
     return root[:, :-1], root[:, -1]
 
 
