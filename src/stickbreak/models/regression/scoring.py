@@ -69,18 +69,21 @@ class Summit:
 def climb(slope: Callable[[Array], Slope], logs: Array, prior: Prior, limits: Limits) -> Summit:
     """Newton's steps, until the next promises under `tol` nats for every few hyperparameters.
 
-    Each value has its own longest step, which shrinks when the value turns back.
+    Each value has its own longest step, which shrinks when the value turns back. Once any sites
+    or weights have settled, a fall in the objective shrinks them all.
     """
     (max_iter, tol), last = limits, np.zeros(len(logs))
     reach, low = np.full(len(logs), tuned.SCORING_STEP), tuned.LEAST_LOG_VARIANCE
+    longest, before = tuned.SCORING_STEP, -np.inf
     for n_iter in range(1, max_iter + 1):
         give_way()
         found, pull = slope(logs), prior.precision @ (logs - prior.mean)
         objective = found.log_evidence - 0.5 * pull @ (logs - prior.mean)
         gradient, hessian = found.gradient - pull, found.information + prior.precision
         gradient[(logs <= low) & (gradient < 0)] = 0
-        step = _bounded(hessian, gradient, reach)
-        reach = np.where(step * last < 0, 0.6 * reach, (1.2 * reach).clip(0, tuned.SCORING_STEP))
+        longest /= 2 if n_iter > tuned.SETTLING_STEPS and objective < before else 1
+        step, before = _bounded(hessian, gradient, reach := reach.clip(0, longest)), objective
+        reach = np.where(step * last < 0, 0.6 * reach, (1.2 * reach).clip(0, longest))
         last = step = np.maximum(step.clip(-reach, reach), low - logs)
         logs = logs + step
         log.info("learning the kernel: log evidence %.2f", objective)
