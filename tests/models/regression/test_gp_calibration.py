@@ -159,3 +159,9 @@ def test_a_series_that_has_calmed_down_keeps_its_past_and_its_level():
     f = 9.0 * np.minimum(np.arange(140), 60)
     model = fitted(X[:130], f[:130] + np.random.default_rng(0).normal(size=130))
     assert np.abs(model.predict(X) - f).max() < 15
+
+
+def test_a_wave_too_fast_for_the_additive_model_gets_no_warp():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1000, (5000, 1))
+    assert fitted(x, np.sin(x[:, 0]) + 0.3 * rng.normal(size=5000)).likelihood_ == "normal"

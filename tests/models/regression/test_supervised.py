@@ -202,3 +202,13 @@ def test_very_wide_rows_need_a_shared_length_scale(estimator):
     model = estimator(sb.kernels.Matern("shared")).fit(X, y)
     with pytest.raises(ValueError, match="lower n_samples"):
         model.sample_y(X, 10**9)
+
+
+def test_blocks_of_rows_change_nothing(monkeypatch):
+    whole = answers(fit(sb.BayesianLinearRegression(), FRAME), FRAME)
+    monkeypatch.setattr("stickbreak.models.regression.base._BLOCK_ROWS", 7)
+    np.testing.assert_allclose(
+        answers(model := fit(sb.BayesianLinearRegression(), FRAME), FRAME), whole
+    )
+    with pytest.raises(ValueError, match="'a' at row 30 is inf"):
+        model.predict(FRAME.assign(a=np.where(STEPS == 30, np.inf, 0)))

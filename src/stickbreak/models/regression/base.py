@@ -1,6 +1,6 @@
 """What regressors and classifiers share: from columns of any type, and a target, to numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -29,6 +29,7 @@ from stickbreak.persistence.archive import require, serializable
 
 MILLISECONDS_A_DAY = 86_400_000
 MOST_CELLS = 200_000_000
+_BLOCK_ROWS = 16_384
 _CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
@@ -68,32 +69,49 @@ class Features:
         numeric = {j for j, cells in columns.items() if cells.dtype != object}
         numeric -= {j for j in numeric if is_phone(names[j], columns[j])}
         schema = Schema.infer(columns, names, numeric, {})
-        values = _encode(schema, columns, names)
-        gaps = np.isnan(values)
-        schema.skipped.update({j: "empty" for j in numeric if gaps[:, j].all()})
+        n, extents = (
+            _count(columns),
+            [_extents(values) for values in _blocks(schema, columns, names)],
+        )
+        lows, highs, gaps = np.transpose(extents, (1, 0, 2))
+        low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+        schema.skipped.update({j: "empty" for j in numeric if np.isnan(low[j])})
         if len(schema.skipped) == len(names):
             found = "; ".join(f"{names[j]!r}: {why}" for j, why in list(schema.skipped.items())[:5])
             raise ValueError(f"no column can be used to predict ({found})")
         used = [j for j in columns if j not in schema.skipped]
-        cycles = {j: _covered(values[~gaps[:, j], j]) for j in dates if j in used}
+        cycles = {j: _covered(columns[j][~np.isnan(columns[j])]) for j in dates if j in used}
         gapped = [j for j in used if gaps[:, j].any()]
-        constant = [j for j in used if np.nanmin(values[:, j]) == np.nanmax(values[:, j])]
+        constant = [j for j in used if low[j] == high[j]]
         blank = cls(schema, cycles, gapped, constant, np.zeros(0))
-        if len(values) * (width := len(blank.names(names))) > MOST_CELLS:
+        if n * (width := len(blank.names(names))) > MOST_CELLS:
             raise ValueError(
-                f"{len(values):,} rows of {width:,} features, counting each category, are over "
+                f"{n:,} rows of {width:,} features, counting each category, are over "
                 f"the limit of {MOST_CELLS:,} cells: leave out columns with many categories"
             )
-        fills = [np.mean(part, where=~np.isnan(part)) for part in blank._parts(values)]
-        return cls(schema, cycles, gapped, constant, np.array(fills))
+        totals = np.zeros((2, width))
+        for values in _blocks(schema, columns, names):
+            known = ~np.isnan(parts := np.array(blank._parts(values), float))
+            totals += np.where(known, parts, 0).sum(axis=1), known.sum(axis=1)
+        return cls(schema, cycles, gapped, constant, totals[0] / totals[1])
 
     def check(self) -> None:
         require(self.fills, len(self.fills))
 
     def matrix(self, columns: Mapping[int, Array], names: list[Any]) -> Array:
-        matrix = np.column_stack(self._parts(_encode(self.schema, columns, names)))
-        np.copyto(matrix, self.fills, where=np.isnan(matrix))
+        matrix = np.empty((_count(columns), len(self.fills)))
+        for rows, block in self.blocks(columns, names):
+            matrix[rows] = block
         return matrix
+
+    def blocks(
+        self, columns: Mapping[int, Array], names: list[Any]
+    ) -> Iterator[tuple[slice, Array]]:
+        """The features of a few rows at a time."""
+        for k, values in enumerate(_blocks(self.schema, columns, names)):
+            block = np.column_stack(self._parts(values)).astype(float, copy=False)
+            np.copyto(block, self.fills, where=np.isnan(block))
+            yield slice(k * _BLOCK_ROWS, (k + 1) * _BLOCK_ROWS), block
 
     def names(self, names: list[Any]) -> list[str]:
         """A name for each feature, from those of the columns."""
@@ -138,10 +156,22 @@ class Features:
         return parts + [np.isnan(values[:, j]) for j in self.gapped]
 
 
-def _encode(schema: Schema, columns: Mapping[int, Array], names: list[Any]) -> Array:
-    values = schema.encode(columns, names, len(next(iter(columns.values()))))
-    require_usable(values, names, gaps=True)
-    return values
+def _count(columns: Mapping[int, Array]) -> int:
+    return len(next(iter(columns.values())))
+
+
+def _blocks(schema: Schema, columns: Mapping[int, Array], names: list[Any]) -> Iterator[Array]:
+    """The encoded rows a few at a time, since copies of a whole table cost more than its fit."""
+    for top in range(0, _count(columns), _BLOCK_ROWS):
+        some = {j: cells[top : top + _BLOCK_ROWS] for j, cells in columns.items()}
+        values = schema.encode(some, names, _count(some))
+        require_usable(values, names, gaps=True, start=top)
+        yield values
+
+
+def _extents(values: Array) -> Array:
+    """For each column the least and greatest value, and whether it has gaps."""
+    return np.array([np.fmin.reduce(values), np.fmax.reduce(values), np.isnan(values).any(axis=0)])
 
 
 def _covered(days: Array) -> list[str]:
@@ -198,6 +228,10 @@ class Supervised(Estimator):
 
     def _training(self, X: Any, y: Any) -> tuple[Array, Array, Array]:
         """The features, targets and numbers of the rows that have a target."""
+        columns, y, rows = self._training_columns(X, y)
+        return self._features.matrix(columns, list(self._names)), y, rows
+
+    def _training_columns(self, X: Any, y: Any) -> tuple[dict[int, Array], Array, Array]:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -219,15 +253,20 @@ class Supervised(Estimator):
         if len(y) < 2:
             raise ValueError("a fit needs at least two rows, but there is 1 sample")
         self._features = Features.learn(columns, list(self._names), dates)
-        return self._features.matrix(columns, list(self._names)), y, rows
+        return columns, y, rows
 
     def _inputs(self, X: Any) -> Array:
+        columns, names = self._columns(X)
+        return self._features.matrix(columns, names)
+
+    def _columns(self, X: Any) -> tuple[dict[int, Array], list[Any]]:
+        """The cells of new rows by place, and the names of the columns."""
         check_is_fitted(self)
         X = self._aligned(self._in_memory(X), fitting=False)
         frame, names = as_frame(X), list(self._names)
         if frame is None or frame.is_empty():
-            values = self._matrix(X, fitting=False).astype(float)
-            return self._features.matrix(dict(enumerate(values.T)), names)
+            values = self._matrix(X, fitting=False).astype(float, copy=False)
+            return dict(enumerate(values.T)), names
         if not hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)
             names = frame.columns
@@ -239,7 +278,7 @@ class Supervised(Estimator):
             if is_date(column) != dated and column.null_count() < len(column):
                 held = "dates" if dated else "no dates"
                 raise ValueError(f"column {used[j]!r} held {held} in training, but {column.dtype}")
-        return self._features.matrix({j: read_column(s) for j, s in series.items()}, names)
+        return {j: read_column(s) for j, s in series.items()}, names
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)

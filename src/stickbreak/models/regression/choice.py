@@ -137,16 +137,16 @@ def _warp(pilots: Pilots, y: Array, candidates: list[Warp]) -> tuple[Warp, Pilot
     """The best, its additive model, and the log chance that it gives to rows left out."""
     zs, some = [warp(y) for warp in candidates], slice(tuned.SCORED_ROWS)
     found, scores = pilots.normal([(z - z.mean()) / z.std() for z in zs]), []
+    gains = []
     for warp, z, pilot in zip(candidates, zs, found, strict=True):
-        marginals, noise = (
-            pilot.weights.marginals(pilot.design[some]),
-            np.exp(pilot.weights.log_noise),
-        )
+        marginals = pilot.weights.marginals(pilot.design[some])
+        noise = np.exp(pilot.weights.log_noise)
         means, variances = scoring.cavities(marginals, (z[some] - z.mean()) / z.std(), 1 / noise)
         means, sds = z.mean() + z.std() * means, z.std() * np.sqrt(variances + noise)
         score = warps.log_chances(warp, y[some], means, sds).sum()
         if not _could_be_counts(y):  # `Scatter` will learn the skew of the errors
-            score += warps.skew_gain((z[some] - means) / sds)
+            gains.append(warps.skew_gain((z[some] - means) / sds))
+            score += min(gains[0], gains[-1])  # no warp gains by a skew of its own making
         scores.append(score - tuned.WARP_GAIN * (warp.power != 1))
     best = int(np.argmax(scores))
     return candidates[best], found[best], scores[best]

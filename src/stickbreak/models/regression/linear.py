@@ -5,6 +5,7 @@ coef  ~ Normal(0, noise x prior_scale^2),  intercept ~ flat
 y     ~ Normal(intercept + x @ coef, noise)
 """
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -23,7 +24,6 @@ from stickbreak.numerics.checks import positive, tails
 from stickbreak.persistence.archive import require
 
 MOST_COLUMNS = 2000
-_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Basis:
     @classmethod
     def of(cls, X: Array, scales: Array) -> Self:
         """For coefficients with these prior standard deviations."""
-        _check_width(X)
+        _check_width(X.shape[1])
         scaled = X * scales
         rotation = np.linalg.svd(np.linalg.qr(scaled, "r"))[2].T
         return cls(scaled @ rotation, scales[:, None] * rotation)
@@ -55,19 +55,21 @@ class Basis:
         return replace(self, design=design, to_coefficients=to_coefficients)
 
 
-def _check_width(X: Array) -> None:
-    if X.shape[1] > MOST_COLUMNS + 1:
+def _check_width(width: int) -> None:
+    if width > MOST_COLUMNS + 1:
         raise ValueError(
             f"a linear model takes up to {MOST_COLUMNS:,} columns, counting each category"
         )
 
 
-def _compressed(X: Array, centre: Array, y: Array) -> tuple[Array, Array]:
-    """A few rows with the same sums of products as `X - centre` and `y`, by QR in blocks."""
-    _check_width(X)
-    size, root = max(_BLOCK_ROWS, 4 * X.shape[1]), np.zeros((0, X.shape[1] + 1))
-    for top in range(0, len(y), size):
-        block = np.column_stack([X[top : top + size] - centre, y[top : top + size]])
+def _compressed(
+    blocks: Iterable[tuple[slice, Array]], centre: Array, y: Array
+) -> tuple[Array, Array]:
+    """A few rows with the same sums of products as the centred features and targets, by QR."""
+    _check_width(len(centre))
+    root, mean = np.zeros((0, len(centre) + 1)), y.mean()
+    for rows, block in blocks:
+        block = np.column_stack([block - centre, y[rows] - mean])
         root = np.asarray(np.linalg.qr(np.vstack([root, block]), "r"))
     return root[:, :-1], root[:, -1]
 
@@ -112,15 +114,16 @@ class BayesianLinearRegression(Scored, RegressorMixin, Supervised):
 
     def fit(self, X: Any, y: Any) -> Self:
         with self._fitting():
-            X, y, _ = self._training(X, y)
-            y, n, centre = numeric_target(y), len(y), X.mean(axis=0)
+            cells, y, _ = self._training_columns(X, y)
+            y, n, centre = numeric_target(y), len(y), self._features.fills
             usual = tuned.NOISE_SCALE * (y.std() or 1.0)
             guess = usual if self.noise_scale is None else self.noise_scale
             dof = positive("noise_dof", self.noise_dof)
             prior_squares, self.dof_ = dof * positive("noise_scale", guess) ** 2, dof + n - 1
             learned = self.prior_scale is None
             given = 1.0 if learned else positive("prior_scale", self.prior_scale)
-            columns, centred = _compressed(X, centre, y - y.mean())
+            blocks = self._features.blocks(cells, list(self._names))
+            columns, centred = _compressed(blocks, centre, y)
             sds = np.linalg.norm(columns, axis=0) / np.sqrt(n)
             scales = np.divide(1, sds, out=0 * sds, where=sds > 0) if learned else given + 0 * sds
             basis = Basis.of(columns, scales)
@@ -130,7 +133,7 @@ class BayesianLinearRegression(Scored, RegressorMixin, Supervised):
 
             # Where the columns can fit every row, the evidence cannot rule out zero noise.
             low, high = tuned.LOG_WIDTHS
-            grid = np.arange(low, high if n > X.shape[1] + 1 else 0.5)
+            grid = np.arange(low, high if n > len(centre) + 1 else 0.5)
             widest = np.exp(grid[-1] + 1) if learned else 1.0
             weights = projections / (sizes + widest**-2)
             errors = centred - basis.design @ weights
@@ -208,7 +211,9 @@ class BayesianLinearRegression(Scored, RegressorMixin, Supervised):
         return self.dof_ / (self.dof_ - 2) if self.dof_ > tuned.LEAST_DOF else 1.0
 
     def _predictive(self, X: Any) -> "_Student":
-        means, variances = linear_moments(self._inputs(X), self._mean, self._root)
+        columns, names = self._columns(X)
+        blocks = self._features.blocks(columns, names)
+        means, variances = np.hstack([linear_moments(b, self._mean, self._root) for _, b in blocks])
         return _Student(means, variances, self.noise_, self.dof_, self._inflation)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
