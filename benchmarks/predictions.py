@@ -161,12 +161,15 @@ def ets(y, season, steps):
     return min(fits, key=lambda fit: fit.aicc).forecast(steps)
 
 
-def forecasts(names):
+def forecasts(names, beside=False):
+    """With `beside`, the dates have a column of noise beside them."""
     row("series", "rows", "RMSE", "over seasonal naive", "ETS, the same", "90% hold", "seconds")
     found, (dates, y, _) = [], series(names[0])
     sb.GPRegressor().fit(dates, y)  # compiles
     for name in names:
         dates, y, season = series(name)
+        if beside:
+            dates["noise"] = np.random.default_rng(0).normal(size=len(y))
         cut = len(y) - 3 * season
         seconds, model = fitted(sb.GPRegressor(random_state=0, n_jobs=1), dates[:cut], y[:cut])
         guesses = model.predict(dates[cut:]), ets(y[:cut], season, 3 * season)
@@ -188,5 +191,6 @@ if __name__ == "__main__":
                 "tables_tuning": lambda _: tables(TUNING),
                 "series": lambda _: forecasts(SERIES_UNSEEN),
                 "series_tuning": lambda _: forecasts(SERIES_TUNING),
+                "series_beside": lambda _: forecasts(SERIES_UNSEEN + SERIES_TUNING, beside=True),
             },
         )

@@ -169,3 +169,13 @@ def test_a_device_without_doubles_is_refused():
     with pytest.raises(ValueError, match="no double precision"):
         sb.GPRegressor().fit(X, y)
     assert sb.GPRegressor(device="cpu").fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("counts", [False, True])
+@on_devices
+def test_a_chosen_likelihood_matches_the_host(put, counts):
+    X, y = curve()
+    y = np.random.default_rng(0).poisson(np.exp(y)) if counts else np.exp(2 * y)
+    here, there = (sb.GPRegressor(random_state=0).fit(Z, y) for Z in (X, put(X)))
+    assert here.likelihood_ == there.likelihood_ != "normal"
+    np.testing.assert_allclose(there.predict_interval(X), here.predict_interval(X), rtol=1e-5)
