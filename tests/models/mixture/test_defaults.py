@@ -86,3 +86,14 @@ def test_odd_rows_are_unusual_and_no_cluster():
     model = fit(table := np.vstack((X, odd)))
     assert model.n_clusters_ == 3
     assert set(np.argsort(-model.unusualness(table))[:4]) == set(range(900, 904))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_strokes_that_cross_are_clusters(count):
+    rng, labels = np.random.default_rng(0), np.arange(1200) % count
+    points = (rng.uniform(-1, 1, 1200) + 0.03j * rng.normal(size=1200)) * np.exp(
+        1j * (labels + 0.3)
+    )
+    model = fit(np.c_[points.real, points.imag])
+    assert model.n_clusters_ == count
+    assert agreement(model.labels_, labels) > 0.75

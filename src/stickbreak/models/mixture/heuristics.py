@@ -95,6 +95,7 @@ DEPTH_BY_CHANCE, FALSE_VALLEYS = 0.8, 0.05  # of the deepest stretch where there
 DOUBT, SIGN_OF_VALLEY = 0.3, 2.0  # nats of entropy for each row of the smaller component; a depth
 MOST_BACKGROUND = 0.15  # of the rows, above which the peaks take them over
 WIDENING_STEPS = 3
+WIDER, MOST_STROKES = 3.0, 4  # of groups that cross: their ratio of widths, and their number
 VALLEY_ROWS = 5000  # that the distinct rows of a table of scales are spread into
 
 

@@ -27,6 +27,7 @@ from stickbreak.families.copula import copula_of, latent_family
 from stickbreak.families.heuristics import FEW_COLUMNS
 from stickbreak.models.mixture import heuristics
 from stickbreak.models.mixture.cavi import Posterior
+from stickbreak.models.mixture.crossings import uncrossed
 from stickbreak.models.mixture.moves import Membership
 from stickbreak.models.mixture.predictive import SHARED
 from stickbreak.numerics.arrays import Array
@@ -199,6 +200,8 @@ class Terrain:
                 peaks[peaks == lower] = higher
         across = pairs[peaks[pairs[:, 0]] != peaks[pairs[:, 1]], 0]
         peaks[across] = SHARED
+        if dense and self._moments[2].shape[1] > 1:
+            peaks = uncrossed(posterior, peaks, self._moments)
         return np.where(idle & ~np.isin(np.arange(len(peaks)), peaks[~idle]), SHARED, peaks)
 
 
