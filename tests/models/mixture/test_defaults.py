@@ -97,3 +97,13 @@ def test_strokes_that_cross_are_clusters(count):
     model = fit(np.c_[points.real, points.imag])
     assert model.n_clusters_ == count
     assert agreement(model.labels_, labels) > 0.75
+
+
+def test_scattered_noise_is_no_cluster():
+    rng, (rings, labels) = (
+        np.random.default_rng(0),
+        make_circles(1000, noise=0.02, factor=0.2, random_state=0),
+    )
+    model = fit(np.vstack((rings, rng.normal(size=(50, 2)))))
+    assert model.n_clusters_ == 2
+    assert agreement(model.labels_[:1000], labels) > 0.99

@@ -30,7 +30,7 @@ def uncrossed(posterior: Posterior, peaks: Array, moments: Moments) -> Array:
             groups = [own[labels == k] for k in range(count)]
             if min(sizes[g].sum() for g in groups) < sizes[own].sum() / (2.5 * count):
                 break
-            strokes = [_pooled(sizes[g], means[g], scatters[g]) for g in groups]
+            strokes = [pooled(sizes[g], means[g], scatters[g]) for g in groups]
             if all(_cross(*a, *b) for a, b in combinations(strokes, 2)):
                 for group in groups:
                     found[group] = group[0]
@@ -38,7 +38,8 @@ def uncrossed(posterior: Posterior, peaks: Array, moments: Moments) -> Array:
     return found
 
 
-def _pooled(sizes: Array, means: Array, scatters: Array) -> tuple[Array, Array]:
+def pooled(sizes: Array, means: Array, scatters: Array) -> tuple[Array, Array]:
+    """The centre and covariance of several components' rows."""
     offsets = means - (centre := sizes @ means / sizes.sum())
     covariance = (scatters.sum(axis=0) + (offsets.T * sizes) @ offsets) / sizes.sum()
     return centre, covariance + (1e-6 * covariance.trace() + 1e-20) * np.eye(len(centre))

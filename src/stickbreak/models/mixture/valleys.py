@@ -27,7 +27,7 @@ from stickbreak.families.copula import copula_of, latent_family
 from stickbreak.families.heuristics import FEW_COLUMNS
 from stickbreak.models.mixture import heuristics
 from stickbreak.models.mixture.cavi import Posterior
-from stickbreak.models.mixture.crossings import uncrossed
+from stickbreak.models.mixture.crossings import pooled, uncrossed
 from stickbreak.models.mixture.moves import Membership
 from stickbreak.models.mixture.predictive import SHARED
 from stickbreak.numerics.arrays import Array
@@ -141,9 +141,9 @@ class Terrain:
         """Each row's distances to its nearest rows, in the components' usual shape, and those."""
         points, (sizes, _, scatters) = self._standard, self._moments
         if d := scatters.shape[1]:
-            pooled = scatters.sum(axis=0) / sizes.sum()
-            pooled += (0.05 * np.trace(pooled) / d + 1e-20) * np.eye(d)
-            points = points @ np.linalg.inv(np.linalg.cholesky(pooled)).T
+            usual = scatters.sum(axis=0) / sizes.sum()
+            usual += (0.05 * np.trace(usual) / d + 1e-20) * np.eye(d)
+            points = points @ np.linalg.inv(np.linalg.cholesky(usual)).T
         return KDTree(points).query(points, 1 + np.arange(heuristics.touching(len(points)) + 1))
 
     def touching(self) -> Array:
@@ -182,6 +182,15 @@ class Terrain:
         ]
         return pairs[chances > found.max(initial=-1.0)]
 
+    def scattered(self) -> Array:
+        """Which components are small, and wider in every direction than all the rows together."""
+        sizes, means, scatters = self._moments
+        small = sizes < heuristics.MOST_SCATTERED * sizes.sum()
+        if not small.any() or not scatters.shape[1]:
+            return np.zeros(len(sizes), bool)
+        whole = pooled(sizes, means, scatters)[1]
+        return small & (np.linalg.eigvalsh(scatters / sizes[:, None, None] - whole)[:, 0] > 0)
+
     def peaks(self) -> Array:
         """For each component the densest one of its cluster, or `SHARED` for the background."""
         posterior = self.membership.posterior
@@ -189,6 +198,7 @@ class Terrain:
             return np.zeros(1, int)
         dense, peaks = has_few_columns(posterior.family), np.arange(len(posterior))
         idle = np.bincount(self.membership.labels[0], minlength=len(peaks)) == 0
+        idle |= self.scattered()
         if not len(pairs := self.unparted(dense)):
             return np.where(idle, SHARED, peaks)
         heights = self._heights(dense)
@@ -212,8 +222,8 @@ def _deepest(places: Array, weights: Array, widths: Array) -> float:
     stops = np.stack((_STOPS, np.minimum(left, _STARTS), np.full_like(_STARTS, 1 + right)))
     below = np.r_[0.0, weights[order].cumsum()][np.searchsorted(places[order], (starts, stops))]
     counts, lengths = below[1] - below[0], stops - starts
-    rates, pooled = counts / lengths, (counts[0] + counts[1:]) / (lengths[0] + lengths[1:]) + 1e-300
-    gains = xlogy(counts[0], rates[0] / pooled) + xlogy(counts[1:], rates[1:] / pooled)
+    rates, even = counts / lengths, (counts[0] + counts[1:]) / (lengths[0] + lengths[1:]) + 1e-300
+    gains = xlogy(counts[0], rates[0] / even) + xlogy(counts[1:], rates[1:] / even)
     return float((np.sign(rates[1:] - rates[0]) * np.sqrt(2 * gains.clip(0))).min(axis=0).max())
 
 
