@@ -22,6 +22,7 @@ _MODULES = {
     "families.non_conjugate": "NonConjugateGaussian",
     "families.product": "Product",
     "families.von_mises": "VonMises",
+    "io.examples": "example",
     "models.dpmeans.estimators": "DPMeans HDPMeans",
     "models.features.estimators": "BPMeans IndianBuffetFactorization",
     "models.features.hierarchical_beta": "HierarchicalBetaProcess",

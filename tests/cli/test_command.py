@@ -34,12 +34,14 @@ def test_cluster_then_apply(tmp_path, capsys):
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert (summary["n_clusters"], summary["sizes"]) == (3, [150, 90, 60])
     labels = pl.read_csv("out/labels.csv")
-    assert labels.columns == ["row", "cluster", "probability"]
+    assert labels.columns == [
+        *["row", "cluster", "probability", "stability", "unusualness", "unusual_column"]
+    ]
     np.testing.assert_array_equal(labels["cluster"], LABELS)
 
     pl.read_csv("table.csv")[:5].select("c", "truth", "b", "a").write_parquet("new.parquet")
     assert main(["apply", "out/model.npz", "new.parquet", "--out", "new"]) == 0
-    assert pl.read_csv("new/labels.csv").equals(labels[:5])
+    assert pl.read_csv("new/labels.csv").equals(labels[:5].drop("stability"))
 
 
 def test_apply_a_model_fitted_on_an_array():
@@ -52,7 +54,7 @@ def test_apply_a_model_fitted_on_an_array():
 @pytest.mark.parametrize("columns", ["a", "a,b"])
 def test_narrow_tables_get_a_report(tmp_path, columns):
     assert main(["cluster", "table.csv", "--columns", columns, "--power", "1"]) == 0
-    assert (tmp_path / "stickbreak-out/report.html").read_text().count("<img") == 2
+    assert (tmp_path / "stickbreak-out/report.html").read_text().count("<img") == 1
 
 
 def test_names_stay_text_and_the_report_loads_nothing(tmp_path, capsys):

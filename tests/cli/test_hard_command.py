@@ -48,11 +48,11 @@ def test_dp_means_then_apply(capsys):
     assert summary("out")["set_aside"] == {"note": "text"}
     assert "<script>" not in Path("out/report.html").read_text()
     table = pl.read_csv("out/labels.csv")
-    assert table.columns == ["row", "cluster", "probability", "distance"]
+    assert table.columns[:5] == ["row", "cluster", "probability", "distance", "stability"]
     np.testing.assert_array_equal(table["cluster"], labels)
     pl.read_csv("table.csv")[:5].select("c", HOSTILE, "a").write_csv("new.csv")
     apply("new.csv")
-    assert pl.read_csv("new/labels.csv").equals(table[:5])
+    assert pl.read_csv("new/labels.csv").equals(table[:5].drop("stability"))
     dp_means("table.csv", "--penalty", "1e6")
     assert summary("out")["n_clusters"] == 1
 
@@ -68,7 +68,7 @@ def test_groups_give_the_hard_hdp():
     fitted = pl.read_csv("out/labels.csv")
     assert agreement(fitted["cluster"], labels) > 0.95
     apply("table.csv")
-    assert pl.read_csv("new/labels.csv").equals(fitted)
+    assert pl.read_csv("new/labels.csv").equals(fitted.drop("stability"))
     with pytest.raises(ValueError, match="needs --groups"):
         dp_means("table.csv", "--local-penalty", "2")
 

@@ -69,11 +69,13 @@ def test_blocks_give_the_result_of_the_whole_table(table, tmp_path, in_blocks, c
     assert_frame_equal(labels, whole, abs_tol=2e-4)
     for key in "sizes", "n_rows", "columns", "set_aside":
         assert streamed[key] == summary[key]
-    facts = [line for line in said if "missing" in line or "placed" in line or "Read" in line]
+    facts = [line for line in said if "missing" in line or "stayed" in line or "Read" in line]
     assert set(facts) <= set(capsys.readouterr().out.splitlines())
     assert "<td>23456</td>" in (out / "report.html").read_text().replace(",", "")
     assert {file.name for file in out.iterdir()} == set(os.listdir(tmp_path / "whole"))
-    assert_frame_equal(run("apply", out, path, "--out", tmp_path / "again")[0], labels)
+    assert_frame_equal(
+        run("apply", out, path, "--out", tmp_path / "again")[0], labels.drop("stability")
+    )
 
 
 @pytest.mark.parametrize("options", [("--model", "dp-means"), ("--groups", "site")])
@@ -144,9 +146,13 @@ with at_message("pass", 2, lambda: os.kill(os.getpid(), signal.SIGKILL)):
     assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
     assert main([*arguments, "--resume", "--seed", "1"]) == 1
     assert "other files, options" in capsys.readouterr().err
-    with at_message("searching", 0, None) as searches:
+    before = []  # the refits for stability are not checkpointed, and search afresh
+    with (
+        at_message("searching", 0, None) as searches,
+        at_message("refitting", 1, lambda: before.append(searches.seen)),
+    ):
         labels, summary = run(*arguments[:2], "--resume", "--out", out)
-    assert not searches.seen
+    assert before == [0]
     assert not list(out.glob("checkpoint*"))
     unbroken = run("cluster", path, "--out", tmp_path / "unbroken")
     assert labels.equals(unbroken[0])
@@ -160,7 +166,8 @@ def test_ctrl_c_keeps_the_best_model_and_earlier_files(table, tmp_path, capsys, 
         with at_message(stage, 1, ctrl_c):
             assert main(["cluster", str(path), "--out", str(tmp_path)]) == 130
         assert f"{name}, and --resume" in capsys.readouterr().err
-        assert sb.load(tmp_path / name).n_clusters_ == 3
+        count = sb.load(tmp_path / name).n_clusters_
+        assert count == 3 if stage == "writing" else count >= 3  # components, not yet joined
 
 
 def test_a_full_disk_leaves_earlier_files(table, tmp_path, in_blocks, monkeypatch, capsys):

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import stickbreak
+from stickbreak.base.drift import checked_reference
 from stickbreak.base.summary import summarise
 from stickbreak.data.filling import with_gaps_filled
 from stickbreak.data.out_of_core import as_out_of_core, is_path
@@ -52,6 +53,7 @@ class Estimator(BaseEstimator):
             with checkpoints.offers() as offers, self._pool(X) as pool:
                 yield pool
             fitted = True
+            self.__dict__.pop("_reference", None)  # which was of other rows
         except KeyboardInterrupt as error:
             if fitted := bool(offers and salvage and salvage(offers)):
                 raise checkpoints.Interrupted(self) from None
@@ -166,7 +168,7 @@ class Estimator(BaseEstimator):
         parameters = self.get_params(deep=False)
         if not isinstance(self.random_state, int | np.integer):
             parameters["random_state"] = None
-        names = (*self._saved, "n_features_in_", "feature_names_in_", "_headings")
+        names = (*self._saved, "n_features_in_", "feature_names_in_", "_headings", "_reference")
         fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
         content = {"parameters": parameters, "fitted": self._for_file(fitted)}
         archive.write(path, type(self).__name__, content)
@@ -182,6 +184,8 @@ class Estimator(BaseEstimator):
         if "feature_names_in_" in fitted:
             self.feature_names_in_ = fitted["feature_names_in_"]
         self._headings = list(map(str, fitted.get("_headings", [])))
+        if (reference := fitted.get("_reference")) is not None:
+            self._reference = checked_reference(reference)
         if len(list(map(hash, self._names))) != self.n_features_in_:
             raise ValueError("the column names do not match the columns")
 

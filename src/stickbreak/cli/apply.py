@@ -6,7 +6,7 @@ from typing import Any
 
 from stickbreak.base.estimator import load
 from stickbreak.cli.options import flag, steered
-from stickbreak.cli.options.shared import LEVEL, OWN_EXAMPLES, TABLE_EXAMPLES
+from stickbreak.cli.options.shared import LEVEL, MIXED_EXAMPLES, OWN_EXAMPLES, TABLE_EXAMPLES
 
 # A package of `models`, the verb for its models, and an attribute of those that the verb takes.
 _VERBS = {
@@ -28,6 +28,7 @@ _OPTIONS = {
         {"sequences", "regression", "topics"},
     ),
     ("impute",): ("mixtures", {"mixture"}),
+    ("describe", "with_input"): ("models from cluster", {"mixture", "grouped", "dpmeans"}),
     ("count", "split"): (
         "models with a tree of groups",
         {"mixture", "networks", "topics", "sequences"},
@@ -52,7 +53,7 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"apply does not take a {name}: open it with sb.load")
     verb = "diarize" if getattr(model, "sound_rate_", None) else _VERBS[package][0]
     media = verb == "diarize" or getattr(model, "image_shape_", None) is not None
-    unset = {"impute": False, "level": LEVEL}
+    unset = {"impute": False, "with_input": False, "level": LEVEL}
     for options, (takers, packages) in _OPTIONS.items():
         given = [option for option in options if getattr(arguments, option) != unset.get(option)]
         if given and (media or package not in packages):
@@ -61,7 +62,9 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"--count and --split do nothing for this {name}: it has no tree")
     if arguments.speaker_model is not None and verb != "diarize":
         raise ValueError(f"--speaker-model is for models from diarize, not for this {name}")
-    own_example = None if arguments.example in TABLE_EXAMPLES else arguments.example
+    own_example = (
+        None if arguments.example in TABLE_EXAMPLES + MIXED_EXAMPLES else arguments.example
+    )
     if arguments.example and OWN_EXAMPLES.get(verb) != own_example:
         raise ValueError(f"the {arguments.example} example is not for a {name}")
     if "n_jobs" in model.get_params():

@@ -6,12 +6,12 @@ Each kind of model imports its own report, so that a run loads only what it uses
 """
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -28,14 +28,17 @@ from stickbreak.cli.reading import (
 )
 from stickbreak.cli.running import Result, keep, listing, log, produce
 from stickbreak.data.out_of_core import OutOfCoreTable
+from stickbreak.data.phrases import percent, short
 from stickbreak.data.rows import generator_at
 from stickbreak.io.imputed import write_imputed
+from stickbreak.io.labelled import Results, labelled_name, write_labelled
 from stickbreak.io.outputs import write_table
 from stickbreak.io.tables.large import Large
 from stickbreak.io.tables.reader import find
 from stickbreak.io.tables.table import Table
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import drafts_for
+from stickbreak.reports import profile_tables, refits
 from stickbreak.reports.clustering import Clustering, Totals
 
 FILES = ["report.html", "summary.json", "labels.csv", "model.npz"]
@@ -48,8 +51,9 @@ _MODELS = {
 _MIXTURES_ONLY = {"categories", "counts", "angles", "impute", "known", "inference", "draws"}
 _LISTED = 10
 _SAMPLE_CELLS = 500_000
-_EACH = 200  # rows of a cluster, however rare it is
 _EXTREME = 12
+
+Answer = TypeVar("Answer")
 
 # From the arguments and a saved model, or None to fit one. The table stays open in the stack.
 Kind = Callable[[Namespace, Any, ExitStack], tuple[Clustering, Table]]
@@ -89,27 +93,61 @@ def apply(arguments: Namespace, model: Any) -> None:
 
 def _cluster(kind: Kind, arguments: Namespace, model: Any = None) -> None:
     files = FILES + ["imputed.csv"] * arguments.impute
+    files += [labelled_name(arguments.files)] * arguments.with_input
     if kind is _grouped:
         files.insert(-1, "groups.csv")
 
     def work(stack: ExitStack) -> Result:
         found, table = kind(arguments, model, stack)
+        found = replace(found, described=table.described)
+        if model is None:
+            found = _with_stability(found, table)
         found, contents = _contents(found, table, arguments, stack)
-        return Result([contents[name] for name in files], _lines(found, table))
+        lines = _lines(found, table)
+        return Result([contents[name] for name in files], lines, observed=found.observed)
 
     produce(arguments, files, work)
 
 
 def _lines(found: Clustering, table: Table) -> list[str]:
-    rows = []
-    for profile in found.profiles:
-        traits = ", ".join(trait.label for trait in profile.traits)
-        traits = f"[{profile.name}] {traits}" if profile.name else traits
-        rows.append(
-            f"  {profile.number:7} {profile.size:10,} {profile.share:7.1%}  {traits}".rstrip()
-        )
-    sizes = listing(["  cluster       rows   share  what sets it apart"], rows, _LISTED)
-    return [found.headline(), *table.notes, *found.notes(_LISTED), *sizes, *found.certainty()]
+    rows, stability = [], found.cluster_stability
+    for p in found.profiles:
+        stable = "" if stability is None else f" {percent(stability[p.number]):>9}"
+        rows.append(f"  {p.number:7} {p.size:10,} {p.share:7.1%}{stable}  {short(p.name, 200)}")
+    header = "  cluster       rows   share" + " stability" * (stability is not None) + "  name"
+    lines = [
+        found.headline(),
+        *table.notes,
+        *found.notes(_LISTED),
+        *listing([header], rows, _LISTED),
+    ]
+    if described := profile_tables.described(found.description):
+        titles = [f"{short(line.column, 24)} {line.measure}" for line in described]
+        numbers, width = list(described[0].cells)[:_LISTED], max(map(len, titles))
+        cells: list[list[Any]] = [
+            ["cluster", *numbers],
+            *(
+                [t, *(d.cells[k].text for k in numbers)]
+                for t, d in zip(titles, described, strict=True)
+            ),
+        ]
+        lines += [
+            f"  {title:{max(width, 7)}}" + "".join(f" {c:>8}" for c in own) for title, *own in cells
+        ] + [""]
+    lines += found.cautions()
+    if found.finer:
+        finer = [
+            f"  {p.number:7} {p.size:10,} {p.share:7.1%}  {p.name}" for p in found.finer.profiles
+        ]
+        lines += listing([f"  With --count {len(found.finer.grouping.sizes)}:"], finer, _LISTED)
+    if others := [n for n in found.levels if n != found.model.n_clusters_]:
+        return [
+            *lines,
+            *found.certainty(),
+            f"Other levels, for --count: {', '.join(map(str, others))}.",
+            *found.method(),
+        ]
+    return [*lines, *found.certainty(), *found.method()]
 
 
 def _mixture(arguments: Namespace, model: Any, stack: ExitStack) -> tuple[Clustering, Table]:
@@ -118,7 +156,8 @@ def _mixture(arguments: Namespace, model: Any, stack: ExitStack) -> tuple[Cluste
         options = reading_options(arguments, (), list(model.columns_), model.category_shares_)
     else:
         options = reading_options(arguments, [known] if known else [])
-    table = stack.enter_context(open_table(arguments, options, bool(known)))
+    table = stack.enter_context(open_table(arguments, options, bool(known), model))
+    labels = None
     if fit:
         labels = table.frame.drop_in_place(find(known, table.frame)).to_list() if known else None
         model = _stated_model(arguments, table.frame).fit(
@@ -127,7 +166,10 @@ def _mixture(arguments: Namespace, model: Any, stack: ExitStack) -> tuple[Cluste
         model = keep(steered(keep(model), arguments))
     elif not named:
         require_width(model, table)
-    return Clustering(model, table.frame, table.source, table.set_aside, fit), table
+    told = None if labels is None else np.array(labels, object)
+    return Clustering(
+        model, table.frame, table.source, table.set_aside, fit, known_labels=told
+    ), table
 
 
 def _grouped(arguments: Namespace, model: Any, stack: ExitStack) -> tuple[Clustering, Table]:
@@ -139,7 +181,7 @@ def _grouped(arguments: Namespace, model: Any, stack: ExitStack) -> tuple[Cluste
         options = reading_options(arguments, names, list(model.columns_), model.categories_)
     else:
         raise ValueError("the model's columns have no names: fit it with frames for X and groups")
-    table = stack.enter_context(open_table(arguments, options, False))
+    table = stack.enter_context(open_table(arguments, options, False, model))
     keys = [find(name, table.frame) for name in names]
     if len(set(keys)) < len(keys):
         raise ValueError("--groups names a column twice")
@@ -206,9 +248,14 @@ def _contents(
     if isinstance(table, Large):
         arguments.out.mkdir(parents=True, exist_ok=True)
         draft = stack.enter_context(drafts_for(arguments.out / "labels.csv")) / "labels.csv"
-        found, files["labels.csv"] = _labelled(found, table, draft), draft.replace
+        found = _labelled(found, table, draft, arguments.with_input)
+        files["labels.csv"] = draft.replace
+        results: Results = partial(map, pl.read_ipc, sorted(draft.parent.glob("*.arrow")))
     else:
-        files["labels.csv"] = table.joined(found.per_row())
+        files["labels.csv"] = table.joined(rows := found.per_row())
+        results = partial(iter, [rows.drop("row")])
+    if arguments.with_input:
+        files[labelled_name(arguments.files)] = partial(write_labelled, table, results)
     log.info("writing the report")
     if hasattr(found, "per_group"):
         files["groups.csv"] = found.per_group()
@@ -226,9 +273,9 @@ class _Sample:
     """(5, rows): number, label, probability, unusualness, and a uniform draw."""
     totals: Totals
 
-    def thinned(self, rate: float) -> Self:
+    def thinned(self, rates: Array) -> Self:
         _, labels, chances, odd, draws = self.facts
-        kept = draws < np.maximum(rate, _EACH / (self.totals.sizes + 1))[labels.astype(int)]
+        kept = draws < rates[labels.astype(int)]
         for scores in chances, -odd:
             kept[np.argpartition(scores, min(_EXTREME, len(kept)) - 1)[:_EXTREME]] = True
         return replace(self, frame=self.frame.filter(kept), facts=self.facts[:, kept])
@@ -238,26 +285,54 @@ class _Sample:
         return _Sample(frame, facts, self.totals + other.totals)
 
 
-def _labelled(found: Clustering, table: Large, path: Path) -> Clustering:
-    """Write every row's label, and give the verdict on a sample."""
-    model, (n, width) = found.model, table.blocks.shape
-    rate = max(_SAMPLE_CELLS / width, 2000) / n
-    blank = replace(found, model=model._light(), frame=found.frame.clear())
+def _by_block(
+    found: Clustering, table: Large, visit: Callable[[Clustering], Answer]
+) -> Iterator[Answer]:
+    """`visit` of the verdict on each block."""
+    blank = replace(
+        found.of_rows(found.whole.clear(), np.zeros(0, int), None), model=found.model._light()
+    )
 
-    def judge(block: Any, extra: tuple[int, Array | None]) -> tuple[pl.DataFrame, _Sample]:
+    def on_block(block: Any, extra: tuple[int, Array | None]) -> Answer:
         (start, labels), frame = extra, pl.DataFrame(block)
-        own = blank.of_rows(frame, start + np.arange(len(frame)), labels)
-        draws = generator_at(0, start).random(len(frame))
-        facts = np.array([own.numbers, own.labels, own.probabilities, own.oddness, draws])
-        return own.per_row(), _Sample(frame, facts, own.totals).thinned(rate)
+        return visit(blank.of_rows(frame, start + np.arange(len(frame)), labels))
 
     extras = {
-        b: (span.start, None if found.known is None else model.labels_[span])
+        b: (span.start, None if found.known is None else found.known[span])
         for b, span in enumerate(table.blocks.spans)
     }
+    return table.blocks.map(on_block, extras)
+
+
+def _with_stability(found: Clustering, table: Table) -> Clustering:
+    n, width = (
+        table.blocks.shape[0] if isinstance(table, Large) else table.frame.height,
+        table.frame.width,
+    )
+    sampled = partial(Clustering.sampled, chances=refits.chances(found.model.weights_, n, width))
+    parts = _by_block(found, table, sampled) if isinstance(table, Large) else [sampled(found)]
+    frames, numbers, labels = zip(*parts, strict=True)
+    sample = found.of_rows(pl.concat(frames), np.concatenate(numbers), np.concatenate(labels))
+    return replace(found, refits=refits.Refits.of(sample, n))
+
+
+def _labelled(found: Clustering, table: Large, path: Path, copies: bool) -> Clustering:
+    """Write every row's label, with `copies` beside them, and give the verdict on a sample."""
+    n, width = table.blocks.shape
+    rate = refits.chances(found.model.weights_, n, width, _SAMPLE_CELLS, 2000)
+
+    def judge(own: Clustering) -> tuple[pl.DataFrame, _Sample]:
+        draws = generator_at(0, int(own.numbers[0])).random(own.frame.height)
+        facts = np.array([own.numbers, own.labels, own.probabilities, own.oddness, draws])
+        return own.per_row(), _Sample(own.whole, facts, own.totals).thinned(rate)
+
     sample = None
     with path.open("wb") as file:
-        for rows, own in table.blocks.map(judge, extras):
+        for rows, own in _by_block(found, table, judge):
+            if copies:
+                rows.drop("row").write_ipc(
+                    path.with_name(f"{rows[0, 'row']:015}.arrow"), compression="lz4"
+                )
             write_table(table.joined(rows), file)
             sample = own if sample is None else (sample + own).thinned(rate)
             log.info("writing labels: %d of %d rows", rows[-1, "row"] + 1, n)

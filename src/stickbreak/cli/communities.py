@@ -12,6 +12,7 @@ from stickbreak.io.tables.reader import Options
 from stickbreak.models.networks.adjacency import Named, adjacency_of
 from stickbreak.models.networks.estimator import NetworkCommunities
 from stickbreak.reports.communities import Communities
+from stickbreak.reports.observed import of_network
 
 FILES = ["report.html", "summary.json", "labels.csv", "model.npz"]
 _LISTED = 10
@@ -54,4 +55,8 @@ def _result(model: Any, network: Network, fitted_here: bool) -> Result:
     rows = [f"  {c.number:9} {c.size:10,}  {', '.join(c.leaders[:3])}" for c in found.communities]
     sizes = listing(["  community      nodes  best connected"], rows, _LISTED)
     contents = [found.page(network.notes), summary, found.per_node(), model]
-    return Result(contents, [found.headline(), *network.notes, *sizes, *found.notes()])
+    return Result(
+        contents,
+        [found.headline(), *network.notes, *sizes, *found.notes()],
+        observed=of_network(found),
+    )

@@ -23,6 +23,7 @@ from stickbreak.models.sequences.speakers import (
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import threads
 from stickbreak.numerics.pool import Pool
+from stickbreak.reports.observed import of_sound
 from stickbreak.reports.page import image, render
 from stickbreak.reports.segmentation import draw_timeline
 
@@ -116,4 +117,8 @@ def _result(model: HDPHMM, labels: Array, frames: Frames, arguments: Namespace) 
     speech = totals["seconds"].sum()
     read = f"Read {seconds:,.1f} seconds at {frames.rate:,} Hz, of which {speech:,.1f} are speech."
     rows = ["  speaker {speaker:<3} {seconds:9,.1f} s {share:7.1%}".format(**s) for s in speakers]
-    return Result(contents, [headline, read, _DETECTORS[detector], *rows])
+    return Result(
+        contents,
+        [headline, read, _DETECTORS[detector], *rows],
+        observed=of_sound(frames.cepstra[labels >= 0]),
+    )

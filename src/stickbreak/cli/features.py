@@ -14,6 +14,7 @@ from stickbreak.models.features.estimators import BPMeans, IndianBuffetFactoriza
 from stickbreak.numerics.checks import whole
 from stickbreak.reports.features import Featuring
 from stickbreak.reports.groups import named
+from stickbreak.reports.observed import of_features
 
 FILES = ["report.html", "summary.json", "features.csv", "model.npz"]
 _LISTED = 10
@@ -93,4 +94,8 @@ def _result(
         size, share = len(feature.members), len(feature.members) / len(present)
         lines.append(f"  {feature.number:7} {size:10,} {share:7.1%}  {feature.about}".rstrip())
     sizes = listing([f"  feature {found.noun + 's':>10}   share  what it adds"], lines, _LISTED)
-    return Result(contents, [found.headline(), *data.notes, *found.notes(), *sizes, found.fit()])
+    return Result(
+        contents,
+        [found.headline(), *data.notes, *found.notes(), *sizes, found.fit()],
+        observed=of_features(found),
+    )

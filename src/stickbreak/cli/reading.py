@@ -12,11 +12,11 @@ from sklearn import datasets
 
 from stickbreak.cli.running import log
 from stickbreak.data.text import is_stream
-from stickbreak.io import typed
+from stickbreak.io import examples, typed
 from stickbreak.io.outputs import rows_folder
 from stickbreak.io.tables.large import Large, in_place, spool
 from stickbreak.io.tables.parsing import folded
-from stickbreak.io.tables.reader import Options, find
+from stickbreak.io.tables.reader import Options, find, match
 from stickbreak.io.tables.table import Table, measurements, read_tables, table_of
 from stickbreak.numerics.distributed import client_for
 from stickbreak.numerics.pool import Pool
@@ -35,15 +35,17 @@ def reading_options(
     """`keys`, such as groups, are read too, as text. A saved model gives the last two."""
     given = vars(arguments)
     columns, declared = columns or given.get("columns"), list[str]()
-    ignored = set(map(folded, given.get("ignore") or ()))
+    described = given.get("describe") or []
+    ignore = [n for n in given.get("ignore") or () if folded(n) not in map(folded, described)]
+    ignored = set(map(folded, ignore))
     for option in "categories", "counts", "angles", "groups", "known", "target":
         names = [value] if isinstance(value := given.get(option) or [], str) else value
         if both := [name for name in names if folded(name) in ignored]:
             raise ValueError(f"column {both[0]!r} is given to both --{option} and --ignore")
         declared += names
     return Options(
-        columns=list(dict.fromkeys([*columns, *keys, *declared])) if columns else None,
-        ignore=given.get("ignore") or (),
+        columns=list(dict.fromkeys([*columns, *keys, *declared, *described])) if columns else None,
+        ignore=ignore,
         decimal=given.get("decimal"),
         header=given.get("header"),
         text=[*(given.get("categories") or ()), *keys],
@@ -53,9 +55,11 @@ def reading_options(
 
 
 def read_table(arguments: Namespace, options: Options, target: bool = False) -> Table:
-    """The files, or one of scikit-learn's bundled sets, with its `target` if that is wanted."""
+    """The files, or an example, with its `target` if that is wanted."""
     if not (name := arguments.example):
         return read_tables(arguments.files, options)
+    if name in examples.NAMES:
+        return table_of(f"the {name} example", examples.example(name), options)
     load = getattr(datasets, f"load_{name.replace('-', '_')}")
     bunch = load(scaled=False) if name == "diabetes" else load()
     frame = pl.DataFrame(bunch.data, schema=[str(column) for column in bunch.feature_names])
@@ -67,16 +71,43 @@ def read_table(arguments: Namespace, options: Options, target: bool = False) -> 
 
 
 @contextmanager
-def open_table(arguments: Namespace, options: Options, whole: bool) -> Iterator[Table]:
+def open_table(
+    arguments: Namespace, options: Options, whole: bool, model: Any = None
+) -> Iterator[Table]:
     """The table, which is `Large` if its files are, unless it is needed `whole`.
 
-    A typed file of numbers is read in place. Anything else is first cleaned into Parquet, which
+    The columns of --describe stand apart.
+    """
+    with _opened(arguments, options, whole) as table:
+        asked, frame = vars(arguments).get("describe") or (), table.frame
+        for name in asked:
+            if why := table.set_aside.get(
+                find(name, table.whole if match(name, frame.columns) is None else frame)
+            ):
+                raise ValueError(f"column {name!r} cannot be described, as it holds {why}")
+        names = list(dict.fromkeys(find(name, frame) for name in asked))
+        if used := [
+            name
+            for name in names
+            if name in getattr(model, "columns_", getattr(model, "feature_names_in_", ()))
+        ]:
+            raise ValueError(
+                f"--describe is for other columns than the model's, such as {used[0]!r}"
+            )
+        if len(names) == frame.width:
+            raise ValueError("no column is left to cluster beside those of --describe")
+        described = pl.DataFrame([frame[name] for name in names])
+        yield replace(table, frame=frame.drop(names), described=described) if names else table
+
+
+@contextmanager
+def _opened(arguments: Namespace, options: Options, whole: bool) -> Iterator[Table]:
+    """A typed file of numbers is read in place. Anything else is first cleaned into Parquet, which
     lies under --out meanwhile, since that is a disk and the workers of a cluster may see it.
     """
     if whole or not is_large(paths := arguments.files):
-        if vars(arguments).get("impute") and any(
-            map(is_stream, arguments.files)
-        ):  # which reads them again
+        again = vars(arguments).get("impute") or vars(arguments).get("with_input")
+        if again and any(map(is_stream, arguments.files)):
             with temporary() as copies:
                 yield read_tables(arguments.files, options, copies)
         else:
@@ -124,7 +155,7 @@ def open_numbers(
 ) -> Iterator[tuple[Table, pl.DataFrame]]:
     """The numeric columns, which are those of `model` if one is given, and the `groups` columns."""
     options = reading_options(arguments, groups, list(getattr(model, "feature_names_in_", ())))
-    with open_table(arguments, options, whole) as table:
+    with open_table(arguments, options, whole, model) as table:
         names = pl.DataFrame([table.frame[find(n, table.frame)] for n in dict.fromkeys(groups)])
         table = replace(table, frame=table.frame.drop(names.columns))
         table = measurements(table, options.columns is not None, gaps)

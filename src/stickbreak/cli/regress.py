@@ -21,6 +21,7 @@ from stickbreak.io.tables.table import Table
 from stickbreak.io.times import as_dates
 from stickbreak.models.regression.repeats import originals
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.observed import of_regression
 from stickbreak.reports.regression import Regression
 from stickbreak.reports.scores import Scores
 
@@ -172,4 +173,4 @@ def _result(found: Regression, table: Table) -> Result:
     page, summary = found.page(table.notes), found.summary() | {"read": table.notes}
     contents = [page, summary, table.joined(found.per_row()), found.model]
     lines = [found.headline(), *found.findings(), *table.notes, *found.notes(), *found.method()]
-    return Result(contents, lines)
+    return Result(contents, lines, observed=of_regression(found))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from numba.core import event
 
+from stickbreak.base.drift import Observed, drift_of, reference_of
 from stickbreak.cli import signals
 from stickbreak.cli.inputs import identity, inputs_of
 from stickbreak.cli.options import in_options
@@ -23,6 +24,7 @@ from stickbreak.data.text import is_stream
 from stickbreak.io.outputs import (
     INTERRUPTED,
     MODEL,
+    REPORT,
     SUMMARY,
     WRITTEN,
     check_destination,
@@ -178,6 +180,8 @@ class Result(NamedTuple):
     lines: Sequence[str]
     """For the terminal, before the names of the files."""
     closing: Sequence[str] = ()
+    observed: Observed | None = None
+    """What the model was given. A fit keeps an account of it, against which `apply` checks it."""
 
 
 def writes(files: Sequence[str]) -> Callable[[Callable[..., Result]], Callable[..., None]]:
@@ -203,6 +207,8 @@ def produce(
     with progress(arguments), ExitStack() as stack:
         result = work(stack)
         contents = dict(zip(files, result.contents, strict=True))
+        if result.observed is not None:
+            result = _watched(result, contents, arguments.verb == "apply")
         _publish(arguments, {name: contents[name] for name in names})
     held = contents[MODEL]._rows_held if MODEL in names else None
     lines = [*result.lines, f"Wrote {', '.join(names)} in {arguments.out}"]
@@ -210,6 +216,24 @@ def produce(
     encoding = sys.stdout.encoding or "utf-8"
     for line in *lines, *result.closing:
         print(printable(line).encode(encoding, "replace").decode(encoding))
+
+
+def _watched(result: Result, contents: dict[str, Any], is_new: bool) -> Result:
+    """For drift, which goes first on the terminal and on the page."""
+    from stickbreak.reports.page import with_notice
+
+    model, observed = contents[MODEL], result.observed
+    assert observed is not None
+    if not is_new:
+        model._reference = reference_of(observed)
+        return result
+    drift = drift_of(model, observed)
+    contents[SUMMARY] |= {"drifted": list(drift.columns), "drift_checked": drift.checked}
+    contents[REPORT] = with_notice(contents[REPORT], drift.lines())
+    unchecked = [
+        "Drift was not checked: the model holds no account of its data. Fit it by the command."
+    ]
+    return result._replace(lines=[*drift.lines(), *result.lines, *unchecked * (not drift.checked)])
 
 
 def _publish(arguments: Namespace, files: dict[str, Any]) -> None:

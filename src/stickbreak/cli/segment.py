@@ -38,6 +38,7 @@ from stickbreak.models.sequences.segmenter import Segmenter
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import drafts_for
 from stickbreak.reports import forecasts
+from stickbreak.reports.observed import of_series
 from stickbreak.reports.segmentation import Segmentation, per_row
 
 FILES = ["report.html", "summary.json", "labels.csv", "segments.csv", "changes.csv", "model.npz"]
@@ -109,7 +110,9 @@ def _segment(arguments: Namespace, model: Any, options: Options, fit: bool) -> N
         log.info("writing the report")
         notes, tables = data.table.notes, [found.forecasts.table] if found.forecasts else []
         contents = [found.page(notes), found.summary() | {"read": notes}, rows, found.segments()]
-        return Result([*contents, found.changes, *tables, own], _lines(found))
+        return Result(
+            [*contents, found.changes, *tables, own], _lines(found), observed=of_series(found)
+        )
 
     produce(arguments, files, work)
 

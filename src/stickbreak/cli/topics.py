@@ -19,6 +19,7 @@ from stickbreak.io.outputs import write_table
 from stickbreak.io.typed import holds_parquet
 from stickbreak.numerics.checks import generator, whole
 from stickbreak.persistence.archive import drafts_for
+from stickbreak.reports.observed import of_texts
 from stickbreak.reports.topic_groups import Grouping
 from stickbreak.reports.topics import Topics
 
@@ -134,7 +135,11 @@ def _topics(arguments: Namespace, judge: Judge) -> None:
         summary = found.summary() | {"read": documents.notes}
         tables = rows or documents.origins.joined(found.per_document()), found.per_topic()
         groups = [found.by_group.table()] if found.by_group else []
-        return Result([found.page(), summary, *tables, found.model, *groups], _lines(found))
+        return Result(
+            [found.page(), summary, *tables, found.model, *groups],
+            _lines(found),
+            observed=of_texts(found, arguments.column),
+        )
 
     produce(arguments, files, work)
 

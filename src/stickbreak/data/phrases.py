@@ -38,3 +38,10 @@ def by_fact(opening: str, facts: Mapping[Any, str], most: int = 10) -> list[str]
 def number(value: float) -> str:
     """Four significant digits, and every digit before the point."""
     return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    """In whole points, and 0% or 100% only if it is exactly that."""
+    if 1e-12 < share <= 0.005 or 0.995 <= share < 1 - 1e-12:
+        return "under 1%" if share < 0.5 else "over 99%"
+    return f"{share:.0%}"

@@ -35,15 +35,20 @@ class Stability:
         stays, seen, counts = np.zeros(len(labels)), np.zeros(len(labels)), Counter[int]()
         for others, found in refits:
             both = (labels >= 0) & (others >= 0)
-            pairs, shape = (labels[both], others[both]), (count, others.max() + 1)
-            shared = sparse.coo_array((np.ones(both.sum()), pairs), shape).tocsr()
-            stays[both] += matched(shared, 0.0)[pairs[1]] == pairs[0]
+            own, theirs = labels[both], others[both]
+            stays[both] += heirs(own, theirs, count, others.max() + 1)[theirs] == own
             seen += both
             counts[found] += 1
         rows, own = stays / np.maximum(seen, 1), labels >= 0
         sizes = np.bincount(labels[own], minlength=count)
         clusters = np.bincount(labels[own], rows[own], count) / np.where(sizes, sizes, np.nan)
         return cls(rows, clusters, {k: counts[k] / counts.total() for k in sorted(counts)})
+
+
+def heirs(labels: Array, others: Array, count: int, other_count: int) -> Array:
+    """For each group of `others`, the group of `labels` that it matches one to one, or -1."""
+    shared = sparse.coo_array((np.ones(len(labels)), (labels, others)), (count, other_count))
+    return matched(shared.tocsr(), 0.0)
 
 
 def subsets(n: int, count: int, rng: np.random.Generator) -> Iterator[Array]:

@@ -1,7 +1,7 @@
 """Writing a table again with its gaps filled. Every other cell is copied as it was written."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -23,6 +23,20 @@ def write_imputed(table: Table, impute: Impute, path: Path) -> None:
     if (reader := table.reader) is None:  # an example, which has no gaps
         table.whole.write_csv(path)
         return
+
+    def change(block: Block, file: File) -> pl.DataFrame:
+        return _filled(block.whole, block.frame.select(table.frame.columns), impute, file)
+
+    write_copy(reader, change, path)
+
+
+def write_copy(
+    reader: Reader,
+    change: Callable[[Block, File], pl.DataFrame],
+    path: Path,
+    added: Sequence[str] = (),
+) -> None:
+    """`change` gives all the cells of a block, and its `added` columns."""
     first, names = reader.files[0], list[str]()
     for file in reader.files:
         names += [own for own in file.names if not _among(own, file, names)]
@@ -34,16 +48,17 @@ def write_imputed(table: Table, impute: Impute, path: Path) -> None:
             target.write(frame.write_csv(separator=separator, include_header=False).encode())
 
         if first.heading:
-            heading = [*first.heading, *names[len(first.heading) :]]
+            heading = [*first.heading, *names[len(first.heading) :], *added]
             write(pl.Series(str(j), [name], pl.String) for j, name in enumerate(heading))
         for number, blocks in groupby(reader.blocks(), lambda block: block.file):
             file = reader.files[number]
-            places = {_among(own, file, names): own for own in file.names}
+            places = {_among(own, file, names): own for own in file.names} | {n: n for n in added}
             for block in _as_written(blocks, file, reader):
-                given = block.frame.select(table.frame.columns)
-                cells = _filled(block.whole, given, impute, file)
+                cells = change(block, file)
                 absent = pl.Series(dtype=pl.String).clear(cells.height)
-                write((cells[places[n]] if n in places else absent).alias(n) for n in names)
+                write(
+                    (cells[places[n]] if n in places else absent).alias(n) for n in [*names, *added]
+                )
 
 
 def _among(own: str, file: File, names: list[str]) -> str | None:
@@ -77,20 +92,20 @@ def _filled(whole: pl.DataFrame, given: pl.DataFrame, impute: Impute, file: File
         values, cells = filled[name], whole[find(name, whole)]
         values = values.fill_nan(None) if values.dtype.is_float() else values
         if (own := own & values.is_not_null()).any():
-            text = _spelled(values, file).alias(cells.name)
+            text = spelled(values, file).alias(cells.name)
             columns.append(text.zip_with(own, cells.cast(pl.String)))
     return whole.with_columns(columns)
 
 
-def _spelled(values: pl.Series, file: File) -> pl.Series:
+def spelled(values: pl.Series, file: File) -> pl.Series:
     """As the column's other cells are, so that the file can be read again."""
     text = values.cast(pl.String)
     if not values.dtype.is_float():
         return text
     text = text.str.strip_suffix(".0")
-    if (tally := file.tallies.get(values.name)) is None:
-        return text
     marks = {name: plan[0] for name, plan in file.plan.items() if isinstance(plan, tuple)}
+    if (tally := file.tallies.get(values.name)) is None:
+        return text.str.replace(".", ",", literal=True) if "," in marks.values() else text
     if marks.get(values.name) == "," or (tally.marked is None and "," in marks.values()):
         text = text.str.replace(".", ",", literal=True)
     example = next((cell for _, cell in tally.units.values()), "")

@@ -19,13 +19,14 @@ from stickbreak.persistence.archive import is_archive, replacing
 from stickbreak.persistence.scratch import scratch, sweep
 
 SUMMARY, MODEL, INTERRUPTED = "summary.json", "model.npz", "model-interrupted.npz"
+REPORT = "report.html"
 _TABLES = "labels|groups|imputed|documents|topics|segments|features|predictions|marginals"
 _TABLES += "|changes|forecast"
 CHECKPOINT = r"checkpoint-[0-9a-f]{10}\.npz"
 # Every name that any verb writes.
 WRITTEN = (
     rf"report\.html|summary\.json|speakers\.rttm|({_TABLES})\.csv|model(-interrupted)?\.npz"
-    rf"|model\.bif|{CHECKPOINT}"
+    rf"|model\.bif|labelled\.(csv|parquet|xlsx)|{CHECKPOINT}"
 )
 _SCRATCH = rf"\.rows-[0-9a-f]{{10}}|\.+({WRITTEN})(\.[0-9a-f]{{8,10}}\.part)+"
 
@@ -91,7 +92,7 @@ def check_destination(folder: Path, names: Iterable[str], inputs: Sequence[Path]
 
 def _has_report(folder: Path) -> bool:
     """Whether a folder with no list is one of results: its report is ours, or all its names are."""
-    if not (report := folder / "report.html").is_file():
+    if not (report := folder / REPORT).is_file():
         return False
     names = {name for name in os.listdir(folder) if not name.startswith(".")}
     only_ours = SUMMARY in names and all(re.fullmatch(WRITTEN, name) for name in names)

@@ -3,112 +3,97 @@
 `found` is a `Clustering`.
 """
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from scipy.linalg import eigh
+from scipy.spatial.distance import cdist
 
+from stickbreak.data.phrases import counted
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.maps import Plane, plane_of
 from stickbreak.reports.page import colour, label
 
 PICTURES_ACROSS = 10
 _POINTS = 12_000
-_MOST_AXES = 200  # columns that a projection is made from
+_NUMBERED = 60  # clusters
+
+
+def plane(found: Any) -> tuple[Plane, Array]:
+    """Points for the rows, and their labels. Rare clusters are never thinned away."""
+    share = _POINTS / len(found.labels)
+    parts = [thinned(rows, max(50, int(share * len(rows)))) for rows in found.members]
+    rng = np.random.default_rng(0)
+    firsts = np.concatenate([part[:10] for part in parts])  # a map takes only the first rows
+    rest = rng.permutation(np.concatenate([part[10:] for part in parts]))
+    rows = np.concatenate((rng.permutation(firsts), rest))
+    own = plane_of(found.columns, found.values[rows], found.labels[rows])
+    return own, found.labels[rows[: len(own.points)]]
 
 
 def draw_clusters(axes: Axes, found: Any) -> None:
-    """The rows in the plane that shows the clusters best. Rare clusters are never thinned away."""
-    share = _POINTS / len(found.labels)
-    rows = np.concatenate([thinned(r, max(50, int(share * len(r)))) for r in found.members])
-    rows = np.random.default_rng(0).permutation(rows)
-    labels = found.labels[rows]
-    values, names = _points(found, rows, labels)
-    if len(names) > 2:
-        values, names = _discriminants(values, labels, names)
-    near = _in_view(values)
-    if not near.all():
-        axes.set_title(f"Too far out to show: {(~near).sum()} of the rows drawn", loc="right")
-    values, labels = values[near], labels[near]
-    axes.set_xlabel(names[0])
-    if len(names) == 1:
+    """The rows in the plane that shows the clusters best."""
+    (kind, points, titles), labels = found.plane
+    logs = _is_skewed(points) & (kind == "columns")
+    low, high = _view(np.log(points, out=points.copy(), where=logs))
+    low[logs], high[logs] = np.exp(low[logs]), np.exp(high[logs])
+    far = ((points < low) | (points > high)).any(axis=1)
+    if far.any():
+        axes.set_title(f"{counted(int(far.sum()), 'far row')} drawn at the edge", loc="right")
+    points = points.clip(low, high)
+    axes.set(xlabel=titles[0], xscale="log" if logs[0] else "linear")
+    if len(titles) == 1:
         counts, sizes = np.bincount(labels), found.totals.sizes
         parts = [labels == k for k in np.flatnonzero(counts)]
+        bins, ends = int(np.clip(2 * np.sqrt(len(labels)), 10, 80)), (points.min(), points.max())
         axes.hist(
-            [values[part, 0] for part in parts],
-            int(np.clip(2 * np.sqrt(len(labels)), 10, 80)),
+            [points[part, 0] for part in parts],
+            np.geomspace(*ends, bins).tolist() if logs[0] else bins,
             weights=[sizes[labels[part]] / counts[labels[part]] for part in parts],
             color=[colour(int(k)) for k in np.flatnonzero(counts)],
             stacked=True,
         )
         axes.set_ylabel("rows")
         return
-    axes.set_ylabel(names[1])
+    axes.set(ylabel=titles[1], yscale="log" if logs[1] else "linear")
+    if kind != "columns":  # whose units mean nothing
+        axes.set(xticks=[], yticks=[], frame_on=kind != "map")
     palette = np.array([colour(k) for k in range(labels.max() + 1)])
-    size = float(np.clip(9000 / len(labels), 3, 28))
-    x, y = values.T
-    axes.scatter(x, y, size, palette[labels], alpha=0.8, linewidths=0, rasterized=True)
-    outline = [patheffects.withStroke(linewidth=3, foreground="white")]
-    for k in np.unique(labels)[:150]:
-        x, y = np.median(values[labels == k], axis=0)
-        axes.text(x, y, str(k), ha="center", va="center", weight="bold", path_effects=outline)
+    size = float(np.clip(9000 / len(labels), 3, 24))
+    x, y = points[::-1].T  # the first rows, among which are those of rare clusters, go on top
+    axes.scatter(x, y, size, palette[labels[::-1]], alpha=0.85, linewidths=0, rasterized=True)
+    for k in np.unique(labels)[:_NUMBERED]:
+        own = points[labels == k][:300]
+        box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": colour(k), "alpha": 0.9}
+        style: dict[str, Any] = {"ha": "center", "va": "center", "weight": "bold", "size": 9}
+        x, y = own[_densest(own)]
+        axes.text(x, y, str(k), bbox=box, in_layout=False, **style)
 
 
-def _points(found: Any, rows: Array, labels: Array) -> tuple[Array, list[str]]:
-    """Named axes for the rows, with each gap at its cluster's mean."""
-    axes, names = [], []
-    for column, cells in zip(found.columns, found.values[rows].T, strict=True):
-        own = [cells]
-        if column.categories is not None:
-            common = [code for code, _ in Counter(cells[~np.isnan(cells)]).most_common(10)]
-            own = [np.where(np.isnan(cells), np.nan, cells == code) for code in common] or own
-        elif column.kind == "angles" and len(found.columns) > 2:
-            own = [wave(2 * np.pi * cells / column.period) for wave in (np.cos, np.sin)]
-        axes += own
-        names += [label(column.name, 28)] * len(own)
-    points = np.column_stack(axes)
-    for axis in points.T:
-        if (gaps := np.isnan(axis)).any():
-            known = np.nan_to_num(axis)
-            overall = known.sum() / max((~gaps).sum(), 1)
-            axis[gaps] = (
-                (np.bincount(labels, known) + 1e-9 * overall) / (np.bincount(labels, ~gaps) + 1e-9)
-            )[labels[gaps]]
-    return points, names
+def _is_skewed(points: Array) -> Array:
+    """For each axis, whether it is positive, with so long a tail that it needs a log scale."""
+    low, middle, high = np.quantile(points, [0.02, 0.5, 0.98], axis=0)
+    return np.asarray(
+        (points.min(axis=0) > 0) & (high - middle > 8 * (middle - low)) & (high > 20 * low)
+    )
 
 
-def _in_view(points: Array) -> Array:
-    """All but wild points, which would squeeze the rest into a dot."""
-    low, high = np.quantile(points, [0.02, 0.98], axis=0, method="nearest")
-    margin = np.where(high > low, 10 * (high - low), np.inf)
-    return np.asarray(((points >= low - margin) & (points <= high + margin)).all(axis=1))
+def _view(points: Array) -> tuple[Array, Array]:
+    """Limits that leave the bulk of the rows at least a third of each axis."""
+    low = np.quantile(points, 0.01, axis=0, method="higher")
+    high = np.quantile(points, 0.99, axis=0, method="lower")
+    margin = np.where(high > low, high - low, np.inf)
+    near = np.where((points >= low - margin) & (points <= high + margin), points, low)
+    step = 0.05 * np.where(high > low, high - low, 0.0)
+    return near.min(axis=0) - step, near.max(axis=0) + step
 
 
-def _discriminants(values: Array, labels: Array, names: list[str]) -> tuple[Array, list[str]]:
-    """The two directions with most spread between clusters for the spread within them."""
-    near = _in_view(values)
-    near |= not near.any()
-    values = values - values[near].mean(axis=0)
-    values /= values[near].std(axis=0) + 1e-100
-    bulk, (_, groups, sizes) = values[near], np.unique(labels[near], False, True, True)
-    means = np.array([bulk[groups == k].mean(axis=0) for k in range(len(sizes))])
-    chosen = np.sort(np.argsort(-(sizes @ means**2), kind="stable")[:_MOST_AXES])
-    bulk, centres = bulk[:, chosen], means[groups][:, chosen]
-    within = (bulk - centres).T @ (bulk - centres) / len(bulk)
-    # A little of the total spread settles the directions that two clusters or one leave open.
-    between = centres.T @ centres / len(bulk) + 0.01 * within @ within
-    ridge = (1e-3 + len(chosen) / len(bulk)) * within.diagonal().mean() + 1e-9
-    directions = eigh(between, within + ridge * np.eye(len(chosen)))[1][:, :-3:-1]
-    loadings = bulk.T @ (bulk @ directions)
-    leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable").T
-    directions = directions * np.where(loadings[leaders[:, 0], [0, 1]] < 0, -1, 1)
-    ranked = [list(dict.fromkeys(names[j] for j in chosen[order])) for order in leaders]
-    titles = ["a blend led by " + "\nand ".join(best[:2]) for best in ranked]
-    return values[:, chosen] @ directions, titles
+def _densest(points: Array) -> int:
+    """A point amid many others, which the middle of a ring or of two parts is not."""
+    scaled = points / (points.std(axis=0) + 1e-300)
+    return int(np.exp(-4 * cdist(scaled, scaled, "sqeuclidean")).sum(axis=1).argmax())
 
 
 def as_ink(values: Array) -> Array:
@@ -133,7 +118,7 @@ def draw_tiles(
     axes.set_axis_off()
 
 
-def draw_convergence(axes: Axes, trace: Array, name: str = "gain (nats)") -> None:
+def draw_convergence(axes: Axes, trace: Array, name: str = "gain in log probability") -> None:
     axes.plot(np.arange(1, len(trace) + 1), trace - trace[0], marker="o", markersize=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("step")

@@ -10,11 +10,14 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from scipy.special import rel_entr
+from sklearn.base import clone
 
 from stickbreak.data.phrases import short
+from stickbreak.models.mixture.predictive import Predictor, unusualness
 from stickbreak.numerics.arrays import Array
-from stickbreak.reports.clustering import Clustering, Column
+from stickbreak.reports.clustering import Clustering
 from stickbreak.reports.page import image, label, provenance
+from stickbreak.reports.profiles import Column
 
 _MOST_GROUPS, _MOST_CLUSTERS = 60, 14
 _PANELS, _ACROSS, _GRID = 12, 4, 60
@@ -35,13 +38,33 @@ class GroupedClustering(Clustering):
         groups = named(frame.select(self.groups.columns), self.groups.columns)
         return replace(super().of_rows(frame, rows, labels), groups=groups)
 
+    @property
+    def whole(self) -> pl.DataFrame:
+        return super().whole.hstack(self.groups.get_columns())
+
+    def _groups(self, rows: slice | Array) -> pl.DataFrame | None:
+        return self.groups[rows] if self.groups.width else None
+
+    def refit(self, rows: Array, seed: int, share: float) -> Any:
+        own = clone(self.model).set_params(random_state=seed, n_jobs=1)
+        return own.fit(self._input(self.frame[rows]), groups=self._groups(rows))
+
+    def labels_by(self, model: Any) -> Array:
+        return np.asarray(model.predict(self._inputs, self._groups(slice(None))))
+
     def _chances(self, part: slice) -> Array:
-        groups = self.groups[part] if self.groups.width else None
-        return np.asarray(self.model.predict_proba(self.frame[part], groups))
+        return np.asarray(self.model.predict_proba(self.frame[part], self._groups(part)))
+
+    @property
+    def _predictor(self) -> Predictor:
+        """That of a new group."""
+        return self.model._fit.predictor.at(0)
 
     @cached_property
     def oddness(self) -> Array:
-        return np.zeros(self.frame.height)
+        with self.model._pool() as pool:
+            rows = self.model._rows(self.frame, pool)
+            return unusualness(self._predictor, rows, self.model._rng())
 
     @cached_property
     def keys(self) -> list[tuple[Any, ...]]:
@@ -68,13 +91,14 @@ class GroupedClustering(Clustering):
     def is_plane(self) -> bool:
         return len(self.columns) == 2 and all(c.kind in ("numbers", "angles") for c in self.columns)
 
-    def title(self, group: int) -> str:
+    def group_title(self, group: int) -> str:
         each = zip(chain(self.model.group_columns_, repeat("")), self.keys[group], strict=False)
         return ", ".join(f"{short(name, 24)} {short(value)}".strip() for name, value in each)
 
     def notes(self, most: int) -> list[str]:
         nesting = " within ".join(reversed(self.groups.columns))
-        return [f"{len(self.keys):,} groups, by {nesting}, share them.", *super().notes(most)]
+        by = f", by {nesting}," * bool(nesting)
+        return [f"{len(self.keys):,} groups{by} share them.", *super().notes(most)]
 
     def page(self, reading: Sequence[str] = ()) -> str:
         lines = -(-min(_PANELS, 1 + len(self.keys)) // _ACROSS)
@@ -97,6 +121,9 @@ class GroupedClustering(Clustering):
             **{f"cluster {k}": column for k, column in enumerate(weights.T)},
         )
 
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | ({"groups": self.per_group()} if self.groups.width else {})
+
     def summary(self) -> dict[str, Any]:
         model = self.model
         return {
@@ -108,6 +135,7 @@ class GroupedClustering(Clustering):
             "columns": model.columns_,
             "set_aside": self.set_aside,
             "sizes": self.totals.sizes.tolist(),
+            **self.findings(),
             "weights": model.weights_.tolist(),
             "power": model.power_,
             "concentration": model.concentration_,
@@ -130,7 +158,7 @@ def draw_densities(axes: Axes, found: GroupedClustering) -> None:
     names, groups = [column.name for column in found.columns], found.distinctive[: _PANELS - 1]
     cells = map(pl.Series, names, (each.ravel() for each in np.meshgrid(x, y)))
     grid = found.frame.clear(_GRID**2).with_columns(cells)
-    titles = ["a new group", *map(found.title, groups)]
+    titles = ["a new group", *map(found.group_title, groups)]
     panels = [None, *([found.keys[g]] * len(grid) for g in groups)]
     lines = -(-len(panels) // _ACROSS)
     for place, (title, keys) in enumerate(zip(titles, panels, strict=True)):

@@ -1,19 +1,21 @@
 """The report of DP-means, and of the path of penalties, which BP-means has too."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
+from sklearn.base import clone
 
 from stickbreak.data.phrases import number, short
 from stickbreak.numerics.arrays import Array
-from stickbreak.reports.clustering import Clustering, Column
+from stickbreak.reports.clustering import Clustering
 from stickbreak.reports.page import image, provenance
+from stickbreak.reports.profiles import Column
 
 _MOST_GROUPS = 60
 _MARKED = 3.0  # a range of penalties narrower than this ratio arises by chance
@@ -26,6 +28,31 @@ class HardClustering(Clustering):
     groups: pl.DataFrame
     """The columns that name each row's group, if any."""
 
+    blamed_from: ClassVar[float] = 1.0
+    misfit_from: ClassVar[float] = 4.0
+
+    def of_rows(self, frame: pl.DataFrame, rows: Array, labels: Array | None) -> Self:
+        return replace(
+            super().of_rows(frame, rows, labels), groups=frame.select(self.groups.columns)
+        )
+
+    @property
+    def whole(self) -> pl.DataFrame:
+        return super().whole.hstack(self.groups.get_columns())
+
+    def _groups(self, rows: slice | Array) -> dict[str, Any]:
+        return {"groups": self.groups[rows]} if self.groups.width else {}
+
+    def refit(self, rows: Array, seed: int, share: float) -> Any:
+        """A stated penalty is a sum over rows, so it shrinks with them."""
+        settings = self.model.get_params()
+        stated = {n: share * settings[n] for n in ("penalty", "local_penalty") if settings.get(n)}
+        own = clone(self.model).set_params(random_state=seed, n_jobs=1, **stated)
+        return own.fit(self._input(self.frame[rows]), **self._groups(rows))
+
+    def labels_by(self, model: Any) -> Array:
+        return np.asarray(model.predict(self._inputs, **self._groups(slice(None))))
+
     @cached_property
     def set_aside(self) -> dict[str, str]:
         return self.ignored
@@ -36,16 +63,26 @@ class HardClustering(Clustering):
 
     @cached_property
     def _verdicts(self) -> tuple[Array, Array]:
-        if (labels := self.known) is None:
-            X = self.frame if hasattr(self.model, "feature_names_in_") else self.values
-            labels = self.model.predict(X, **{"groups": self.groups} if self.groups.width else {})
+        labels = self.labels_by(self.model) if self.known is None else self.known
         return labels, np.ones(len(labels))
 
     @cached_property
-    def oddness(self) -> Array:
-        """Each row's distance from its centre."""
+    def distances(self) -> Array:
+        """Of each row from its centre."""
         centres = self.model.cluster_centers_[self.labels]
         return np.asarray(np.linalg.norm(self.values - centres, axis=1))
+
+    @cached_property
+    def oddness(self) -> Array:
+        """By how much the distance exceeds that of the fitted rows, in its root mean square."""
+        model = self.model
+        n = (model.counts_ if hasattr(model, "counts_") else model._summary.sizes).sum()
+        least = 1e-9 * np.nanmax(np.abs(model.cluster_centers_)) + 1e-100
+        return np.asarray(self.distances / max(np.sqrt(max(model.inertia_, 0) / n), least) - 1)
+
+    def _blame(self, rows: Array) -> Array:
+        centres = self.model.cluster_centers_[self.labels[rows]]
+        return np.asarray(np.abs(self.values[rows] - centres).argmax(axis=1))
 
     @cached_property
     def group_counts(self) -> dict[str, Array]:
@@ -58,10 +95,14 @@ class HardClustering(Clustering):
         np.add.at(counts, (codes, self.labels), 1)
         return {names[j]: counts[j] for j in np.argsort(-sizes, kind="stable")}
 
-    def notes(self, most: int) -> list[str]:
-        return super().notes(most) + units_notes(self.values, self.frame.columns)
+    def cautions(self) -> list[str]:
+        units = units_notes(self.values, self.frame.columns) if self.fitted_here else []
+        return units + super().cautions()
 
-    def certainty(self) -> list[str]:
+    def placed(self) -> str:
+        return ""
+
+    def method(self) -> list[str]:
         model, path = self.model, self.model.path_
         lines = [f"A cluster must save a squared error of {number(model.penalty_)}."]
         if path is not None and model.n_clusters_ > 1:
@@ -77,8 +118,8 @@ class HardClustering(Clustering):
         groups = list(self.group_counts.items())[:_MOST_GROUPS]
         return self._render("hard_cluster.html", reading, groups=groups, path=path)
 
-    def per_row(self) -> pl.DataFrame:
-        return super().per_row().with_columns(distance=self.oddness)
+    def _more(self) -> list[pl.Series]:
+        return [pl.Series("distance", self.distances)]
 
     def summary(self) -> dict[str, Any]:
         model, names = self.model, self.frame.columns
@@ -89,6 +130,7 @@ class HardClustering(Clustering):
             "columns": dict.fromkeys(names, "numbers"),
             "set_aside": self.set_aside,
             "sizes": self.totals.sizes.tolist(),
+            **self.findings(),
             "means": [
                 dict(zip(names, mean, strict=True)) if share else None
                 for mean, share in zip(model.cluster_centers_, model.weights_, strict=True)
@@ -109,7 +151,7 @@ def draw_path(axes: Axes, model: Any, noun: str) -> None:
     high = np.minimum(path.high, 3 * max(path.low[0], penalty))
     low = np.where(path.low > 0, path.low, np.minimum(high, penalty) / 1.2)
     axes.plot(np.column_stack((high, low)).ravel(), path.sizes.repeat(2))
-    axes.axvline(penalty, color="#d6604d", linestyle="--")
+    axes.axvline(penalty, color="0.3", linestyle="--")
     axes.set(xscale="log", yscale="log", xlabel="penalty (dashed: the one chosen)", ylabel=noun)
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     for axis in axes.xaxis, axes.yaxis:

@@ -5,15 +5,24 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from html import escape
 from typing import Any
 
 import jinja2
 import matplotlib
-from matplotlib.colors import to_hex
+import numpy as np
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 
 from stickbreak import __version__
-from stickbreak.data.phrases import by_fact, counted, number, printable, short
+from stickbreak.data.phrases import by_fact, counted, number, percent, printable, short
+
+# Any two differ for readers who lack any one kind of cone, and the first ones differ most.
+PALETTE = (
+    *("#0072b2", "#e69f00", "#009e73", "#882255", "#56b4e9", "#d55e00"),
+    *("#332288", "#e8d93a", "#222222", "#cc79a7", "#bbbbbb", "#5c4a00"),
+)
+_NOTICE = "<!-- notice -->"
 
 
 def render(template: str, found: Any, reading: Sequence[str] = (), **values: Any) -> str:
@@ -22,9 +31,17 @@ def render(template: str, found: Any, reading: Sequence[str] = (), **values: Any
     templates = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown
     )
-    templates.filters.update(number=number, short=short, colour=colour, shade=_shade)
+    templates.filters.update(
+        number=number, short=short, percent=percent, colour=colour, shade=_shade
+    )
     values |= {"found": found, "model": getattr(found, "model", None), "reading": reading}
     return templates.get_template(template).render(version=__version__, **values)
+
+
+def with_notice(page: str, lines: Sequence[str]) -> str:
+    """With a warning above all else."""
+    text = "<br>".join(escape(printable(line)) for line in lines)
+    return page.replace(_NOTICE, f'<p class="alert">{text}</p>', 1) if lines else page
 
 
 def _shown(value: Any) -> Any:
@@ -39,10 +56,12 @@ def label(value: object, most: int = 40) -> str:
 
 
 def colour(cluster: int) -> str:
-    return to_hex(matplotlib.colormaps["tab20"](2 * cluster % 20 + cluster // 10 % 2))
+    """Twelve, then the same in a lighter tint, and then from the start."""
+    own, tint = np.array(to_rgb(PALETTE[cluster % len(PALETTE)])), cluster // len(PALETTE) % 2
+    return to_hex(tuple(own + 0.5 * tint * (1 - own)))
 
 
-def image(height: float, draw: Callable[..., None], *arguments: Any) -> str:
+def image(height: float, draw: Callable[..., None], *arguments: Any, width: float = 8) -> str:
     """`draw(axes, *arguments)` as a data address. Text stays text, to be set in any script."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -56,7 +75,7 @@ def image(height: float, draw: Callable[..., None], *arguments: Any) -> str:
                 "svg.hashsalt": "stickbreak",
             }
         )
-        figure, svg = Figure((8, height), layout="constrained"), io.BytesIO()
+        figure, svg = Figure((width, height), layout="constrained"), io.BytesIO()
         draw(figure.add_subplot(), *arguments)
         figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

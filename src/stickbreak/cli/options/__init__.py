@@ -12,6 +12,7 @@ from stickbreak.cli.options.shared import (
     DATE_FORMAT,
     EDGES,
     INTERVALS,
+    MIXED_EXAMPLES,
     OWN_EXAMPLES,
     READING,
     STEERING,
@@ -30,12 +31,17 @@ from stickbreak.data.phrases import printable
 _UNIT = number(lambda x: x > 0, "not degrees, radians or a positive number", "degrees", "radians")
 _MIXTURES = ["dirichlet-process", "pitman-yor", "finite-mixtures", "finite", "dp-means"]
 _DP_MEANS = "with --model dp-means"
+_HANDING_ON = [
+    columns("--describe", "columns to profile in each cluster, which take no part in the fit"),
+    Option("--with-input", None, "also write the table with its labels, in its own format"),
+]
 
 CLUSTER = Verb(
     "find the clusters in a table",
     TABLE_FILES,
-    TABLE_EXAMPLES,
+    [*MIXED_EXAMPLES, *TABLE_EXAMPLES],
     *TABLE,
+    *_HANDING_ON,
     CATEGORIES,
     columns("--counts", "columns of counts, overdispersed or not"),
     columns("--angles", "columns of angles"),
@@ -129,10 +135,11 @@ INFER = Verb(
 APPLY = Verb(
     "use a saved model on new data",
     "data like that which was fitted",
-    [*TABLE_EXAMPLES, *OWN_EXAMPLES.values()],
+    [*MIXED_EXAMPLES, *TABLE_EXAMPLES, *OWN_EXAMPLES.values()],
     *READING,
     DATE_FORMAT,
     Option("--impute", None, "also write imputed.csv"),
+    *_HANDING_ON,
     INTERVALS,
     *LAYOUT,
     FORECAST,

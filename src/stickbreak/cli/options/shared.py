@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 TABLE_EXAMPLES = ["wine", "iris", "breast-cancer", "digits"]
+MIXED_EXAMPLES = ["penguins", "credit"]
 OWN_EXAMPLES = {
     "segment": "regimes",
     "diarize": "voices",

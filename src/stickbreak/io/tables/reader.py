@@ -101,6 +101,7 @@ class File:
     """The same, or the copy of a stream."""
     separator: str = ","
     typed: bool = False
+    sheet: str = ""
     names: list[str] = field(default_factory=list)
     heading: Sequence[str | None] = ()
     """The same as they are written, if they are."""
@@ -129,7 +130,7 @@ class File:
             cells: Any
             if file.peek(4)[:4] in SIGNATURES:
                 name, frame = read_sheet(file.read(), options.sheet)
-                cells, self.form = [frame], [f"sheet {name!r}"]
+                cells, self.form, self.sheet = [frame], [f"sheet {name!r}"], name
             elif options.sheet is not None:
                 raise ValueError("it is not a workbook, so --sheet does not apply")
             elif arff.OPENING.match(file.peek()):

@@ -131,6 +131,8 @@ class Table:
     origins: Origins = field(default_factory=Origins)
     reader: Reader | None = None
     """Gives the blocks again."""
+    described: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """Columns that were read, but are not to be modelled."""
 
     def joined(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A result for each row, with the columns that join it back to the input."""

@@ -416,7 +416,7 @@ def unusualness(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> A
     if isinstance(values, np.ndarray) and (missing := np.isnan(rows.read(slice(None))[0])).any():
         patterns, which = np.unique(missing, axis=0, return_inverse=True)
     low, middle = predictor.usual_levels(patterns, rows, rng)[:, which]
-    return np.asarray((middle - scores) / np.maximum(middle - low, 0.1))
+    return np.asarray((middle - scores) / np.maximum(middle - low, 0.5))
 
 
 def density_draws(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> Array:
