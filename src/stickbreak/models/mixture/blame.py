@@ -4,15 +4,13 @@ It is the cell that is least probable given the row's others, beyond what is usu
 In a wide table, where that would take too many passes, it is the cell with the largest z-score.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from stickbreak.data.rows import Rows
-from stickbreak.families.copula import copula_of, first_part
-from stickbreak.models.mixture.predictive import Predictor
+from stickbreak.models.mixture.predictive import Predictor, for_judging
 from stickbreak.numerics.arrays import Array
 
 _MOST_COLUMNS = 100
@@ -23,14 +21,12 @@ def most_to_blame(predictor: Predictor, rows: Rows, by_density: bool = True) -> 
     """For each row, a place among the family's columns."""
     values: Any = rows.held().read(slice(None))[0]
     values = values.toarray() if sparse.issparse(values) else values
+    predictor = for_judging(predictor)
     usual = predictor.sample(_USUAL_ROWS, np.random.default_rng(0))[0]
     if not by_density or not 1 < values.shape[1] <= _MOST_COLUMNS:
         low, middle, high = np.quantile(usual, [0.05, 0.5, 0.95], axis=0)
         spread = np.where(high > low, high - low, 1.0)
         return np.asarray(np.nan_to_num(np.abs(values - middle) / spread, nan=-1).argmax(axis=1))
-    if copula := copula_of(predictor.family):
-        family = first_part(predictor.family, lambda _: replace(copula, jacobian=False))
-        predictor = replace(predictor, family=family)
     both, gains = np.vstack((usual, values)), np.empty((values.shape[1], len(values)))
     whole = predictor.log_density(Rows(both, pool=rows.pool))
     for j, own in enumerate(gains):

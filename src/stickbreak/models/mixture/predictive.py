@@ -363,6 +363,7 @@ class Turn(Choice):
 
 
 _REFERENCE_NUMBERS = 20_000_000  # in all the simulated rows that `unusualness` compares with
+_SPECK = 0.02  # of the rows
 _BAND_DRAWS = 400
 
 
@@ -403,13 +404,23 @@ def imputed(
     return filled
 
 
-def unusualness(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> Array:
-    """How far each row's log density lies below that of simulated rows with the same cells."""
-    if copula := copula_of(
-        predictor.family
-    ):  # a value is no odder for where a warp spreads it thin
+def for_judging(predictor: Predictor) -> Predictor:
+    """The density by which rows are unusual.
+
+    A value is no odder for where a warp spreads it thin, and an outlier is no less odd for having
+    been given a speck of a component, which is in no cluster.
+    """
+    if copula := copula_of(predictor.family):
         family = first_part(predictor.family, lambda _: replace(copula, jacobian=False))
         predictor = replace(predictor, family=family)
+    specks = ~predictor.claims.any(axis=0) & (predictor.stats[:, 0] > 0)
+    specks &= predictor.weights < _SPECK
+    return replace(predictor, pseudocounts=predictor.pseudocounts * ~specks)
+
+
+def unusualness(predictor: Predictor, rows: Rows, rng: np.random.Generator) -> Array:
+    """How far each row's log density lies below that of simulated rows with the same cells."""
+    predictor = for_judging(predictor)
     rows = rows.held()
     scores, values = predictor.log_density(rows), rows.values
     patterns, which = np.zeros((1, predictor.family.n_columns), bool), np.zeros(len(rows), int)
