@@ -6,13 +6,14 @@ import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import narwhals as nw
 import networkx as nx
 import numpy as np
 
 from stickbreak.models.graphical import columns, formats, junction, learning
+from stickbreak.models.graphical.arrows import Arrows
 from stickbreak.models.graphical.gibbs import gibbs
 from stickbreak.models.graphical.graph import (
     Graph,
@@ -40,9 +41,8 @@ _ESTIMATES: Methods = {"loopy": loopy_marginals, "mean_field": mean_field_margin
 _MARGINALS: Methods = {"exact": junction.exact_marginals, **_ESTIMATES, "gibbs": gibbs}
 
 
-class Factor(NamedTuple):
-    variables: tuple[int, ...]
-    table: Array
+Factor = tuple[tuple[int, ...], Array]
+"""Variables and their table. The garbage collector lets go of a plain tuple, but no subclass."""
 
 
 class Answer(Account, dict[Any, Any]):
@@ -100,9 +100,9 @@ class FactorGraph:
         self._state_numbers: dict[int, dict[str, int]] = {}
         self._conditionals: dict[int, Factor] = {}
         self._factors: list[Factor] = []
-        self._arrows = nx.DiGraph()
+        self._arrows = Arrows()
         self._n_states = self._n_entries = 0
-        self._flat: tuple[tuple[int, int], Graph, list[slice]] | None = None
+        self._flat: tuple[tuple[int, int], Graph] | None = None
 
     def __contains__(self, name: Any) -> bool:
         return str(name) in self._numbers
@@ -118,15 +118,14 @@ class FactorGraph:
             raise ValueError(f"there is already a variable {name!r}")
         if isinstance(states, str) or not isinstance(states, Integral | Iterable):
             raise ValueError(f"the states of {name!r} must be a list or a count, got {states!r}")
-        listed = list(states) if isinstance(states, Iterable) else range(min(states, 2**40))
+        listed = tuple(states) if isinstance(states, Iterable) else range(min(states, 2**40))
         if not listed:
             raise ValueError(f"{name!r} needs at least one state")
         if self._n_states + len(listed) > MOST_STATES:
             raise ValueError(f"{name!r} takes the model past its limit of {MOST_STATES:,} states")
-        if isinstance(listed, list) and len(set(map(str, listed))) < len(listed):
+        if isinstance(listed, tuple) and len(set(map(str, listed))) < len(listed):
             raise ValueError(f"{name!r} lists a state twice")
         self._numbers[str(name)] = len(self._names)
-        self._arrows.add_node(len(self._names))
         self._names.append(name)
         self._states.append(listed)
         self._n_states += len(listed)
@@ -135,7 +134,7 @@ class FactorGraph:
     def add_factor(self, variables: Any, table: Any) -> Self:
         """Multiply the model by a table of weights, with one axis for each of `variables`."""
         self._factors.append(factor := self._checked(variables, table))
-        self._n_entries += factor.table.size
+        self._n_entries += factor[1].size
         return self
 
     def add_conditional(self, child: Hashable, parents: Any, table: Any) -> Self:
@@ -145,15 +144,15 @@ class FactorGraph:
         if head in self._conditionals:
             raise ValueError(f"{child!r} has a conditional table already")
         for tail in tails:
-            if nx.has_path(self._arrows, head, tail):
+            if self._arrows.leads(head, tail):
                 raise ValueError(f"{self._names[tail]!r} as a parent of {child!r} makes a cycle")
         if not (right := formats.sums_to_one(values)).all():
             row = np.unravel_index(right.argmin(), right.shape)
             given = f" given {self.describe(zip(tails, row, strict=True))}" if tails else ""
             total = sum(values[row].tolist())
             raise ValueError(f"the probabilities of {child!r}{given} sum to {total:.4g}, not 1")
-        self._conditionals[head] = Factor(variables, values / values.sum(-1, keepdims=True))
-        self._arrows.add_edges_from((tail, head) for tail in tails)
+        self._conditionals[head] = variables, values / values.sum(-1, keepdims=True)
+        self._arrows.add(tails, head)
         self._n_entries += values.size
         return self
 
@@ -237,14 +236,12 @@ class FactorGraph:
         for name in model._names:  # flat tables, so that the structure is checked before any work
             shape = model.shape([*(own := above.get(str(name), [])), name])
             model.add_conditional(name, own, np.full(shape, 1 / shape[-1]))
-        scopes = [
-            list(model._conditionals[v].variables) for v in nx.topological_sort(model._arrows)
-        ]
         sizes = list(map(len, model._states))
+        scopes = [list(model._conditionals[v][0]) for v in model._arrows.order(len(sizes))]
         found, trace, reason = learning.learn(codes, sizes, scopes, prior, settings)
         posteriors = {}
         for scope, counts in zip(scopes, found, strict=True):
-            model._conditionals[scope[-1]].table[...] = counts / counts.sum(-1, keepdims=True)
+            model._conditionals[scope[-1]][1][...] = counts / counts.sum(-1, keepdims=True)
             posteriors[model._names[scope[-1]]] = counts
         model.learned = learning.Learning(posteriors, trace, reason)
         return model
@@ -280,9 +277,9 @@ class FactorGraph:
 
     def marginals(self, evidence: Evidence = None, method: str = "auto", **settings: Any) -> Answer:
         """{name: probabilities of its states}, by "exact", "loopy", "mean_field" or "gibbs"."""
-        graph, parts = self._flattened()
+        graph = self._flattened()
         outcome = self._ask(graph, self._observed(evidence), _MARGINALS, method, settings)
-        pieces = map(outcome.values.__getitem__, parts)
+        pieces = (outcome.values[a:b] for a, b in itertools.pairwise(graph.slots.tolist()))
         return Answer(zip(self._names, pieces, strict=True)).reached_by(outcome)
 
     def log_partition(
@@ -293,7 +290,7 @@ class FactorGraph:
         "loopy" gives the Bethe estimate, and "mean_field" a lower bound, the ELBO.
         """
         ways: Methods = {"exact": junction.exact_total, **_ESTIMATES}
-        outcome = self._ask(self._flattened()[0], self._observed(evidence), ways, method, settings)
+        outcome = self._ask(self._flattened(), self._observed(evidence), ways, method, settings)
         assert outcome.log_partition is not None
         return Estimate(outcome.log_partition).reached_by(outcome)
 
@@ -312,7 +309,7 @@ class FactorGraph:
             counts = np.bincount(np.ravel_multi_index(draws, shape), minlength=size)
             return outcome._replace(values=counts / counts.sum())
 
-        graph = self._flatten(Factor(tuple(numbers), np.ones(shape)))
+        graph = self._flatten((tuple(numbers), np.ones(shape)))
         ways: Methods = {"exact": junction.exact_joint, "gibbs": count}
         outcome = self._ask(graph, observed, ways, method, settings, size)
         states = itertools.product(*(self._states[v] for v in numbers))
@@ -322,7 +319,7 @@ class FactorGraph:
         self, evidence: Evidence = None, method: str = "auto", **settings: Any
     ) -> State:
         """{name: state} of highest joint probability, by "exact" or "loopy" max-product."""
-        graph, observed = self._flattened()[0], self._observed(evidence)
+        graph, observed = self._flattened(), self._observed(evidence)
         ways: Methods = {"exact": junction.exact_best, "loopy": loopy_best}
         outcome = self._ask(graph, observed, ways, method, settings)
         state = outcome.values
@@ -335,7 +332,7 @@ class FactorGraph:
         self, n: int = 1, evidence: Evidence = None, method: str = "auto", **settings: Any
     ) -> Answer:
         """{name: its state in each of `n` draws}. "exact" draws are independent, "gibbs" not."""
-        graph, observed = self._flattened()[0], self._observed(evidence)
+        graph, observed = self._flattened(), self._observed(evidence)
         ways: Methods = {"exact": junction.exact_samples, "gibbs": gibbs}
         check_numbers("lower n", whole("n", n), len(self._names))
         outcome, draws = self._ask(graph, observed, ways, method, settings, int(n)), Answer()
@@ -359,15 +356,16 @@ class FactorGraph:
         x, y, z = ({self.number(name) for name in self._listed(part)} for part in (a, b, given))
         if shared := (x & y) | (x & z) | (y & z):
             raise ValueError(f"{self._names[min(shared)]!r} is named in two of the three sets")
-        arrows = self._arrows.copy()
+        arrows = self._arrows.to_networkx(len(self._names))
         for f, (scope, _) in enumerate(self._factors, len(self._names)):
             arrows.add_edges_from((v, f) for v in scope)
-        factors = set(arrows) - set(self._arrows)
+        factors = set(arrows) - set(range(len(self._names)))
         return bool(nx.is_d_separator(arrows, x, y, z | factors))
 
     def to_networkx(self) -> Any:
         """A DiGraph from parents to children, or if there are plain factors the moral Graph."""
-        graph = nx.moral_graph(self._arrows) if self._factors else self._arrows
+        arrows = self._arrows.to_networkx(len(self._names))
+        graph = nx.moral_graph(arrows) if self._factors else arrows
         for scope, _ in self._factors:
             graph.add_edges_from(itertools.combinations(scope, 2))
         return nx.relabel_nodes(graph, dict(enumerate(self._names)))
@@ -393,25 +391,23 @@ class FactorGraph:
             raise ValueError(f"{about} needs the shape {shape}, but has {values.shape}")
         if not 0 <= values.min() <= values.max() < np.inf:
             raise ValueError(f"{about} has a negative, infinite or missing number")
-        return Factor(tuple(map(self.number, names)), values)
+        return tuple(map(self.number, names)), values
 
     def _flatten(self, *extra: Factor) -> Graph:
         if not self._names:
             raise ValueError("the model has no variables")
-        children = [v for v in nx.topological_sort(self._arrows) if v in self._conditionals]
+        children = [v for v in self._arrows.order(len(self._names)) if v in self._conditionals]
         tables = [*(self._conditionals[v] for v in children), *self._factors, *extra]
         with np.errstate(divide="ignore"):
             logs = [(scope, np.log(table)) for scope, table in tables]
         return flatten([len(states) for states in self._states], logs, children)
 
-    def _flattened(self) -> tuple[Graph, list[slice]]:
-        """The arrays and each variable's part of the marginals, kept until the model grows."""
+    def _flattened(self) -> Graph:
+        """The arrays, kept until the model grows."""
         size = self._n_states, self._n_entries
         if not self._flat or self._flat[0] != size:
-            graph = self._flatten()
-            ends = itertools.pairwise(graph.slots.tolist())
-            self._flat = size, graph, list(itertools.starmap(slice, ends))
-        return self._flat[1:]
+            self._flat = size, self._flatten()
+        return self._flat[1]
 
     def _observed(self, evidence: Evidence) -> dict[int, int]:
         observed: dict[int, int] = {}

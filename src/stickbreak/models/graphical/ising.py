@@ -25,7 +25,18 @@ from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_numbers, positive, whole
 from stickbreak.numerics.jit import kernel, vector_kernel
 from stickbreak.numerics.missing import floats, is_gap
-from stickbreak.numerics.simd import LANES, PAD, aligned, exp2, full, if_greater, load, store
+from stickbreak.numerics.simd import (
+    LANES,
+    PAD,
+    aligned,
+    exp2,
+    full,
+    if_greater,
+    load,
+    log2,
+    store,
+    total,
+)
 
 MOST_GRAPH_SITES = 1_000_000
 _SPINS = np.array([-1, 1], np.int8)
@@ -98,7 +109,10 @@ class Ising:
     ) -> SiteMarginals:
         """{(row, column): [P(-1), P(+1)]}. Its attribute `up` holds P(+1) as one array."""
         outcome = self._ask(evidence, {**_ESTIMATES, "gibbs": _gibbs}, method, settings)
-        return SiteMarginals(np.stack([1 - outcome.values, outcome.values])).reached_by(outcome)
+        chances = np.empty((2, *self.field.shape))
+        chances[1] = outcome.values
+        np.subtract(1, chances[1], out=chances[0])
+        return SiteMarginals(chances).reached_by(outcome)
 
     def log_partition(
         self, evidence: Evidence = None, method: str = "auto", **settings: Any
@@ -149,7 +163,8 @@ class Ising:
             outcome.values[..., *site] = spin > 0
         if outcome.log_partition is None:
             return outcome
-        excess = float(np.vdot(self.field - field, np.sign(field)))
+        changed = field != self.field
+        excess = float(np.vdot(self.field[changed] - field[changed], np.sign(field[changed])))
         return outcome._replace(log_partition=outcome.log_partition + excess)
 
 
@@ -225,21 +240,17 @@ def _exact(grid: Lattice, settings: Settings, n: int = 0) -> Outcome:
 
 def _loopy(lattice: Lattice, settings: Settings) -> Outcome:
     """The probability that each spin is up, and the Bethe estimate."""
-    odds, ratio = lattice.pack(np.exp(2 * lattice.field), 0.0), np.exp(2 * lattice.coupling)
+    odds, ratio = lattice.pack(lattice.field, -np.inf), np.exp(2 * lattice.coupling)
+    np.exp(np.multiply(odds, 2, out=odds), out=odds)
     inbox, up = aligned(4, odds.size), np.zeros_like(odds)
     inbox[:] = 1.0
     stop_reason, n_iter = iterate(
         lambda damping: _propagate(odds, lattice.reach, ratio, damping, inbox, up), settings
     )
-    odds = lattice.unpack(odds.ravel() * inbox.prod(axis=0))
-    totals = np.log1p(odds)
-    bethe = totals.sum() - lattice.field.sum()
-    for way, a, b in (0, np.s_[:, :-1], np.s_[:, 1:]), (2, np.s_[:-1], np.s_[1:]):
-        p, q = odds[a] / lattice.unpack(inbox[way])[a], odds[b] / lattice.unpack(inbox[way + 1])[b]
-        bethe += (np.log1p(p) - totals[a] + np.log1p(q) - totals[b] - lattice.coupling).sum()
-        if_up, if_down = (p * ratio + 1) / (p + 1), (p + ratio) / (p + 1)
-        bethe += np.log((if_up * q + if_down) / (q + 1)).sum()
-    return Outcome(odds / (1 + odds), "loopy", stop_reason, n_iter, float(bethe))
+    (rows, columns), bits = lattice.field.shape, _bethe(odds, lattice.reach, ratio, inbox, up)
+    links = 2 * rows * columns - rows - columns
+    bethe = np.log(2) * bits - lattice.field.sum() - links * lattice.coupling
+    return Outcome(lattice.unpack(up), "loopy", stop_reason, n_iter, float(bethe))
 
 
 def _mean_field(lattice: Lattice, settings: Settings) -> Outcome:
@@ -369,6 +380,33 @@ def _propagate(
     lanes = np.empty(LANES)
     store(lanes, 0, change)
     return lanes.max() / (1 - damping)
+
+
+@vector_kernel
+def _bethe(odds: Array, reach: int, ratio: float, inbox: Array, up: Array) -> float:
+    """The Bethe estimate in bits, with each table scaled to 1 at -1 for a site, or at unlike spins.
+
+    Leaves the beliefs in `odds`, and the probabilities in `up`.
+    """
+    length, size, bits = odds.shape[1], odds.size, 0.0
+    for i in range(0, size, LANES):
+        belief = load(odds, i)
+        for way in range(4):
+            belief = belief * load(inbox, i + way * size)
+        store(odds, i, belief)
+        store(up, i, belief / (1.0 + belief))
+        bits += total(if_greater(belief, 0.0, log2(1.0 + belief), 0.0))
+    shifts = length, length - 1, length + reach, length - 1 - reach
+    for i in range(_margin(reach), length - _margin(reach), LANES):  # one colour meets every link
+        a, links = load(odds, i), full(1.0)
+        for way in range(4):
+            b = load(odds, i + shifts[way])
+            p = a / load(inbox, i + way * size)
+            q = b / load(inbox, i + shifts[way] + (way ^ 1) * size)
+            link = ((p * ratio + 1.0) / (1.0 + a) * q + (p + ratio) / (1.0 + a)) / (1.0 + b)
+            links = links * if_greater(b, 0.0, link, 1.0)
+        bits += total(if_greater(a, 0.0, log2(links), 0.0))
+    return bits
 
 
 _ESTIMATES: Methods = {"exact": _exact, "loopy": _loopy, "mean_field": _mean_field}
