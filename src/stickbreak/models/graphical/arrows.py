@@ -21,7 +21,7 @@ class Arrows:
             self._children.setdefault(tail, {})[head] = None
 
     def leads(self, start: int, end: int) -> bool:
-        """Whether a path joins two variables. It is sought from both ends, until either runs out."""
+        """Whether a path joins two variables. It is sought from both ends, until one runs out."""
         if start not in self._children or end not in self._parents:
             return False
         both = zip(_reached(start, self._children), _reached(end, self._parents), strict=False)
