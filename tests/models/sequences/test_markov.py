@@ -17,13 +17,8 @@ from stickbreak.engine.statistics import label_stats
 from stickbreak.families.autoregression import Autoregression
 from stickbreak.models.sequences import bp_hmm, passes
 from stickbreak.models.sequences import sticky as priors
-from stickbreak.models.sequences.bp_hmm import (
-    BetaProcessState,
-    Member,
-    Recording,
-    birth_or_death,
-    split_or_merge,
-)
+from stickbreak.models.sequences.bp_hmm import BetaProcessState, birth_or_death, split_or_merge
+from stickbreak.models.sequences.bp_paths import Member, Paths, Recording
 from stickbreak.models.sequences.cavi import path_counts
 from stickbreak.models.sequences.gibbs import Blocked
 from stickbreak.models.sequences.messages import Chain
@@ -158,6 +153,22 @@ def test_blocked_gibbs_agrees_with_enumeration(least, within, monkeypatch):
         chain.step()
         seen[chain.labels @ [1, 2, 4, 8]] += 1 / 4000
     np.testing.assert_allclose(seen, exact / exact.sum(), atol=0.03)
+
+
+@pytest.mark.parametrize(("n", "k"), [(1, 2), (5, 1), (5, 3), (2, 18), (400, 4)])
+def test_a_members_paths_agree_with_the_general_messages(n, k):
+    rng = np.random.default_rng(n + k)
+    X, weights = 5 * rng.normal(size=(n, 1)), rng.choice([0.0, 0.7, 1.0], n)
+    recording = Recording.of(family := bound(GAUSSIAN, np.array([[0.0], [1.0]])), X, weights)
+    scores = recording.scores(family.draw(np.zeros((k + 2, family.width)), rng))
+    gammas, rows = 3 * rng.normal(size=(k + 2, k + 2)), rng.permutation(k + 2)[:k]
+    paths = Paths(recording, tuple(range(k)), rows, scores, gammas)
+    moves = np.log(np.vstack((softmax(gammas[rows][:, rows], axis=1), np.full(k, 1 / k))))
+    own, starts = scores[rows, :n] * weights, np.arange(n + 1) % n == 0
+    assert paths.log_normaliser == pytest.approx(Chain(moves).filtered(own, starts)[1].sum())
+    path = (member := paths.draw(rng)).path
+    log = own[path, np.arange(n)].sum() + (path_counts(path, starts, k) * moves).sum()
+    assert paths.log_prob(member) == pytest.approx(log - paths.log_normaliser, abs=1e-8)
 
 
 def summary_of(features, paths):

@@ -8,114 +8,32 @@ Emissions and transitions are integrated out of `log_joint`. Behaviours go by ar
 it is a density over sets of them, with no factor for their order.
 
 Births, deaths, splits and merges redraw whole paths under parameters that follow from the present
-state, so the way back can be scored too. Each gives the new state and its log Hastings ratio.
+state, so the way back can be scored too. That is the dear part, and is left out where even a sure
+way back would not get the move accepted.
 """
 
 import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
-from stickbreak.engine.crf import log_rising
 from stickbreak.engine.options import MOST_GIBBS_NUMBERS, Gibbs
 from stickbreak.families.base import Family
 from stickbreak.models.sequences import heuristics
-from stickbreak.models.sequences.cavi import Posterior, path_counts
+from stickbreak.models.sequences.bp_paths import Member, Paths, Recording, flip_shared, log_moves
+from stickbreak.models.sequences.cavi import Posterior
 from stickbreak.models.sequences.gibbs import sample, starts
 from stickbreak.models.sequences.heuristics import STICKINESS
-from stickbreak.models.sequences.messages import Chain
 from stickbreak.models.sequences.series import Series
 from stickbreak.models.sequences.variational import Fit
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.draws import choose, log_dirichlet, log_gamma
+from stickbreak.numerics.draws import choose, log_gamma
 from stickbreak.numerics.pool import Pool
-from stickbreak.numerics.simd import PAD
 from stickbreak.processes.buffet import IndianBuffet
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    """One sequence, expanded once and padded to whole vectors."""
-
-    family: Family
-    terms: Any
-    weights: Array
-    starts: Array
-
-    @classmethod
-    def of(cls, family: Family, values: Array, weights: Array) -> Self:
-        n = len(values)
-        index = np.arange(n + -n % PAD)
-        starts = np.arange(n + 1) % n == 0
-        return cls(
-            family, family.expand(values[index % n]), weights[index % n] * (index < n), starts
-        )
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
-
-    def scores(self, components: Array) -> Array:
-        return self.family.log_likelihood(np.ascontiguousarray(components), self.terms)
-
-    def stats(self, masks: Array) -> Array:
-        """Of the rows that each of `masks` (groups, rows) picks."""
-        shares = np.zeros((len(masks), len(self.weights)))
-        shares[:, : len(self)] = masks
-        return self.family.accumulate(shares * self.weights, self.terms)
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    """One sequence's part of the state. `path`, `stats` and `counts` go by place in `features`."""
-
-    features: tuple[int, ...]
-    path: Array
-    stats: Array
-    counts: Array
-
-    @classmethod
-    def of(cls, recording: Recording, features: tuple[int, ...], path: Array) -> Self:
-        stats = recording.stats(path == np.arange(len(features))[:, None])
-        return cls(features, path, stats, path_counts(path, recording.starts, len(features))[:-1])
-
-    @property
-    def labels(self) -> Array:
-        return np.asarray(np.array(self.features)[self.path])
-
-
-class Paths:
-    """The distribution of one sequence's path, given its features' scores and log transitions."""
-
-    def __init__(
-        self, recording: Recording, features: tuple[int, ...], scores: Array, transitions: Array
-    ) -> None:
-        self.recording, self.features, self.scores = recording, features, scores
-        first = np.full((1, len(features)), -math.log(len(features)))
-        self.chain = chain = Chain(np.concatenate((transitions, first)))
-        self.beliefs, logs = chain.table(len(recording)), np.empty(len(recording))
-        chain.observe(self.beliefs, scores, recording.weights, logs)
-        chain.forward(self.beliefs, recording.starts, np.zeros(chain.width), logs)
-        self.log_normaliser = float(logs.sum())
-
-    def draw(self, rng: np.random.Generator) -> Member:
-        recording, after = self.recording, np.zeros(2, np.int64)
-        path = self.chain.trace(self.beliefs, recording.starts, after, rng.random(len(recording)))[
-            0
-        ]
-        return Member.of(recording, self.features, path)
-
-    def log_prob(self, member: Member) -> float:
-        """Of the path of a member with the same features, in any order."""
-        places = np.array([self.features.index(k) for k in member.features])
-        path, transitions = places[member.path], self.chain.log_transitions
-        seen = self.scores[path, np.arange(len(path))] @ self.recording.weights[: len(path)]
-        moved = (transitions[places][:, places] * member.counts).sum() + transitions[-1, 0]
-        return float(seen + moved) - self.log_normaliser
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,62 +54,74 @@ class BetaProcessState:
         return dict(Counter(k for member in self.members for k in member.features))
 
     @cached_property
-    def totals(self) -> dict[int, Array]:
-        totals: dict[int, Any] = dict.fromkeys(self.owners, 0.0)
-        for member in self.members:
-            for k, stats in zip(member.features, member.stats, strict=True):
-                totals[k] = totals[k] + stats
-        return totals
+    def places(self) -> dict[int, int]:
+        return {k: place for place, k in enumerate(self.owners)}
+
+    @cached_property
+    def totals(self) -> Array:
+        """The statistics of each behaviour, by place."""
+        own = np.array([self.places[k] for member in self.members for k in member.features])
+        stats = np.concatenate([member.stats for member in self.members])
+        return np.asarray((own == np.arange(len(self.places))[:, None]) @ stats)
+
+    @cached_property
+    def components(self) -> Array:
+        return self.family.expect(self.totals)
+
+    def places_of(self, features: Any) -> list[int]:
+        return [self.places[k] for k in features]
 
     def stats_of(self, features: Any) -> Array:
-        return np.array([self.totals[k] for k in features])
+        return self.totals.take(self.places_of(features), axis=0)
 
-    def pseudocounts(self, n: int) -> Array:
-        return self.concentration + self.stickiness * np.eye(n)
+    def components_of(self, features: Any) -> Array:
+        return self.components.take(self.places_of(features), axis=0)
 
-    def usual(self, n: int) -> Array:
-        """The log of the prior mean of the transitions among `n` features."""
-        return np.log(self.pseudocounts(n) / (n * self.concentration + self.stickiness))
+    def log_pseudocounts(self, n: int) -> Array:
+        return _log_pseudocounts(n, self.concentration, self.stickiness)
 
     def path_density(self) -> Callable[[float, float], float]:
         """The log chance of the paths, as a function of the concentration and the stickiness."""
         tables = [member.counts for member in self.members]
-        sizes = np.array([len(table) for table in tables])
-        stays = np.concatenate([table.diagonal() for table in tables])
-        switches = np.concatenate([table[~np.eye(len(table), dtype=bool)] for table in tables])
-        totals = np.concatenate([table.sum(axis=1) for table in tables])
-        switches, widths, firsts = switches[switches > 0], sizes.repeat(sizes), np.log(sizes).sum()
-
-        def rising(pseudocounts: Any, counts: Array) -> float:
-            return float(log_rising(pseudocounts, counts).sum())
-
-        def density(concentration: float, stickiness: float) -> float:
-            moves = rising(concentration + stickiness, stays) + rising(concentration, switches)
-            return moves - rising(widths * concentration + stickiness, totals) - firsts
-
-        return density
+        return partial(log_moves, np.concatenate(tables, axis=None), np.array([*map(len, tables)]))
 
     @cached_property
     def log_evidence(self) -> float:
-        return float(self.family.log_evidence(self.stats_of(self.owners)).sum())
+        return float(self.family.log_evidence(self.totals).sum())
 
     @cached_property
     def log_joint(self) -> float:
-        sizes = list(self.owners.values())
-        buffet = IndianBuffet(self.mass).log_efpf(sizes, len(self.members))
+        buffet = _log_buffet(self.mass, tuple(sorted(self.owners.values())), len(self.members))
         paths = self.path_density()(self.concentration, self.stickiness)
-        return buffet + math.lgamma(len(sizes) + 1) + paths + self.log_evidence
+        return buffet + paths + self.log_evidence
 
     def with_members(self, changed: dict[int, Member]) -> Self:
         return replace(self, members=tuple(changed.get(i, m) for i, m in enumerate(self.members)))
 
 
-Proposal = tuple[BetaProcessState, float]
+@lru_cache(64)
+def _log_pseudocounts(n: int, concentration: float, stickiness: float) -> Array:
+    return np.asarray(np.log(concentration + stickiness * np.eye(n)))
+
+
+@lru_cache(64)
+def _log_buffet(mass: float, sizes: tuple[int, ...], n: int) -> float:
+    return IndianBuffet(mass).log_efpf(sizes, n) + math.lgamma(len(sizes) + 1)
+
+
+class Proposal(NamedTuple):
+    state: BetaProcessState
+    there: float
+    """The log chance of proposing it."""
+    back: Callable[[], float]
+    """Gives that of the way back."""
 
 
 def _paths(state: BetaProcessState, i: int, features: tuple[int, ...], components: Array) -> Paths:
-    recording = state.recordings[i]
-    return Paths(recording, features, recording.scores(components), state.usual(len(features)))
+    """Under the prior mean of the transitions."""
+    recording, k = state.recordings[i], len(features)
+    scores = recording.scores(components)
+    return Paths(recording, features, np.arange(k), scores, state.log_pseudocounts(k))
 
 
 def _unique(state: BetaProcessState, i: int) -> list[int]:
@@ -204,17 +134,17 @@ def birth_or_death(state: BetaProcessState, i: int, rng: np.random.Generator) ->
     length = min(
         int(rng.integers(*heuristics.BIRTH_WINDOWS)), int(rng.integers(len(recording))) + 1
     )
-    steps = np.arange(len(recording)) - rng.integers(len(recording) - length + 1)
-    window = recording.stats(((steps >= 0) & (steps < length))[None])
+    first, shares = rng.integers(len(recording) - length + 1), np.zeros((1, len(recording.weights)))
+    shares[0, first : first + length] = recording.weights[first : first + length]
 
     def grown(small: BetaProcessState, newborn: int) -> Paths:
         features = small.members[i].features
-        stats = np.concatenate((small.stats_of(features), window))
+        stats = np.concatenate((small.stats_of(features), recording.stats(shares)))
         return _paths(small, i, (*features, newborn), expect(stats))
 
     def shrunk(large: BetaProcessState, victim: int) -> Paths:
         features = tuple(k for k in large.members[i].features if k != victim)
-        return _paths(large, i, features, expect(large.stats_of(features)))
+        return _paths(large, i, features, large.components_of(features))
 
     unique = _unique(state, i)
     if born := not unique or rng.random() < 0.5:
@@ -222,33 +152,34 @@ def birth_or_death(state: BetaProcessState, i: int, rng: np.random.Generator) ->
     elif len(member.features) > 1:
         k = unique[rng.integers(len(unique))]
     else:
-        return state, -math.inf
-    there = (grown if born else shrunk)(state, k)
-    new = state.with_members({i: there.draw(rng)})
-    back = (shrunk if born else grown)(new, k)
+        return Proposal(state, 0.0, lambda: 0.0)
     others = len(unique) - (not born)
-    death_over_birth = math.log(0.5 / (others + 1) / (0.5 if others else 1.0))
-    paths = back.log_prob(member) - there.log_prob(new.members[i])
-    return new, paths + (death_over_birth if born else -death_over_birth)
+    birth, death = (grown, math.log(0.5 if others else 1.0)), (shrunk, math.log(0.5 / (others + 1)))
+    (forth, chance), (back, chance_back) = (birth, death) if born else (death, birth)
+    there = forth(state, k)
+    new = state.with_members({i: there.draw(rng)})
+    chance += there.log_prob(new.members[i])
+    return Proposal(new, chance, lambda: chance_back + back(new, k).log_prob(member))
 
 
 def split_or_merge(state: BetaProcessState, rng: np.random.Generator) -> Proposal:
     """Take a behaviour of each of two sequences. Split it if it is the same one, else merge."""
     i, j = rng.choice(len(state.members), 2, replace=False).tolist()
     a = int(rng.choice(state.members[i].features))
-    b = state.members[j].features[choose(_log_partners(state, a, j), rng)]
+    b = state.members[j].features[partner := choose(partners := _log_partners(state, a, j), rng)]
     holders = [n for n, m in enumerate(state.members) if {a, b} & set(m.features)]
     order = [*rng.permutation([n for n in holders if n not in (i, j)]).tolist(), i, j]
     fresh = max(state.owners) + 1
-    if a == b:
-        new, forward = _split(state, order, a, (fresh, fresh + 1), rng)
-        backward = _merge(new, order, (fresh, fresh + 1), a, rng, state)[1]
-        backward += _log_choice(new, i, j, fresh, fresh + 1)
-    else:
-        new, forward = _merge(state, order, (a, b), fresh, rng)
-        backward = _split(new, order, fresh, (a, b), rng, state)[1]
-        backward += _log_choice(new, i, j, fresh, fresh)
-    return new, backward - forward - _log_choice(state, i, j, a, b)
+    pair, whole = ((fresh, fresh + 1), a) if a == b else ((a, b), fresh)
+    there, back = (_split, _merge) if a == b else (_merge, _split)
+    new, chance = there(state, order, pair, whole, rng)
+    chance += float(partners[partner]) - math.log(len(state.members[i].features))
+
+    def way_back() -> float:
+        chosen = _log_choice(new, i, j, *(pair if a == b else (whole, whole)))
+        return chosen + back(new, order, pair, whole, rng, state)[1]
+
+    return Proposal(new, chance, way_back)
 
 
 def _log_partners(state: BetaProcessState, a: int, j: int) -> Array:
@@ -257,8 +188,9 @@ def _log_partners(state: BetaProcessState, a: int, j: int) -> Array:
     stats, same = state.stats_of(features), np.equal(features, a)
     if same.all():
         return np.zeros(1)
-    gains = np.where(same, -np.inf, evidence(stats + state.totals[a]) - evidence(stats))
-    chances = 0.8 * softmax(gains) + 0.2 * ~same / (~same).sum() + same
+    joined, alone = evidence(np.concatenate((stats + state.stats_of([a]), stats))).reshape(2, -1)
+    likeness = np.exp(_normalised(np.where(same, -np.inf, joined - alone)))
+    chances = 0.8 * likeness + 0.2 * ~same / (~same).sum() + same
     return np.asarray(np.log(chances / chances.sum()))
 
 
@@ -267,8 +199,8 @@ def _log_choice(state: BetaProcessState, i: int, j: int, a: int, b: int) -> floa
     return float(partner) - math.log(len(state.members[i].features))
 
 
-def _components(state: BetaProcessState) -> dict[int, Array]:
-    return dict(zip(state.owners, state.family.expect(state.stats_of(state.owners)), strict=True))
+def _normalised(logs: Array) -> Array:
+    return np.asarray(logs - np.logaddexp.reduce(logs))
 
 
 def _merge(
@@ -278,13 +210,14 @@ def _merge(
     whole: int,
     rng: np.random.Generator,
     goal: BetaProcessState | None = None,
-) -> Proposal:
+) -> tuple[BetaProcessState, float]:
     """A merged state and the log chance of proposing it: a drawn one, or else `goal`."""
-    components, log_chance, changed = _components(state), 0.0, {}
-    components[whole] = state.family.expect(state.stats_of(pair).sum(axis=0)[None])[0]
+    joined, log_chance, changed = state.family.expect(state.stats_of(pair).sum(0)[None]), 0.0, {}
     for n in order:
-        features = (*(k for k in state.members[n].features if k not in pair), whole)
-        paths = _paths(state, n, features, np.array([components[k] for k in features]))
+        rest = tuple(k for k in state.members[n].features if k not in pair)
+        paths = _paths(
+            state, n, (*rest, whole), np.concatenate((state.components_of(rest), joined))
+        )
         changed[n] = goal.members[n] if goal else paths.draw(rng)
         log_chance += paths.log_prob(changed[n])
     return state.with_members(changed), log_chance
@@ -293,24 +226,27 @@ def _merge(
 def _split(
     state: BetaProcessState,
     order: list[int],
-    whole: int,
     pair: tuple[int, int],
+    whole: int,
     rng: np.random.Generator,
     goal: BetaProcessState | None = None,
-) -> Proposal:
+) -> tuple[BetaProcessState, float]:
     """The same for a split. The last two of `order` seed the halves, and must each keep theirs."""
-    components, log_chance, changed = _components(state), 0.0, dict[int, Member]()
+    log_chance, changed = 0.0, dict[int, Member]()
     seeds = [state.members[n] for n in order[-2:]]
     halves = np.array([seed.stats[seed.features.index(whole)] for seed in seeds])
     for n in order:
-        components.update(zip(pair, state.family.expect(halves), strict=True))
+        if n != order[-1]:  # the seeds add nothing to the halves
+            parts = state.family.expect(halves)
+        recording = state.recordings[n]
         rest = tuple(k for k in state.members[n].features if k != whole)
-        alone = [(pair[order[-2:].index(n)],)] if n in order[-2:] else [pair[:1], pair[1:]]
-        options = [
-            _paths(state, n, rest + part, np.array([components[k] for k in rest + part]))
-            for part in (*alone, pair)
-        ]
-        logs = log_softmax([option.log_normaliser for option in options])
+        scores = recording.scores(np.concatenate((state.components_of(rest), parts)))
+        gammas, options = state.log_pseudocounts(len(scores)), []
+        for sides in [(order[-2:].index(n),), (0, 1)] if n in order[-2:] else [(0,), (1,), (0, 1)]:
+            rows = np.array([*range(len(rest)), *(len(rest) + side for side in sides)])
+            features = *rest, *(pair[side] for side in sides)
+            options.append(Paths(recording, features, rows, scores, gammas))
+        logs = _normalised(np.array([option.log_normaliser for option in options]))
         if goal:
             which = [set(option.features) for option in options].index(
                 set(goal.members[n].features)
@@ -333,39 +269,30 @@ _STEPS = np.kron([[1.5], [0.7], [0.3], [1.0]], [[1, 0], [0, 1], [1, 1]])
 
 def resampled(state: BetaProcessState, rng: np.random.Generator) -> BetaProcessState:
     """Draw the parameters. Given those, flip each shared feature and then draw each path."""
-    library, owners, n = np.array(list(state.owners)), Counter(state.owners), len(state.members)
-    components, members = state.family.draw(state.stats_of(state.owners), rng), []
-    for recording, member in zip(state.recordings, state.members, strict=True):
-        scores, places = (
-            recording.scores(components),
-            {k: p for p, k in enumerate(library.tolist())},
-        )
-        # Transitions are gamma variables, normalised over whichever features the sequence has.
-        pseudocounts, own = state.pseudocounts(len(library)), [places[k] for k in member.features]
-        gammas, block = log_gamma(pseudocounts, rng), np.ix_(own, own)
-        sizes = log_gamma(pseudocounts[block].sum(axis=1, keepdims=True), rng)
-        gammas[block] = sizes + log_dirichlet(pseudocounts[block] + member.counts, rng)
+    library, n, k = np.array(list(state.places)), len(state.members), len(state.places)
+    components, members = state.family.draw(state.totals, rng), []
+    has, counts = np.zeros((n, k), bool), np.zeros((n, k, k))
+    for i, member in enumerate(state.members):
+        own = np.array(state.places_of(member.features))
+        has[i, own], counts[i, own[:, None], own] = True, member.counts
+    # Transitions are gamma variables, normalised over whichever features the sequence has. The path
+    # tells their proportions among those, and nothing of their sum.
+    prior = state.concentration + state.stickiness * np.eye(k)
+    gammas = log_gamma(prior + counts, rng)
+    sums = np.logaddexp.reduce(np.where(has[:, None, :], gammas, -np.inf), axis=2)
+    stretches = log_gamma(has @ prior, rng) - sums
+    gammas += np.where(has[:, :, None] & has[:, None, :], stretches[:, :, None], 0.0)
 
-        has = np.isin(library, member.features)
-        owners.subtract(member.features)
-        paths = _among(recording, library, has, scores, gammas)
-        for place in rng.permutation(len(library)).tolist():
-            others, flipped = owners[library[place]], has ^ (np.arange(len(has)) == place)
-            if not others or not flipped.any():
-                continue
-            rival = _among(recording, library, flipped, scores, gammas)
-            odds = math.log(others / (n - others)) * (-1 if has[place] else 1)
-            if rival.log_normaliser - paths.log_normaliser + odds > -rng.standard_exponential():
-                has, paths = flipped, rival
+    owners, allowances = has.sum(axis=0), rng.standard_exponential((n, k))
+    for i, recording in enumerate(state.recordings):
+        scores, others = recording.scores(components), owners - has[i]
+        order, odds = rng.permutation(others.nonzero()[0]), np.log(others.clip(1) / (n - others))
+        flips = gammas[i], has[i], order, odds, allowances[i]
+        flip_shared(scores, recording.weights, recording.length, *flips)
+        owners, rows = others + has[i], has[i].nonzero()[0]
+        paths = Paths(recording, tuple(library[rows].tolist()), rows, scores, gammas[i])
         members.append(paths.draw(rng))
-        owners.update(paths.features)
     return replace(state, members=tuple(members))
-
-
-def _among(recording: Recording, library: Array, has: Array, scores: Array, gammas: Array) -> Paths:
-    gammas = gammas[has][:, has]
-    transitions = gammas - np.logaddexp.reduce(gammas, axis=1, keepdims=True)
-    return Paths(recording, tuple(library[has].tolist()), scores[has], transitions)
 
 
 def with_hyperparameters(
@@ -392,11 +319,9 @@ def judged(
     state: BetaProcessState, proposal: Proposal, annealing: float, rng: np.random.Generator
 ) -> BetaProcessState:
     """Metropolis-Hastings. `annealing` below 1 discounts the way back, often very thin."""
-    new, hastings = proposal
-    if hastings == -math.inf:
-        return state
-    accepted = new.log_joint - state.log_joint + annealing * hastings > -rng.standard_exponential()
-    return new if accepted else state
+    new, there, back = proposal
+    margin = new.log_joint - state.log_joint - annealing * there + rng.standard_exponential()
+    return new if margin > 0 and margin + annealing * back() > 0 else state
 
 
 @dataclass(eq=False)
@@ -439,7 +364,7 @@ class BetaProcessChain:
             state = judged(state, birth_or_death(state, i, rng), annealing, rng)
         for _ in range(int(self.split_merge + rng.random()) if n > 1 else 0):
             state = judged(state, split_or_merge(state, rng), annealing, rng)
-        self.state = state
+        self.state = replace(state)  # without what it has cached, which a checkpoint would hold
         return {
             "n_clusters": len(np.unique(self.labels)),
             "log_likelihood": state.log_evidence,

@@ -18,7 +18,7 @@ from stickbreak.numerics.simd import LANES, PAD, aligned, exp2, full, if_greater
 
 # Odds, transitions and beliefs are held above these. Their product is a normal number, so no
 # outlier can leave a step without a path, and no slow denormal arises.
-_LEAST_BITS, _LEAST_LOG_TRANSITION, _LEAST_BELIEF = -300.0, -138.0, 1e-150
+_LEAST_BITS, LEAST_LOG_TRANSITION, _LEAST_BELIEF = -300.0, -138.0, 1e-150
 _NEGLIGIBLE = 1e-30
 
 
@@ -31,7 +31,7 @@ class Chain:
 
     def __init__(self, log_transitions: Array, least: int = 1) -> None:
         self.n_states = k = log_transitions.shape[1]
-        self.log_transitions = np.maximum(log_transitions, _LEAST_LOG_TRANSITION)
+        self.log_transitions = np.maximum(log_transitions, LEAST_LOG_TRANSITION)
         self.least, self.lanes = least, -(-k // PAD) * PAD
         chances = np.exp(self.log_transitions)
         self.moves = aligned(k + 2, self.lanes)  # the switches, the first step, then the stays
@@ -51,7 +51,7 @@ class Chain:
 
         Each step's highest score goes to `tops`, and odds against it to `beliefs`.
         """
-        _observe(beliefs, scores, weights, tops, self.lanes)
+        observe_steps(beliefs, scores, weights, tops, self.lanes)
 
     def forward(
         self, beliefs: Array, starts: Array, before: Array, logs: Array, best: bool = False
@@ -128,7 +128,7 @@ def _used(n_states: int) -> int:
 
 
 @vector_kernel
-def _observe(beliefs: Array, scores: Array, weights: Array, tops: Array, lanes: int) -> None:
+def observe_steps(beliefs: Array, scores: Array, weights: Array, tops: Array, lanes: int) -> None:
     n_states, n = scores.shape
     strip, used = aligned(n_states + 1, LANES), _used(n_states)
     for i in range(0, len(beliefs), LANES):
