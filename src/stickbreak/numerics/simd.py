@@ -78,12 +78,16 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> A
 
 @intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
-    """The vector that begins at flat index `start`."""
+    """The vector that begins at flat index `start`. Single precision is widened."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments), align=8)
+        address = _address(context, builder, array, *arguments)
+        if array.dtype == types.float64:
+            return builder.load(address, align=8)
+        singles = builder.bitcast(address, ir.VectorType(ir.FloatType(), LANES).as_pointer())
+        return builder.fpext(builder.load(singles, align=4), _DOUBLES)
 
-    if array.layout == "C" and array.dtype == types.float64:
+    if array.layout == "C" and array.dtype in (types.float64, types.float32):
         return Vector(array, types.intp), generate
 
 

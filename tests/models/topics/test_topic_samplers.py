@@ -219,7 +219,7 @@ def test_levels_are_drawn_from_their_posterior_under_a_stick():
     chain, draws, exact = tiny_tree([[2, 1], [0, 1]], stick=True), [], {}
     chain.lay_out(np.array([[0, 0, 0], [0, 0, 1]]))
     for _ in range(30_000):
-        chain._relevel()
+        chain._relevel(chain.documents)
         draws.append(tuple(chain.tree.levels.tolist()))
     for z in map(np.array, itertools.product(range(3), repeat=4)):
         seats = sum(log_stick(z[chain.owners == d], *chain.alpha.pseudocounts) for d in (0, 1))

@@ -32,8 +32,8 @@ from stickbreak.models.topics.corpus import (
 from stickbreak.models.topics.gibbs import nearest, paired
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import BITS, pick
-from stickbreak.numerics.jit import bare_kernel, vector_kernel
-from stickbreak.numerics.simd import LANES, PAD, load, log2, store
+from stickbreak.numerics.jit import bare_kernel, inner_kernel, vector_kernel
+from stickbreak.numerics.simd import LANES, PAD, full, load, log2, store
 from stickbreak.persistence.archive import require, require_indices
 
 _MOST_NODES = 2000  # at one level
@@ -61,49 +61,48 @@ class Tree(NamedTuple):
 @bare_kernel
 def seat(tree: Tree, documents: Array, top: int, step: int) -> None:
     """Add documents to the levels of their paths before `top`, or take them away."""
+    words, levels, counts, sizes = tree.words, tree.levels, tree.counts, tree.sizes
     for d in documents:
-        if tree.paths[d, 0] >= 0:
+        path = tree.paths[d]
+        if path[0] >= 0:
             for level in range(top):
-                tree.members[tree.paths[d, level]] += step
-            for i in range(tree.starts[d], tree.starts[d + 1]):
-                if tree.levels[i] < top:
-                    tree.counts[tree.words[i], tree.paths[d, tree.levels[i]]] += step
-                    tree.sizes[tree.paths[d, tree.levels[i]]] += step
+                tree.members[path[level]] += step
+            for i in range(np.uint64(tree.starts[d]), np.uint64(tree.starts[d + 1])):
+                if levels[i] < top:
+                    k = np.uint64(path[np.uint8(levels[i])])
+                    counts[np.uint64(words[i]), k] += np.float32(step)
+                    sizes[k] += step
 
 
 @bare_kernel
-def _score_level(tree: Tree, documents: Array, level: int, seen: Array, work: Array) -> None:
-    """Put in `work[0]` the bits of the documents' words of this level, under each of its nodes."""
-    first, last, n = tree.bounds[level], tree.bounds[level + 1], 0
-    bits, above, below = work[0, first:last], work[1, first:last], work[2, first:last]
-    sizes = tree.sizes[first:last]
-    for k in range(len(bits)):
-        bits[k], above[k], below[k] = 0.0, 1.0, 1.0
-    for d in documents:
-        for i in range(tree.starts[d], tree.starts[d + 1]):
-            if tree.levels[i] == level:
-                w = tree.words[i]
-                row, prior = tree.counts[w, first:last], tree.eta[level, w] + seen[w]
-                total = tree.totals[level] + n
-                for k in range(len(bits)):
-                    above[k] *= row[k] + prior
-                    below[k] *= sizes[k] + total
-                seen[w] += 1
-                n += 1
-                if n % _CHUNK == 0:
-                    _flush(bits, above, below)
-    _flush(bits, above, below)
-    for d in documents:
-        for i in range(tree.starts[d], tree.starts[d + 1]):
-            seen[tree.words[i]] = 0
+def _score_level(
+    tree: Tree, documents: Array, level: int, seen: Array, rows: Array, priors: Array, bits: Array
+) -> None:
+    """Put in `bits` those of the documents' words of this level, under each of its nodes.
 
-
-@bare_kernel
-def _flush(bits: Array, above: Array, below: Array) -> None:
-    for k in range(0, len(bits), LANES):
-        store(bits, k, load(bits, k) + log2(load(above, k) / load(below, k)))
-    for k in range(len(bits)):
-        above[k] = below[k] = 1.0
+    `rows` and `priors` have room for the tokens, and `seen` is zero for each word.
+    """
+    words, levels, eta, n = tree.words, tree.levels, tree.eta[level], np.uint64(0)
+    for d in documents:
+        for i in range(np.uint64(tree.starts[d]), np.uint64(tree.starts[d + 1])):
+            rows[n] = words[i]
+            n += np.uint64(levels[i] == level)
+    for j in range(n):
+        priors[j] = eta[rows[j]] + seen[rows[j]]
+        seen[rows[j]] += 1
+    for j in range(n):
+        seen[rows[j]] = 0
+        rows[j] *= np.uint64(len(tree.sizes))
+    for k in range(tree.bounds[level], tree.bounds[level + 1], LANES):
+        found, size = full(0.0), load(tree.sizes, k) + tree.totals[level]
+        for first in range(0, np.int64(n), _CHUNK):
+            above = below = full(1.0)
+            last = min(first + _CHUNK, int(np.int64(n)))
+            for j in range(np.uint64(first), np.uint64(last)):
+                above = above * (load(tree.counts, np.int64(rows[j]) + k) + priors[j])
+                below, size = below * size, size + 1.0
+            found = found + log2(above / below)
+        store(bits, k, found)
 
 
 @bare_kernel
@@ -125,8 +124,9 @@ def move_units(
     concentration, or minus infinity to keep the shape of the tree as it is.
     """
     depth, slots, bounds = tree.paths.shape[1], len(tree.sizes), tree.bounds
-    work, seen = np.empty((4, slots + LANES)), np.zeros(len(tree.counts))
-    scores, choices, fresh = work[0], work[3], np.zeros(depth + 1)
+    work, seen = np.empty((2, slots + LANES)), np.zeros(len(tree.counts))
+    scores, choices, fresh = work[0], work[1], np.zeros(depth + 1)
+    rows, priors = np.empty(len(tree.words) + 1, np.uint64), np.empty(len(tree.words))
     for unit in range(len(ends) - 1):
         documents = units[ends[unit] : ends[unit + 1]]
         n, path = len(documents), tree.paths[documents[0]]
@@ -134,7 +134,7 @@ def move_units(
             continue
         seat(tree, documents, top, -1)
         for level in range(top - 1, 0, -1):  # what it takes to branch off above each level
-            _score_level(tree, documents, level, seen, work)
+            _score_level(tree, documents, level, seen, rows, priors, scores)
             opening = new + gammas[0, n] if _vacant(tree, level) >= 0 else -np.inf
             below = gammas[1, 0] - gammas[1, n] if level < depth - 1 else 0.0
             fresh[level] = fresh[level + 1] + scores[bounds[level]] + opening + below
@@ -164,57 +164,72 @@ def move_units(
         seat(tree, documents, top, 1)
 
 
-@bare_kernel
-def _break_stick(counts: Array, alpha: Array, shares: Array) -> None:
-    """Put in `shares` the chance of each level for one more token, after these `counts`."""
-    left, deeper = 1.0, 0.0
-    for count in counts:
-        deeper += count
-    for level in range(len(counts) - 1):
-        shares[level] = left * (counts[level] + alpha[0]) / (deeper + alpha[0] + alpha[1])
-        left -= shares[level]
-        deeper -= counts[level]
-    shares[len(counts) - 1] = max(left, 0.0)
+@inner_kernel
+def _break_stick(counts: Array, old: int, deeper: float, alpha: Array, shares: Array) -> None:
+    """Put in `shares` the chance of each level, after `counts` less a token at the `old` level.
 
-
-@vector_kernel
-def sweep_levels(tree: Tree, alpha: Array, stick: bool, uniforms: Array, sums: Array) -> Array:
-    """Redraw each token's level, and add its chances to `sums` if that has rows.
-
-    `alpha` is the Dirichlet prior on levels, or the beta prior on each break of a `stick`. Returns
-    each document's counts of the levels. Each of `uniforms` is replaced by its token's chance given
-    all the others: without a stick, up to its document's factor.
+    `deeper` is the number of those other tokens.
     """
-    depth = tree.paths.shape[1]
-    level_counts, chances = np.zeros((len(tree.paths), depth)), np.empty(depth)
-    for d in range(len(tree.paths)):
-        for i in range(tree.starts[d], tree.starts[d + 1]):
-            level_counts[d, tree.levels[i]] += 1
-        for i in range(tree.starts[d], tree.starts[d + 1]):
-            w, old, total = tree.words[i], tree.levels[i], 0.0
-            level_counts[d, old] -= 1
+    left = 1.0
+    for level in range(len(counts) - 1):
+        count = counts[level] - (level == old)
+        left /= deeper + alpha[0] + alpha[1]
+        deeper -= count
+        shares[level] = left * (count + alpha[0])
+        left *= deeper + alpha[1]
+    shares[len(counts) - 1] = left
+
+
+@bare_kernel
+def sweep_levels(
+    tree: Tree,
+    documents: Array,
+    alpha: Array,
+    stick: bool,
+    uniforms: Array,
+    sums: Array,
+    level_counts: Array,
+    work: Array,
+) -> None:
+    """Redraw the levels of these documents' tokens, and add their chances to any rows of `sums`.
+
+    `alpha` is the Dirichlet prior on levels, or the beta prior on each break of a `stick`. Each
+    document's counts of the levels go to `level_counts`. Their tokens use `uniforms` in turn, and
+    leave there their chance given all the others: without a stick, up to its document's factor.
+    """
+    words, levels, counts, sizes, eta = tree.words, tree.levels, tree.counts, tree.sizes, tree.eta
+    depth, chances, totals, done = tree.paths.shape[1], work[0], work[1], 0
+    for d in documents:
+        first, last = np.uint64(tree.starts[d]), np.uint64(tree.starts[d + 1])
+        path, held = tree.paths[d], level_counts[d]
+        for level in range(depth):
+            held[level], totals[level] = 0.0, sizes[path[level]] + tree.totals[level]
+        for i in range(first, last):
+            held[np.uint8(levels[i])] += 1
+        for i in range(first, last):
+            w, old, total = np.uint64(words[i]), np.uint8(levels[i]), 0.0
             if stick:
-                _break_stick(level_counts[d], alpha, chances)
+                _break_stick(held, int(old), last - first - 1.0, alpha, chances)
             for level in range(depth):
-                k, own = tree.paths[d, level], level == old
-                fit = tree.counts[w, k] - own + tree.eta[level, w]
-                fit /= tree.sizes[k] - own + tree.totals[level]
-                chances[level] = fit * (
-                    chances[level] if stick else level_counts[d, level] + alpha[level]
-                )
+                own = np.float64(level == old)
+                share = chances[level] if stick else held[level] - own + alpha[level]
+                fit = counts[w, np.uint64(path[level])] - own + eta[level, w]
+                chances[level] = fit * share / (totals[level] - own)
                 total += chances[level]
-            target, new = uniforms[i] * total, 0
+            target, new = uniforms[done] * total, np.uint64(0)
             for level in range(depth - 1):
                 target -= chances[level]
-                new += target >= 0
+                new += np.uint64(target >= 0)
             for level in range(depth if len(sums) else 0):
-                sums[w, tree.paths[d, level]] += chances[level] / total
-            tree.levels[i], uniforms[i] = new, total
-            level_counts[d, new] += 1
-            for k, step in (tree.paths[d, old], -1), (tree.paths[d, new], 1):
-                tree.counts[w, k] += step
-                tree.sizes[k] += step
-    return level_counts
+                sums[w, np.uint64(path[level])] += chances[level] / total
+            uniforms[done], done = total, done + 1
+            if new != old:  # most stay, and then the next token need not wait for this one
+                levels[i] = new
+                for at, step in (np.uint64(old), -1.0), (new, 1.0):
+                    held[at] += step
+                    totals[at] += step
+                    sizes[np.uint64(path[at])] += step
+                    counts[w, np.uint64(path[at])] += np.float32(step)
 
 
 class TreeChain:
@@ -228,6 +243,7 @@ class TreeChain:
         "tree.totals",
         "alpha",
         "priors",
+        "level_counts",
     )
     _constant = (
         "depth",
@@ -264,6 +280,7 @@ class TreeChain:
         self.documents = np.arange(corpus.n_documents)
         self.owners = self.documents.repeat(corpus.lengths)
         self.tokens = words, starts_of(corpus.lengths), levels.astype(np.int8)
+        self.level_counts = np.zeros((corpus.n_documents, depth))
         spare = min(tuned.FIRST_SPARE, corpus.n_documents)
         self.lay_out(np.full((corpus.n_documents, depth), -1), spare)
 
@@ -301,15 +318,14 @@ class TreeChain:
         """Redraw paths and levels, and add each token's chances to any `sums`. As `_relevel`."""
         n = len(self.documents)
         self._move(self.rng.permutation(n), np.arange(n + 1), self.depth, penalty)
-        return self._relevel(sums)
+        return self._relevel(self.documents, sums)
 
-    def _relevel(self, sums: Array | None = None) -> Array:
-        """Redraw the levels. Returns how well each token is predicted by all the others."""
-        chances = self.rng.random(len(self.owners))
+    def _relevel(self, documents: Array, sums: Array | None = None) -> Array:
+        """Redraw their levels. Returns how well each of their tokens is predicted by all others."""
+        chances = self.rng.random(np.diff(self.tree.starts)[documents].sum())
         sums = self.tree.counts[:0] if sums is None else sums
-        self.level_counts = sweep_levels(
-            self.tree, self.alpha.pseudocounts, self.stick, chances, sums
-        )
+        prior, work = (self.alpha.pseudocounts, self.stick), np.empty((2, self.depth))
+        sweep_levels(self.tree, documents, *prior, chances, sums, self.level_counts, work)
         return chances
 
     def join_alike(self, level: int, depth: int) -> None:
@@ -321,16 +337,20 @@ class TreeChain:
         paths, levels = self.tree.paths, self.tree.levels
         _, firsts, own = np.unique(paths[:, level], return_index=True, return_inverse=True)
         count, below = len(firsts), levels >= depth - 1
-        words = tally(own[self.owners[below]], self.tree.words[below], (count, self.n_words))
-        likest, shared = nearest(words), paths[firsts, depth - 1]
+        # By word first: the rows of a tally are sorted, which is quick only if they are short.
+        words = tally(self.tree.words[below], own[self.owners[below]], (self.n_words, count)).T
+        likest, shared = nearest(words.tocsr()), paths[firsts, depth - 1]
         order = self.rng.permutation(np.flatnonzero(shared[likest] != shared))
         hosts = paired(likest[order], order, count)[own]
-        before, old_levels, trial = np.log(self._relevel()), levels.copy(), paths.copy()
+        if not len(joined := np.flatnonzero(np.isin(hosts, hosts[hosts != own]))):
+            return
+        before, old_levels, trial = self._relevel(joined), levels.copy(), paths.copy()
         trial[:, :depth] = paths[firsts[hosts], :depth]
         self.lay_out(trial.copy())
         for _ in range(tuned.SETTLING):
-            after = self._relevel()
-        kept = np.bincount(hosts[self.owners], np.log(after) - before, count)[hosts] > 0
+            after = self._relevel(joined)
+        owners = joined.repeat(np.diff(self.tree.starts)[joined])
+        kept = np.bincount(hosts[owners], np.log(after / before), count)[hosts] > 0
         np.copyto(levels, old_levels, where=~kept[self.owners])
         self.lay_out(np.where(kept[:, None], trial, paths))
 
@@ -358,8 +378,7 @@ class TreeChain:
                 rows = np.column_stack((rows[:, :-1].ravel(), deeper[:, :-1].ravel()))
             self.alpha = self.alpha.redrawn(sparse.csr_array(rows), rng)
         if "word_prior" in names:
-            nodes = tree.paths[self.owners, tree.levels]
-            counts = tally(nodes, tree.words, tree.counts.T.shape)
+            counts = sparse.csr_array(tree.counts.T, dtype=float)
             for level, prior in enumerate(self.priors):
                 own = counts[tree.bounds[level] : tree.bounds[level + 1]]
                 self.priors[level] = prior.redrawn(own, rng)
