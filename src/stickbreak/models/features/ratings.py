@@ -24,7 +24,7 @@ from scipy.special import betaln
 from stickbreak.models.features import heuristics as tuned
 from stickbreak.models.features.sweep import MOST_FEATURES
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.jit import inner_kernel, kernel
 from stickbreak.numerics.pool import give_way
 from stickbreak.persistence.archive import require, require_indices
 from stickbreak.processes.buffet import IndianBuffet
@@ -80,19 +80,20 @@ class _Columns(NamedTuple):
     variance: float
 
 
-@kernel
-def _evidence(own: _Columns, j: int, size: float, total: float) -> float:
-    """The log ratio of a column's evidence with the feature to that without."""
-    precision = own.ridge + size - size * size * own.shrinks[j]
-    score = total - size * own.offsets[j]
-    return 0.5 * (score * score / (precision * own.variance) - math.log(precision / own.ridge))
+@inner_kernel
+def _curve(size: float, shrink: float, ridge: float, variance: float) -> tuple[float, float]:
+    """A column's log evidence with the feature, less that without, is a * score^2 - b."""
+    precision = ridge + size - size * size * shrink
+    return 0.5 / (precision * variance), 0.5 * math.log(precision / ridge)
 
 
 @kernel
 def _evidences(own: _Columns) -> Array:
-    found = np.empty(len(own.sizes))
+    sizes, sums, shrinks, offsets, ridge, variance = own
+    found = np.empty(len(sizes))
     for j in range(len(found)):
-        found[j] = _evidence(own, j, own.sizes[j], own.sums[j])
+        a, b = _curve(sizes[j], shrinks[j], ridge, variance)
+        found[j] = a * (sums[j] - sizes[j] * offsets[j]) ** 2 - b
     return found
 
 
@@ -100,24 +101,62 @@ def _evidences(own: _Columns) -> Array:
 def _flip(
     starts: Array, columns: Array, residuals: Array, has: Array, own: _Columns, logistic: Array
 ) -> None:
-    """A Gibbs pass over the rows for one feature, whose last row keeps it."""
-    n, count, now, trial = len(has), has.sum(), _evidences(own), np.empty(len(own.sizes))
+    """A Gibbs pass over the rows for one feature, whose last row keeps it.
+
+    Each column keeps its curve for one cell fewer, as it is, and for one more. So only a flip that
+    is made takes logarithms.
+    """
+    sizes, sums, shrinks, offsets, ridge, variance = own
+    n, count, now = len(has), has.sum(), _evidences(own)
+    slopes, costs = np.empty((3, len(sizes))), np.empty((3, len(sizes)))
+    for step in range(3):
+        for m in range(len(sizes)):
+            slopes[step, m], costs[step, m] = _curve(
+                sizes[m] + step - 1, shrinks[m], ridge, variance
+            )
     for i in range(n):
-        others, sign = count - has[i], -1 if has[i] else 1
+        others, way = count - has[i], np.uint64(0 if has[i] else 2)
         if others == 0:
             continue
+        sign, first, last = way - 1.0, np.uint64(starts[i]), np.uint64(starts[i + 1])
         gain = sign * math.log(others / (n - others))
-        for c in range(starts[i], starts[i + 1]):
-            j = columns[c]
-            trial[j] = _evidence(own, j, own.sizes[j] + sign, own.sums[j] + sign * residuals[c])
-            gain += trial[j] - now[j]
+        for c in range(first, last):
+            j = np.uint64(columns[c])
+            score = sums[j] + sign * residuals[c] - (sizes[j] + sign) * offsets[j]
+            gain += slopes[way, j] * score * score - costs[way, j] - now[j]
         if gain > logistic[i]:
-            has[i], count = not has[i], count + sign
-            for c in range(starts[i], starts[i + 1]):
-                j = columns[c]
-                own.sizes[j] += sign
-                own.sums[j] += sign * residuals[c]
-                now[j] = trial[j]
+            has[i], count, back = not has[i], count + int(sign), np.uint64(2) - way
+            for c in range(first, last):
+                j = np.uint64(columns[c])
+                sizes[j] += sign
+                sums[j] += sign * residuals[c]
+                slopes[back, j], slopes[1, j] = slopes[1, j], slopes[way, j]
+                costs[back, j], costs[1, j] = costs[1, j], costs[way, j]
+                slopes[way, j], costs[way, j] = _curve(sizes[j] + sign, shrinks[j], ridge, variance)
+                now[j] = slopes[1, j] * (sums[j] - sizes[j] * offsets[j]) ** 2 - costs[1, j]
+
+
+@kernel
+def _tally(starts: Array, columns: Array, residuals: Array, has: Array, width: int) -> Array:
+    """By column: the cells with the feature, their residuals, and those of the other cells."""
+    found = np.zeros((3, width))
+    for i in range(len(has)):
+        first, last = np.uint64(starts[i]), np.uint64(starts[i + 1])
+        if has[i]:
+            for c in range(first, last):
+                found[0, np.uint64(columns[c])] += 1.0
+                found[1, np.uint64(columns[c])] += residuals[c]
+        else:
+            for c in range(first, last):
+                found[2, np.uint64(columns[c])] += residuals[c]
+    return found
+
+
+@kernel
+def _add(starts: Array, columns: Array, residuals: Array, has: Array, values: Array) -> None:
+    for i in np.flatnonzero(has):
+        for c in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            residuals[c] += values[np.uint64(columns[c])]
 
 
 @dataclass(eq=False)
@@ -143,22 +182,22 @@ class RatingsChain:
     def ridge(self, name: str) -> float:
         return (self.settings["noise"] / self.settings[name]) ** 2
 
-    def _part(self, k: int) -> Array:
-        return np.asarray(self.features[k][self.cells.rows] * self.values[k][self.cells.columns])
+    def _add(self, k: int, sign: int, residuals: Array) -> None:
+        cells = self.cells
+        _add(cells.starts, cells.columns, residuals, self.features[k], sign * self.values[k])
 
     def residuals(self) -> Array:
         """Each cell less its row's offset and its features, but not its column's offset."""
         found = self.cells.values - self.row_offsets[self.cells.rows]
         for k in range(len(self.features)):
-            found -= self._part(k)
+            self._add(k, -1, found)
         return np.asarray(found)
 
     def _columns(self, has: Array, residuals: Array) -> _Columns:
-        cells, inside = self.cells, has[self.cells.rows].astype(float)
-        shrinks = 1 / (cells.counts + self.ridge("columns"))
-        sums = cells.by_column(inside), cells.by_column(inside * residuals)
-        offsets = shrinks * cells.by_column(residuals)
-        return _Columns(*sums, shrinks, offsets, self.ridge("scale"), self.settings["noise"] ** 2)
+        cells, shrinks = self.cells, 1 / (self.cells.counts + self.ridge("columns"))
+        sizes, sums, rest = _tally(cells.starts, cells.columns, residuals, has, len(shrinks))
+        offsets, variance = shrinks * (sums + rest), self.settings["noise"] ** 2
+        return _Columns(sizes, sums, shrinks, offsets, self.ridge("scale"), variance)
 
     def _normal(self, scores: Array, precisions: Array) -> Array:
         noise = self.settings["noise"] * self.rng.standard_normal(len(scores))
@@ -176,11 +215,11 @@ class RatingsChain:
     def _insert(self, k: int, has: Array, own: _Columns, residuals: Array) -> None:
         self.features.insert(k, has)
         self.values.insert(k, self._values(own))
-        residuals -= self._part(k)
+        self._add(k, -1, residuals)
 
     def flip_features(self, residuals: Array) -> None:
         for k in self.rng.permutation(len(self.features)):
-            residuals += self._part(k)
+            self._add(k, 1, residuals)
             has, _ = self.features.pop(k), self.values.pop(k)
             self._flip(has, residuals, own := self._columns(has, residuals))
             self._insert(k, has, own, residuals)
@@ -196,11 +235,11 @@ class RatingsChain:
             if count < MOST_FEATURES and gain > -rng.standard_exponential():
                 self._insert(int(rng.integers(count + 1)), has, own, residuals)
         elif count:
-            part = self._part(k := int(rng.integers(count)))
-            loss = _evidences(self._columns(self.features[k], residuals + part)).sum()
+            self._add(k := int(rng.integers(count)), 1, without := residuals.copy())
+            loss = _evidences(self._columns(self.features[k], without)).sum()
             if loss + math.log(expected / count) < rng.standard_exponential():
                 del self.features[k], self.values[k]
-                residuals += part
+                residuals[:] = without
 
     def grow(self, residuals: Array) -> bool:
         """Add a feature along the residuals' first singular vector, if the joint density rises.
@@ -211,8 +250,9 @@ class RatingsChain:
         centred = residuals - self._columns(np.zeros(n, bool), residuals).offsets[cells.columns]
         matrix = sparse.csr_array((centred, cells.columns, cells.starts), (n, len(cells.counts)))
         along, sizes = self.rng.standard_normal(n), np.diff(cells.starts)
+        across = matrix.T
         for _ in range(tuned.GROW_POWERS):
-            along = matrix @ (matrix.T @ along / (cells.counts + 1)) / (sizes + 1)
+            along = matrix @ (across @ along / (cells.counts + 1)) / (sizes + 1)
             along /= abs(along).max() or 1.0
         has = (along > 0) ^ ((along > 0).mean() > 0.5)
         if not has.any() or len(self.features) == MOST_FEATURES:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import logit
 
 from stickbreak.models.features import heuristics as tuned
@@ -105,12 +106,14 @@ class RatingsDraw:
     @classmethod
     def of(cls, chain: RatingsChain, mean: float) -> Self:
         weights = np.array([has.mean() for has in chain.features])
-        cells, order = chain.cells, np.argsort(chain.cells.columns, kind="stable")
+        cells = chain.cells
+        rest = cells.values - chain.row_offsets[cells.rows]
+        shape = len(chain.row_offsets), len(cells.counts)
+        by_column = sparse.csr_array((rest, cells.columns, cells.starts), shape).tocsc()
         design = np.column_stack((*chain.features, np.ones(len(chain.row_offsets), bool)))
         ridges = np.array([chain.ridge("scale")] * len(weights) + [chain.ridge("columns")])
-        starts, rows = np.append(0, cells.counts.cumsum()).astype(np.int64), cells.rows[order]
-        rest = cells.values[order] - chain.row_offsets[rows]
-        means = _column_means(starts, rows, rest, design, ridges).T
+        starts, rows = by_column.indptr.astype(np.int64), by_column.indices.astype(np.int64)
+        means = _column_means(starts, rows, by_column.data, design, ridges).T
         values, flips = means[:-1], weights > 0.5
         offsets = mean + means[-1] + flips @ values
         values[flips], weights[flips] = -values[flips], 1 - weights[flips]
