@@ -10,6 +10,8 @@ from process_helpers import allocations, columns, fit
 from scipy import stats
 from scipy.special import softmax
 
+import stickbreak as sb
+from stickbreak.models.features.bare import is_bare
 from stickbreak.models.features.buffet import Chain
 from stickbreak.models.features.descent import narrowed
 from stickbreak.processes import IndianBuffet
@@ -140,3 +142,31 @@ def test_the_chain_escapes_a_bad_start(start):
     for _ in range(300):
         chain.step()
     assert (chain.features.shape[1], recovered(chain.features, truth)) == (3, 1)
+
+
+def test_a_bare_chain_has_a_base_as_often_as_it_should():
+    rng, missing, counts = np.random.default_rng(0), np.eye(3, 4, dtype=bool), []
+    every, chances = posterior(missing, 1.0)
+    exact = dict(zip(map(columns, every), chances, strict=True))
+    none, base = (exact[columns(np.ones((3, count), bool))] for count in (0, 1))
+    chain = chain_of(ROWS, np.ones((3, 1)), rng, missing)
+    for _ in range(3000):
+        counts.append(chain.switch_base().features.shape[1])
+    means = np.reshape(counts, (20, -1)).mean(axis=1)
+    assert abs(means.mean() - base / (none + base)) < 3.5 * stats.sem(means)
+
+
+@pytest.mark.parametrize(("shape", "gaps"), [("uniform", 0.0), ("lognormal", 0.1)])
+def test_noise_of_any_shape_has_only_a_base(shape, gaps):
+    rng = np.random.default_rng(1)
+    X = getattr(rng, shape)(size=(500, 10))
+    X[rng.random(X.shape) < gaps] = np.nan
+    model = sb.IndianBuffetFactorization(n_draws=20, n_warmup=20, random_state=0).fit(X)
+    assert model.weights_.tolist() == [1.0]
+    assert model.noise_ == pytest.approx(np.nanstd(X), rel=0.05)
+
+
+@pytest.mark.parametrize("values", [8 * np.eye(1, 10), np.full((1, 10), 0.6)])
+def test_one_column_with_two_levels_or_a_faint_feature_is_a_sign(values):
+    rng = np.random.default_rng(0)
+    assert not is_bare((rng.random((500, 1)) < 0.3) @ values + rng.normal(size=(500, 10)), 10)

@@ -20,7 +20,8 @@ from scipy.special import betaln, expit, logit
 
 from stickbreak.engine.chains import Recorder, draws_of, run_chains
 from stickbreak.models.features import heuristics as tuned
-from stickbreak.models.features.descent import Factors, narrowed, squares
+from stickbreak.models.features.bare import is_bare
+from stickbreak.models.features.descent import Descent, Factors, narrowed, squares
 from stickbreak.models.features.search import PILOT, Independent, complements
 from stickbreak.models.features.sweep import MOST_FEATURES, Rule, sweep
 from stickbreak.numerics.arrays import Array
@@ -56,6 +57,8 @@ class Chain:
     rng: np.random.Generator
     power: float = 1.0
     """The power on the evidence. Below 1, no cell may be missing."""
+    bare: bool = False
+    """Whether the only feature allowed is a base, which all rows have."""
 
     @property
     def ridge(self) -> float:
@@ -121,6 +124,16 @@ class Chain:
         trial = self.score(np.insert(now.features, rng.integers(count + 1), column, axis=1))
         return self._accept(now, trial, -_log_proposal(column, chances))
 
+    def switch_base(self) -> Scored:
+        """The move of a `bare` chain: draw the missing cells, and add or remove the base."""
+        (n, count), rng = self.features.shape, self.rng
+        if self.missing.any():
+            means = self.score(self.features).means
+            base = rng.normal(means, self.noise / math.sqrt(n + self.ridge)).sum(axis=0)
+            drawn = rng.normal(base, self.noise, self.values.shape)
+            self.values = np.where(self.missing, drawn, self.values)
+        return self._accept(self.score(self.features), self.score(np.ones((n, 1 - count), bool)), 0)
+
     def _birth_chances(self, residuals: Array, anchor: int) -> Array:
         """Each row's chance of a new feature: soft 2-means, from the residual of one row."""
         one, other = residuals[anchor], np.zeros(residuals.shape[1])
@@ -165,10 +178,13 @@ class Chain:
 
     def step(self) -> Scored:
         """One of every move. Returns the features as scored before the last, `learn`."""
-        self.flip_rows()
-        now = self.score(self.features)
-        for _ in range(tuned.COLUMN_MOVES):
-            now = self.birth_or_death(self.recombine(now))
+        if self.bare:
+            now = self.switch_base()
+        else:
+            self.flip_rows()
+            now = self.score(self.features)
+            for _ in range(tuned.COLUMN_MOVES):
+                now = self.birth_or_death(self.recombine(now))
         self.learn(now)
         return now
 
@@ -242,7 +258,7 @@ def _start(
     spread = squares(values).sum() / cells or 1.0
     scale = math.sqrt(squares(state.components).mean() / width if len(state) else spread)
     noise = math.sqrt(max(state.error / cells, 4 * LEAST_RIDGE * scale**2, 1e-8 * spread))
-    settings = {"noise": noise, "scale": scale, "mass": 1.0} | given
+    settings: dict[str, Any] = {"noise": noise, "scale": scale, "mass": 1.0} | given
     learned = settings.keys() - given.keys()
     return Chain(
         values, missing, width, state.features, learned=learned, spread=spread, rng=rng, **settings
@@ -332,12 +348,17 @@ def sample(
     rows = winsorized if missing.any() else narrowed(winsorized)
     gaps = np.ascontiguousarray(missing[:, : rows.shape[1]])
     seeds = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n_chains)]
-    guesses = remembered(lambda: list(pool.spread(partial(_guess, rows, gaps, width), seeds)), rows)
-    used = power or (1.0 if gaps.any() else max(_power(*guess, width) for guess in guesses))
-    recorders = [
-        _Recorder(replace(_start(*guess, gaps, width, given, seed), power=used), n_warmup, n_draws)
+    if bare := not (power or "noise" in given) and remembered(lambda: is_bare(winsorized, width)):
+        guesses = [(rows, Descent(rows, rng).fit(np.ones((len(rows), 1), bool)))] * n_chains
+    else:
+        guessed = partial(_guess, rows, gaps, width)
+        guesses = remembered(lambda: list(pool.spread(guessed, seeds)), rows)
+    used = power or (1.0 if bare or gaps.any() else max(_power(*each, width) for each in guesses))
+    chains = (
+        replace(_start(*guess, gaps, width, given, seed), power=used, bare=bare)
         for guess, seed in zip(guesses, rng.spawn(n_chains), strict=True)
-    ]
+    )
+    recorders = [_Recorder(chain, n_warmup, n_draws) for chain in chains]
 
     def found(recorders: list[_Recorder]) -> Found:
         drawn = recorders[0].done, draws_of(recorders), [dict(r.best) for r in recorders]

@@ -357,8 +357,9 @@ class IndianBuffetFactorization(Factorization):
         The power on the evidence. 1 leaves it untempered, which spends features on any noise that
         columns share, such as lighting. "auto" lowers it to the share of independent columns in
         the noise, if that is under a half and no cell is missing. If the noise is learned, it also
-        does not count columns that are constant or linear functions of others. At any power, a
-        vast offset and wild rows are shrunk for sampling.
+        does not count columns that are constant or linear functions of others, and allows
+        only a base where columns are unrelated and none has two levels. At any power, a vast
+        offset and wild rows are shrunk for sampling.
     n_draws, n_warmup : int
         The sweeps kept, and those discarded before them. Chains start from `BPMeans`.
     n_chains : int

@@ -44,6 +44,10 @@ STANDS_IN = 0.25  # its least coefficient on the feature that it replaces
 POWER_ROWS = 10  # beyond the count of features, for the residuals to be judged
 CROWDING = 2  # columns for each independent one, up to which the power is 1
 
+# Its test for any features at all. Set by hand.
+RELATED_CHANCE = 1e-3  # under which columns are related
+BARE_ROWS = 30  # with fewer, no test could tell
+
 # The buffet's prior, start and proposals. Set by hand.
 NOISE_PRIOR = 1e-4  # the scale of the prior on the noise variance, over that on the values'
 FAR, WILD = 10.0, 100.0  # typical distances, for the centre from zero and a row from the centre
