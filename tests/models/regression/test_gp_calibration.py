@@ -91,7 +91,16 @@ def test_repeated_rows_do_not_make_noise_look_like_signal(kind, width):
     rows = others.get(kind, np.arange(300) % 150)
     model = fitted(X[rows] + (kind == "nearly") * rng.normal(0, 1e-6, X[rows].shape), y[rows])
     assert np.std(model.predict(X[150:]) - y[150:]) < 1.12
-    assert kind == "nearly" or inside(model, X[150:], y[150:]).mean() > 0.85
+    assert inside(model, X[150:], y[150:]).mean() > 0.85
+
+
+def test_close_pairs_of_readings_do_not_hide_a_slow_curve():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(650, 1))
+    y = 2 * x[:, 0] + rng.normal(size=650)
+    twice = np.arange(300) % 150
+    model = fitted(x[twice] + rng.normal(0, 1e-6, (300, 1)), y[twice] + rng.normal(0, 0.01, 300))
+    assert np.std(model.predict(x[150:]) - y[150:]) < 1.12
 
 
 @pytest.mark.parametrize("flips", [0.0, 0.04])

@@ -115,6 +115,7 @@ SERIES_PRIOR_SD = {"variance": 1.5, "length_scale": 1.0, "period": 1.0}  # *
 # Copies of rows.
 DISTINCT_ROWS, ASKED_ROWS = 8, 300  # the fewest that are searched; whose neighbours are looked at
 COPY_ODDS = 6.0  # that equal inputs share a target, over the odds that neighbours do
+ROUNDING = 1e-3  # of a column's spread, by which copies may differ
 RARE_TIES, COPY_SHARE = 0.1, 0.97  # a chance that is slight; of equal inputs, that share a class
 
 # Gross outliers in the target.

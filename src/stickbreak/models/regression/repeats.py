@@ -15,7 +15,7 @@ def originals(X: Array, y: Array) -> Array:
     targets often tie anyway, as classes do, equal inputs must also nearly always share one, and be
     too varied to meet by chance: in a table of a few categories, every row is evidence.
     """
-    everything = np.arange(len(y))
+    everything, X = np.arange(len(y)), _snapped(X, y)
     _, firsts, cells = np.unique(_keys(X), return_index=True, return_inverse=True)
     if len(firsts) == len(y) or len(firsts) < tuned.DISTINCT_ROWS:
         return everything
@@ -33,6 +33,21 @@ def originals(X: Array, y: Array) -> Array:
         return everything
     pairs = cells * len(y) + np.unique(y, return_inverse=True)[1]
     return np.sort(np.unique(pairs, return_index=True)[1])
+
+
+def _snapped(X: Array, y: Array) -> Array:
+    """Where nearly all rows that share a target differ only by rounding, with that undone."""
+    _, firsts, groups = np.unique(y, return_index=True, return_inverse=True)
+    later = np.flatnonzero(firsts[groups] != np.arange(len(y)))
+    if not len(later) or len(firsts) < tuned.DISTINCT_ROWS:
+        return X
+    sources = firsts[groups[later]]
+    near = (np.abs(X[later] - X[sources]) < tuned.ROUNDING * spreads(X)).all(axis=1)
+    if near.mean() < tuned.COPY_SHARE:
+        return X
+    X = X.copy()
+    X[later[near]] = X[sources[near]]
+    return X
 
 
 def _tie_chance(values: Array) -> float:
