@@ -97,7 +97,7 @@ def test_counts_stay_true_to_the_labels_for_any_shards_and_threads(seed, monkeyp
                 chain.sweep(record=True)
                 chain.draw_weights(("concentration",))
         slots, words = len(chain.sizes), np.concatenate([own.words for own in cut.corpora])
-        for shard, _ in cut.states:
+        for (shard,), _ in cut.states:
             true = tally(shard.topics, shard.corpus.documents, (slots, shard.corpus.n_documents))
             np.testing.assert_array_equal(shard.document_counts(slots).toarray(), true.toarray())
         true = tally(topics_of(chain), words, (slots, 25))

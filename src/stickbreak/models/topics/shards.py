@@ -311,7 +311,9 @@ class Shards:
     pool: Pool
     client: Any = None
     states: list[Any] = field(default_factory=list)
-    """Each shard, and what its last step found."""
+    """For each bundle: its shards, and what their last step found."""
+    bundles: list[list[int]] = field(default_factory=list)
+    """The shards that go in one task, as each task costs a cluster some milliseconds."""
 
     @classmethod
     def whole(cls, corpus: Corpus) -> Self:
@@ -338,7 +340,10 @@ class Shards:
 
     def deal(self, labels: Sequence[Array]) -> None:
         """Start from these topics. Nothing earlier is needed then to make a lost shard again."""
-        self.states = self._map(_dealt, self.corpora, labels)
+        threads = sum(self.client.nthreads().values()) if self.client else 0
+        size = max(len(self) // threads, 1) if threads else 1
+        self.bundles = [list(range(len(self))[s : s + size]) for s in range(0, len(self), size)]
+        self.states = self._map(_dealt, self._bundled(self.corpora), self._bundled(labels))
 
     def ask(self, step: Callable[..., Any], *each: Sequence[Any]) -> list[Any]:
         """What `step` finds in every shard. `each` holds further arguments, by shard."""
@@ -346,12 +351,16 @@ class Shards:
 
     def change(self, step: Callable[..., tuple[Shard, Any]], *each: Sequence[Any]) -> list[Any]:
         """The same for a step that returns the next shard before its findings."""
-        self.states = self._map(_ask, self.states, self._calls(step, each))
+        self.states = self._map(_change, self.states, self._calls(step, each))
         return self._fetched(self._map(itemgetter(1), self.states))
 
     def _calls(self, step: Callable[..., Any], each: Sequence[Sequence[Any]]) -> list[Any]:
         """Dask would look for tasks among arguments that it could see."""
-        return [partial(_call, step, [own[s] for own in each]) for s in range(len(self))]
+        arguments = [[own[s] for own in each] for s in range(len(self))]
+        return [partial(_call, step, own) for own in self._bundled(arguments)]
+
+    def _bundled(self, items: Sequence[Any]) -> list[list[Any]]:
+        return [[items[s] for s in bundle] for bundle in self.bundles]
 
     def _map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         if self.client is not None:
@@ -359,19 +368,28 @@ class Shards:
         return list(self.pool.map(lambda own: function(*own), list(zip(*arguments, strict=True))))
 
     def _fetched(self, found: list[Any]) -> list[Any]:
-        return found if self.client is None else list(distributed.results(self.client, found))
+        fetched = found if self.client is None else distributed.results(self.client, found)
+        return [own for bundle in fetched for own in bundle]
 
 
-def _dealt(corpus: Corpus, topics: Array) -> tuple[Shard, None]:
-    return Shard.of(corpus, topics), None
+_State = tuple[Sequence[Shard], Sequence[Any]]
 
 
-def _call(step: Callable[..., Any], arguments: list[Any], shard: Shard) -> Any:
-    return step(shard, *arguments)
+def _dealt(corpora: list[Corpus], topics: list[Array]) -> _State:
+    return list(map(Shard.of, corpora, topics)), []
 
 
-def _ask(state: tuple[Shard, Any], call: Callable[[Shard], Any]) -> Any:
+def _call(step: Callable[..., Any], arguments: list[Any], shards: Sequence[Shard]) -> list[Any]:
+    return [step(shard, *own) for shard, own in zip(shards, arguments, strict=True)]
+
+
+def _ask(state: _State, call: Callable[..., list[Any]]) -> list[Any]:
     return call(state[0])
+
+
+def _change(state: _State, call: Callable[..., list[Any]]) -> _State:
+    shards, found = zip(*call(state[0]), strict=True)
+    return shards, found
 
 
 def _pieces(counts: OutOfCoreTable, spans: list[slice]) -> tuple[list[list[Any]], list[slice]]:
