@@ -5,6 +5,7 @@ from helpers import rises
 from sklearn.exceptions import ConvergenceWarning
 
 import stickbreak as sb
+from stickbreak.models.graphical import heuristics
 
 
 def lattice(shape, coupling=0.3):
@@ -110,3 +111,13 @@ def test_denoising(method):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("shape", [(60, 71), (3, 1500), (900, 2)])
+def test_several_sweeps_in_one_pass_are_the_same_sweeps(shape, monkeypatch):
+    model = sb.Ising(np.random.default_rng(0).normal(size=shape), 0.5)
+    singly = model.marginals(method="loopy", max_iter=8), model.marginals(method="loopy")
+    monkeypatch.setattr(heuristics, "CACHED_SITES", 0)
+    np.testing.assert_array_equal(model.marginals(method="loopy", max_iter=8).up, singly[0].up)
+    assert model.marginals(method="loopy").n_iter == -(-singly[1].n_iter // 4) * 4

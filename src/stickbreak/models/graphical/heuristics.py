@@ -11,6 +11,7 @@ PATIENCE = 5  # sweeps without a new least change, after which damping begins or
 NEXT_DAMPING = {0.0: 0.5, 0.5: 0.8}
 GUIDE_SWEEPS = 50  # of propagation that only finds a start for another method
 DECIMATIONS = 50  # searches for a state of positive probability
+CACHED_SITES, STRIDE = 2**18, 4  # a larger lattice takes so many sweeps in one pass over memory
 
 # Gibbs sampling. Moves by cutsets are for the zeros that trap it on alarm, win95pts and pigs.
 CUTSETS = 12  # so that each variable is likely to be left out of one

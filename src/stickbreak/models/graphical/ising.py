@@ -9,14 +9,16 @@ those of the general methods, for a vector of sites at a time, with sums over th
                   without the receiver's message
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from scipy.special import entr
 
-from stickbreak.models.graphical import junction
+from stickbreak.models.graphical import heuristics, junction
 from stickbreak.models.graphical.factor_graph import Estimate, Evidence, FactorGraph, pairs
 from stickbreak.models.graphical.gibbs import run_gibbs
 from stickbreak.models.graphical.graph import flatten
@@ -150,8 +152,8 @@ class Ising:
         self, evidence: Evidence, ways: Methods, method: str, settings: dict[str, Any], *n: int
     ) -> Outcome:
         """An observed spin gets the strongest field, which no neighbour can overturn."""
-        field = self.field.clip(-MOST_FIELD, MOST_FIELD)
         observed = [(site, spin) for site, spin in pairs(evidence) if not is_gap(spin)]
+        field = self.field.clip(-MOST_FIELD, MOST_FIELD)
         for site, spin in observed:
             if not _is_site(site, field.shape):
                 raise ValueError(f"there is no site {site!r} on a lattice of shape {field.shape}")
@@ -203,16 +205,25 @@ class Lattice(NamedTuple):
         """One value for each site, as two rows with a margin at each end."""
         width, margin = 2 * self.reach + 1, _margin(self.reach)
         length = -(-len(values) * width // (2 * PAD)) * PAD + 2 * margin
-        flat = np.full(2 * length, padding)
-        flat[2 * margin :][: len(values) * width].reshape(-1, width)[:, : values.shape[1]] = values
         packed = aligned(2, length)
-        packed[:] = flat.reshape(-1, 2).T
+        packed[:] = padding
+        for sites, places in self._quarters(packed):
+            places[...] = values[sites]
         return packed
 
     def unpack(self, packed: Array) -> Array:
-        (rows, columns), width = self.field.shape, 2 * self.reach + 1
-        flat = packed.reshape(2, -1).T.ravel()[2 * _margin(self.reach) :]
-        return flat[: rows * width].reshape(rows, width)[:, :columns]
+        values = np.empty(self.field.shape, packed.dtype)
+        for sites, places in self._quarters(packed.reshape(2, -1)):
+            values[sites] = places
+        return values
+
+    def _quarters(self, packed: Array) -> Iterator[tuple[Any, Array]]:
+        """The sites of even or odd rows and columns, each with a view of their places."""
+        width, step = 2 * self.reach + 1, packed.strides[1]
+        for i, j in np.ndindex(2, 2):
+            first, colour = divmod(i * width + j, 2)
+            own, sites = packed[colour, _margin(self.reach) + first :], np.s_[i::2, j::2]
+            yield sites, as_strided(own, self.field[sites].shape, (width * step, step))
 
 
 def _tables(grid: Lattice) -> list[tuple[Array, Array]]:
@@ -244,9 +255,13 @@ def _loopy(lattice: Lattice, settings: Settings) -> Outcome:
     np.exp(np.multiply(odds, 2, out=odds), out=odds)
     inbox, up = aligned(4, odds.size), np.zeros_like(odds)
     inbox[:] = 1.0
-    stop_reason, n_iter = iterate(
-        lambda damping: _propagate(odds, lattice.reach, ratio, damping, inbox, up), settings
-    )
+    large = lattice.field.size > heuristics.CACHED_SITES
+    stride = math.gcd(heuristics.STRIDE, settings.max_iter) if large else 1
+
+    def sweeps(damping: float) -> float:
+        return _propagate(odds, lattice.reach, ratio, damping, inbox, up, stride)
+
+    stop_reason, n_iter = iterate(sweeps, settings, stride)
     (rows, columns), bits = lattice.field.shape, _bethe(odds, lattice.reach, ratio, inbox, up)
     links = 2 * rows * columns - rows - columns
     bethe = np.log(2) * bits - lattice.field.sum() - links * lattice.coupling
@@ -298,14 +313,14 @@ def _margin(reach: int) -> int:
 
 
 @kernel
-def _span(turn: int, length: int, reach: int) -> tuple[int, int, int]:
+def _span(turn: int, length: int, reach: int, stages: int) -> tuple[int, int, int]:
     """A sweep's turn: its first and last place, and the shift to the site on the right.
 
-    Colours take turns, the second lagging just enough for all its neighbours to be new, so that
-    a sweep reads memory once.
+    A sweep has a stage for each colour. Stages take turns, each lagging just enough for all its
+    neighbours to be new, so that together they read memory once.
     """
     colour, margin = turn % 2, _margin(reach)
-    start = margin + turn // 2 * _CHUNK - colour * margin
+    start = margin + turn // stages * _CHUNK - turn % stages * margin
     first, last = max(start, margin), min(start + _CHUNK, length - margin)
     return colour * length + first, colour * length + last, (1 - length if colour else length)
 
@@ -335,7 +350,7 @@ def _update(
     """
     length, change, uniforms = field.shape[1], full(0.0), np.empty(_CHUNK)
     for turn in range(2 * (length // _CHUNK + 1)):
-        first, last, right = _span(turn, length, reach)
+        first, last, right = _span(turn, length, reach, 2)
         if len(counts):
             _randomise(uniforms[: max(last - first, 0)], key, first)
         for i in range(first, last, LANES):
@@ -355,15 +370,17 @@ def _update(
 
 @vector_kernel
 def _propagate(
-    odds: Array, reach: int, ratio: float, damping: float, inbox: Array, up: Array
+    odds: Array, reach: int, ratio: float, damping: float, inbox: Array, up: Array, sweeps: int
 ) -> float:
-    """Renew all messages, held as odds. Gives the largest change in the probability of being up.
+    """Renew all messages, held as odds. Gives the last largest change in the chance of being up.
 
     The rows of `inbox` come from the right, the left, below and above.
     """
     length, size, change = odds.shape[1], odds.size, full(0.0)
-    for turn in range(2 * (length // _CHUNK + 1)):
-        first, last, right = _span(turn, length, reach)
+    stages = 2 * sweeps
+    for turn in range(stages * ((length + (stages - 2) * _margin(reach)) // _CHUNK + 1)):
+        first, last, right = _span(turn, length, reach, stages)
+        left = sweeps - turn % stages // 2
         shifts = right + size, right - 1, right + reach + 3 * size, right - 1 - reach + 2 * size
         for i in range(first, last, LANES):
             belief = load(odds, i)
@@ -374,9 +391,10 @@ def _propagate(
                 sent = (belief * ratio + got) / (belief + ratio * got)
                 sent = (1 - damping) * sent + damping * load(inbox, i + shifts[way])
                 store(inbox, i + shifts[way], if_greater(belief, 0.0, sent, 1.0))
-            chance = belief / (1.0 + belief)
-            change = _farthest(change, chance, load(up, i))
-            store(up, i, chance)
+            if left <= 2:
+                chance = belief / (1.0 + belief)
+                change = _farthest(change, chance, load(up, i)) if left == 1 else change
+                store(up, i, chance)
     lanes = np.empty(LANES)
     store(lanes, 0, change)
     return lanes.max() / (1 - damping)

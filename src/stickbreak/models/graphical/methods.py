@@ -109,18 +109,20 @@ def solve(
     return outcome
 
 
-def iterate(sweep: Callable[[float], float], settings: Settings) -> tuple[str, int]:
+def iterate(
+    sweep: Callable[[float], float], settings: Settings, stride: int = 1
+) -> tuple[str, int]:
     """Call `sweep` with a damping until the change it gives is small. Gives why and when it ended.
 
-    Unless damping is set, there is none while the changes shrink.
+    Unless damping is set, there is none while the changes shrink. A call makes `stride` sweeps.
     """
     damping, least, waited = float(settings.damping or 0), np.inf, 0
-    for n_iter in range(1, settings.max_iter + 1):
+    for n_iter in range(stride, settings.max_iter + 1, stride):
         change = sweep(damping)
         if change < settings.tol:
             return "converged", n_iter
         log.info("iteration %d, change %.1e", n_iter, change)
-        least, waited = (change, 0) if change < least else (least, waited + 1)
-        if waited == heuristics.PATIENCE and settings.damping is None:
+        least, waited = (change, 0) if change < least else (least, waited + stride)
+        if waited >= heuristics.PATIENCE and settings.damping is None:
             damping, least = heuristics.NEXT_DAMPING.get(damping, damping), np.inf
     return "max_iter", settings.max_iter
