@@ -62,7 +62,7 @@ class BetaProcessState:
         """The statistics of each behaviour, by place."""
         own = np.array([self.places[k] for member in self.members for k in member.features])
         stats = np.concatenate([member.stats for member in self.members])
-        return np.asarray((own == np.arange(len(self.places))[:, None]) @ stats)
+        return np.asarray(np.eye(len(self.places)).take(own, axis=1) @ stats)
 
     @cached_property
     def components(self) -> Array:
