@@ -60,7 +60,7 @@ def _peers(X, y):
     from fast_hdbscan import PLSCAN
 
     Z, count = _standard(X), y[0].max() + 1
-    own = X if np.shape(X)[1] <= 3 else Z  # shapes are in one unit already
+    own = np.ascontiguousarray(X if np.shape(X)[1] <= 3 else Z)  # shapes are in one unit already
     return {
         "HDBSCAN": _without_noise(own, HDBSCAN(10, copy=True).fit_predict(own)),
         "PLSCAN": _without_noise(own, PLSCAN().fit_predict(own)),

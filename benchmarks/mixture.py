@@ -62,10 +62,6 @@ def compare(sets):
     row("mean", "", "", "", np.mean(indices, axis=0)[0], "", np.mean(indices, axis=0)[1], "")
 
 
-def suite(data):
-    compare(clustering_suite(data))
-
-
 def other_tables(data):
     sets = {}
     for name in "breast_cancer_wisconsin", "letter", "pima", "sonar":
@@ -177,5 +173,5 @@ def command(_):
 
 
 if __name__ == "__main__":
-    parts = suite, other_tables, counts, density, whole_fit, one_pass, memory, command
+    parts = other_tables, counts, density, whole_fit, one_pass, memory, command
     run(__doc__, {part.__name__: part for part in parts})

@@ -24,7 +24,8 @@ def imputation(data):
     names += " classic/forensic_glass regression/concrete regression/power_plant"
     tables = {name.split("/")[1]: pd.read_csv(data / f"{name}.csv") for name in names.split()}
     tables["breast_cancer_diagnostic"] = datasets.load_breast_cancer(as_frame=True).data
-    row("set", "error", "iterative", "nearest rows", "ratio to the better", "90% intervals cover")
+    own = "error", "ratio to the better", "90% intervals cover"
+    row("set", "iterative", "nearest rows", *own, *(f"by default: {name}" for name in own))
     results = []
     for name, table in tables.items():
         table = table.drop(columns=["label", "index"], errors="ignore").select_dtypes("number")
@@ -33,18 +34,18 @@ def imputation(data):
         X = rng.permutation((X - X.mean(axis=0)) / X.std(axis=0))[:4000]
         hidden = rng.random(X.shape) < 0.2
         gapped = np.where(hidden, np.nan, X)
-        model = ours(power=1).fit(gapped)
         rivals = IterativeImputer(random_state=0), KNNImputer()
-        fills = [model.impute(gapped), *(rival.fit_transform(gapped) for rival in rivals)]
-        errors = [np.sqrt(((fill - X)[hidden] ** 2).mean()) for fill in fills]
-        covered = []
-        for j in range(X.shape[1]):
-            rows = np.flatnonzero(hidden[:, j])[:200]
-            low, high = model.conditional(gapped[rows], j).interval(0.9)
-            covered.extend((low <= X[rows, j]) & (X[rows, j] <= high))
-        results.append([errors[0] / min(errors[1:]), np.mean(covered)])
+        errors = [np.sqrt(((r.fit_transform(gapped) - X)[hidden] ** 2).mean()) for r in rivals]
+        results.append([])
+        for model in ours(power=1).fit(gapped), ours().fit(gapped):
+            error, covered = np.sqrt(((model.impute(gapped) - X)[hidden] ** 2).mean()), []
+            for j in range(X.shape[1]):
+                rows = np.flatnonzero(hidden[:, j])[:200]
+                low, high = model.conditional(gapped[rows], j).interval(0.9)
+                covered.extend((low <= X[rows, j]) & (X[rows, j] <= high))
+            results[-1] += [error, error / min(errors), np.mean(covered)]
         row(name, *errors, *results[-1])
-    row("mean", "", "", "", *np.mean(results, axis=0))
+    row("mean", "", "", *np.mean(results, axis=0))
 
 
 def _lace(train, test):
