@@ -92,6 +92,10 @@ def cautious_power(n: float) -> float:
 # Valleys. Depths are in standard errors.
 NEAR, FAR = 1.0, 8.0  # distances in widths: with no room for a valley, and at which no pieces touch
 DEPTH_BY_CHANCE, FALSE_VALLEYS = 0.8, 0.05  # of the deepest stretch where there is no valley
+ALONG, SECOND_LOOK = (
+    0.3,
+    0.7,
+)  # a column's share of a distance, to be searched too; the price of that
 DOUBT, SIGN_OF_VALLEY = 0.3, 2.0  # nats of entropy for each row of the smaller component; a depth
 MOST_SCATTERED = 0.1  # of the rows, in a component that is background for being so wide
 MOST_BACKGROUND = 0.15  # of the rows, above which the peaks take them over

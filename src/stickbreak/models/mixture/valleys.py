@@ -115,26 +115,28 @@ class Terrain:
         """Between the centres of each pair, in their widths along the line that parts them."""
         return self._lines(pairs)[1]
 
-    def depths(self, pairs: Array) -> Array:
-        """Of the deepest valley between each pair, in standard errors."""
-        depths, own = np.zeros(len(pairs)), self.membership
-        for place, (pair, line) in enumerate(
-            zip(pairs.tolist(), self._lines(pairs)[0], strict=True)
-        ):
-            origin, widths = self._moments[1][pair[0]] @ line, []
-            for centre, k in enumerate(pair):
-                index, shares = self._members[k]
-                offsets = self._standard[index] @ line - origin - centre
-                widths.append((shares * own.weights[index]) @ offsets**2 / self._moments[0][k])
-            index, shares = own.members(tuple(pair))
-            weights = own.weights[index]
-            weights = (
-                np.minimum(2 * shares, 1) * weights * weights.sum() / (weights @ weights + 1e-300)
-            )
-            depths[place] = _deepest(
-                self._standard[index] @ line - origin, weights, np.sqrt(widths)
-            )
-        return np.where(self.distances(pairs) < heuristics.NEAR, 0.0, depths)
+    def depths(self, pairs: Array, axes: bool = False) -> Array:
+        """Of each pair's deepest valley, in standard errors. With `axes`, along columns too."""
+        (lines, distances), depths = self._lines(pairs), np.zeros(len(pairs))
+        for place in np.flatnonzero(distances >= heuristics.NEAR).tolist():
+            pair = tuple(pairs[place].tolist())
+            depths[place] = self._depth(pair, lines[place])
+            offset = np.diff(self._moments[1][list(pair)], axis=0)[0]
+            for axis in np.flatnonzero(offset * lines[place] > heuristics.ALONG) if axes else ():
+                line = (np.arange(len(offset)) == axis) / offset[axis]
+                depths[place] = max(depths[place], self._depth(pair, line) - heuristics.SECOND_LOOK)
+        return depths
+
+    def _depth(self, pair: tuple[int, ...], line: Array) -> float:
+        own, origin, widths = self.membership, self._moments[1][pair[0]] @ line, []
+        for centre, k in enumerate(pair):
+            index, shares = self._members[k]
+            offsets = self._standard[index] @ line - origin - centre
+            widths.append((shares * own.weights[index]) @ offsets**2 / self._moments[0][k])
+        index, shares = own.members(pair)
+        weights = own.weights[index]
+        weights = np.minimum(2 * shares, 1) * weights * weights.sum() / (weights @ weights + 1e-300)
+        return _deepest(self._standard[index] @ line - origin, weights, np.sqrt(widths))
 
     @cached_property
     def _nearest(self) -> tuple[Array, Array]:
@@ -175,7 +177,9 @@ class Terrain:
             pairs = own.pairs[doubt > heuristics.DOUBT]
             return pairs[self.depths(pairs) < heuristics.SIGN_OF_VALLEY]
         pairs = self.touching()
-        chances = ndtr(heuristics.DEPTH_BY_CHANCE - self.depths(pairs))
+        chances = ndtr(
+            heuristics.DEPTH_BY_CHANCE - self.depths(pairs, has_few_columns(own.posterior.family))
+        )
         rising = np.sort(chances)
         found = rising[
             rising < heuristics.FALSE_VALLEYS * np.arange(1, len(pairs) + 1) / len(pairs)
