@@ -46,6 +46,7 @@ _MODULES = {
     "models.species.estimator": "SpeciesSampling",
     "models.topics.embedded": "EmbeddedTopicModel",
     "models.topics.estimators": "HDPTopicModel NestedCRPTopicModel",
+    "notebook": "Report report",
     "numerics.distributed": "use_cluster",
     "persistence.archive": "serializable",
 }

@@ -8,25 +8,18 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from stickbreak.data.alignment import by_row
-from stickbreak.data.schema import cells_of, cells_of_objects
-from stickbreak.data.table import require_columns
 from stickbreak.models.sequences.clocks import times_of
-from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.missing import objects, unmasked
 from stickbreak.reports import figures, regression, segmentation
 from stickbreak.reports.beliefs import draw_graph
-from stickbreak.reports.clustering import Clustering
 from stickbreak.reports.features import draw_presence, portrait
+from stickbreak.reports.frames import clustering_of, regression_of, table_for
 from stickbreak.reports.groups import GroupedClustering, draw_densities
-from stickbreak.reports.hard_clustering import HardClustering, draw_path
+from stickbreak.reports.hard_clustering import draw_path
 from stickbreak.reports.regression import Regression
 from stickbreak.reports.segmentation import telling_signals
 from stickbreak.reports.topics import draw_topics
@@ -37,14 +30,13 @@ __all__ = [
     *("durations", "transitions", "errors", "calibration", "curve", "graph"),
 ]
 
-_MOST_DENSE_CELLS = 100_000_000
 _COUNTS = {"n_clusters": "clusters", "n_topics": "topics", "n_components": "features"}
 
 
 def clusters(model: Any, X: Any, groups: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The rows by cluster: a histogram, or the plane that parts the clusters best."""
+    """The rows by cluster: a histogram, a plane that parts them, or a map of neighbours."""
     _need(model, "clusters", "n_clusters_")
-    return _on(ax, figures.draw_clusters, _clustering(model, X, groups))
+    return _on(ax, figures.draw_clusters, clustering_of(model, X, groups))
 
 
 def pictures(model: Any, shape: tuple[int, ...] | None = None, *, ax: Axes | None = None) -> Axes:
@@ -96,13 +88,13 @@ def density(model: Any, X: Any, column: Any = None, *, ax: Axes | None = None) -
     _need(model, "a mixture", "density_bands")
     key = _column(column, [key for key, kind in model.columns_.items() if kind == "numbers"])
     place = list(model.columns_).index(key)
-    return _on(ax, figures.draw_density, _clustering(model, X), place)
+    return _on(ax, figures.draw_density, clustering_of(model, X), place)
 
 
 def group_densities(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """A grouped mixture's density in its most distinctive groups, over the range of `X`."""
     _need(model, "a grouped mixture", "group_weights_")
-    found = GroupedClustering(model, _table(model, X), "", {}, False, pl.DataFrame())
+    found = GroupedClustering(model, table_for(model, X), "", {}, False, pl.DataFrame())
     if not found.is_plane:
         raise ValueError("group_densities needs a model of two columns of numbers or angles")
     return _on(ax, draw_densities, found)
@@ -131,7 +123,7 @@ def topics(model: Any, n_topics: int = 15, *, ax: Axes | None = None) -> Axes:
 def signals(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """The most telling columns of one sequence, over the colours of its states."""
     _need(model, "a sequence model", "segments_")
-    labels, columns = model.predict(X), telling_signals(model, _table(model, X)).values()
+    labels, columns = model.predict(X), telling_signals(model, table_for(model, X)).values()
     dates = times_of(X, np.arange(len(labels) + 1) == 0)
     times = None if dates is None else pl.Series("time", dates.astype(f"{dates.dtype.kind}8[us]"))
     return _on(ax, segmentation.draw_signals, columns, labels, times, slice(0, len(labels)))
@@ -233,64 +225,6 @@ def _counts(model: Any) -> tuple[Any, str]:
     raise ValueError(f"a {type(model).__name__} draws no count")
 
 
-def _frame(X: Any) -> pl.DataFrame:
-    native = nw.from_native(X, eager_only=True, allow_series=True, pass_through=True)
-    if isinstance(native, nw.DataFrame | nw.Series):
-        each = native.iter_columns() if isinstance(native, nw.DataFrame) else [native]
-        return pl.DataFrame(
-            _series(c.name, cells_of(c))
-            if c.dtype == nw.Object
-            else c.to_polars().alias(str(c.name))
-            for c in each
-        )
-    if sparse.issparse(X):
-        if math.prod(X.shape) > _MOST_DENSE_CELLS:
-            raise ValueError(f"a figure takes up to {_MOST_DENSE_CELLS:,} cells: give fewer rows")
-        X = X.toarray()
-    cells = unmasked(X) if isinstance(X, np.ndarray) else objects(X)
-    columns = cells.reshape(len(cells), -1).T
-    return pl.DataFrame(_series(f"column {j}", column) for j, column in enumerate(columns))
-
-
-def _series(name: Any, cells: Array) -> pl.Series:
-    cells = cells if cells.dtype.kind in "biuf" else cells_of_objects(cells)
-    return pl.Series(str(name), cells.tolist() if cells.dtype == object else cells, strict=False)
-
-
-def _table(model: Any, X: Any) -> pl.DataFrame:
-    """`X` with the model's own columns, under its names if it has any."""
-    frame, names = _frame(X), list(getattr(model, "feature_names_in_", ()))
-    if names and hasattr(X, "columns"):
-        require_columns(names, {*frame.columns, *getattr(model, "set_aside_", ())})
-        return frame[[name for name in names if name in frame]]
-    if frame.width != model.n_features_in_:
-        raise ValueError(f"X has {frame.width} columns, but the model {model.n_features_in_}")
-    return frame.rename(dict(zip(frame.columns, names, strict=False)))
-
-
-def _clustering(model: Any, X: Any, groups: Any = None) -> Clustering:
-    facts = model, _table(model, X), "", dict[str, str](), False
-    if hasattr(model, "group_weights_"):
-        named = pl.DataFrame() if groups is None else _frame(by_row(X, groups, "groups"))
-        if not hasattr(groups, "columns"):
-            named = named.rename(dict(zip(named.columns, model.group_columns_, strict=False)))
-        return GroupedClustering(*facts, named)
-    if groups is not None and not hasattr(model, "groups_"):
-        raise ValueError(f"a {type(model).__name__} takes no groups")
-    if hasattr(model, "cluster_centers_"):
-        labels = model.predict(X) if groups is None else model.predict(X, groups=groups)
-        return HardClustering(*facts, pl.DataFrame(), given=labels)
-    return Clustering(*facts)
-
-
 def _regression(model: Any, X: Any, y: Any, level: float = 0.9) -> Regression:
     _need(model, "a regressor or a classifier", "kinds_")
-    frame, target = (
-        _table(model, X),
-        None if y is None else pl.Series(objects(by_row(X, y, "y")).ravel().tolist()),
-    )
-    if target is not None and len(target) != frame.height:
-        raise ValueError(f"X has {frame.height} rows, but y has {len(target)}")
-    if target is not None and target.dtype.is_float():
-        target = target.fill_nan(None)
-    return Regression(model, frame, target, "", {}, level)
+    return regression_of(model, X, y, level)

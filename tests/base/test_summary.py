@@ -60,3 +60,13 @@ def test_pipelines_and_unfitted_models_show_as_usual():
     assert "DPMeans" in pipeline._repr_html_()
     with sklearn.config_context(display="text"):
         assert list(pipeline[-1]._repr_mimebundle_()) == ["text/plain"]
+
+
+@pytest.mark.parametrize("name", ["DirichletProcessMixture", "DPMeans"])
+def test_the_columns_that_tell_the_clusters_apart_come_first(name):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(len(X), 6))).add_prefix("noise")
+    lines = str(
+        getattr(sb, name)(random_state=0).fit(noise.assign(a=X[:, 0], b=X[:, 1]))
+    ).splitlines()
+    assert lines[1].endswith("The most telling 5 columns:")
+    assert set(lines[2].split()[2:4]) == {"a", "b"}

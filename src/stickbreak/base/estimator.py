@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import stickbreak
 from stickbreak.base.drift import checked_reference
+from stickbreak.base.progress import progress_bar
 from stickbreak.base.summary import summarise
 from stickbreak.data.filling import with_gaps_filled
 from stickbreak.data.out_of_core import as_out_of_core, is_path
@@ -50,7 +51,7 @@ class Estimator(BaseEstimator):
         """
         before, fitted = dict(vars(self)), False
         try:
-            with checkpoints.offers() as offers, self._pool(X) as pool:
+            with progress_bar(), checkpoints.offers() as offers, self._pool(X) as pool:
                 yield pool
             fitted = True
             self.__dict__.pop("_reference", None)  # which was of other rows
@@ -216,7 +217,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         content = decode()
         model = kind(**content["parameters"])
         model._restore(content["fitted"])
-        summarise(model, name)  # which reads every figure that a fit reports
+        summarise(model, name, ranked=False)  # which reads every figure that a fit reports
         return model
 
     return archive.read(path, build)

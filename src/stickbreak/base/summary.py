@@ -11,6 +11,7 @@ import numpy as np
 from stickbreak.data.phrases import by_fact, counted, number, printable, short
 
 _ROWS, _COLUMNS, _WORDS, _LETTERS = 10, 5, 7, 18
+_MOST_RANKED = 1000  # columns, by their relevance
 _SETTINGS = (
     *("power", "concentration", "discount", "document_concentration", "mass"),
     *("penalty", "local_penalty", "objective", "solver", "log_evidence", "log_odds"),
@@ -62,12 +63,12 @@ class Summary:
         )
 
 
-def summarise(model: Any, title: str) -> Summary | None:
-    """Nothing, if the model is not fitted."""
+def summarise(model: Any, title: str, ranked: bool = True) -> Summary | None:
+    """Nothing, if the model is not fitted. Unless `ranked`, no time goes into choosing columns."""
     describe = next((each for mark, each in _KINDS.items() if hasattr(model, mark)), None)
     if describe is None:
         return None
-    table = describe(model)
+    table = _clusters(model, ranked) if describe is _clusters else describe(model)
     rows = list(islice(table.rows, _ROWS))
     rest = [f"  and {table.length - len(rows):,} more"] if table.length > len(rows) else []
     return Summary(
@@ -96,13 +97,30 @@ def _notes(model: Any) -> list[str]:
     return [*notes, f"Fit: {', '.join(facts)}."]
 
 
-def _means(model: Any, noun: str, means: Any, more: dict[str, Any]) -> Table:
-    """Each group's weight, and its means or commonest categories in the first few columns."""
+def _telling(model: Any, means: Any, by_relevance: bool) -> Any:
+    """For each column, a figure that rises with how much the groups differ in it."""
+    if by_relevance and (found := getattr(model, "relevance_", None)):
+        return [found.get(name, 0.0) for name in model._names]
+    weights, means = model.weights_, np.nan_to_num(means)
+    centre = 0.0 if hasattr(model, "components_") else weights @ means  # features add to nothing
+    between = weights @ (means - centre) ** 2
+    if hasattr(model, "spreads_"):
+        return between / (between + weights @ np.nan_to_num(model.spreads_) ** 2 + 1e-300)
+    if not hasattr(model, "columns_"):  # the model takes all columns to be in one unit
+        return between
+    return between / (weights @ means**2 + 1e-300)
+
+
+def _means(model: Any, noun: str, means: Any, more: dict[str, Any], ranked: bool = False) -> Table:
+    """Each group's weight, and its means or commonest categories in the most telling columns."""
     names, categories = model._names, getattr(model, "category_shares_", {})
     known = np.isfinite(means).any(axis=0)
     places = [j for j, name in enumerate(names) if known[j] or name in categories]
     places = [j for j in places if names[j] not in getattr(model, "set_aside_", ())]
-    shown = places[:_COLUMNS]
+    shown, which = places[:_COLUMNS], "first"
+    if len(places) > _COLUMNS and np.count_nonzero(model.weights_) > 1:
+        scores = _telling(model, means, ranked and len(places) <= _MOST_RANKED)
+        shown, which = sorted(places, key=lambda j: -scores[j])[:_COLUMNS], "most telling"
 
     def typical(k: int, j: int) -> Any:
         if own := categories.get(names[j]):
@@ -120,17 +138,17 @@ def _means(model: Any, noun: str, means: Any, more: dict[str, Any]) -> Table:
         about += f", shared by {counted(len(model.groups_), 'group')}"
     if hasattr(model, "n_group_clusters_"):
         about += f" of {counted(model.n_group_clusters_, 'kind')}"
-    about += f". The first {len(shown)} columns:" if len(shown) < len(places) else "."
+    about += f". The {which} {len(shown)} columns:" if len(shown) < len(places) else "."
     titles = [names[j] if isinstance(names[j], str) else f"column {j}" for j in shown]
     return Table(about, [noun, "share", *more, *titles], rows, count)
 
 
-def _clusters(model: Any) -> Table:
+def _clusters(model: Any, ranked: bool = True) -> Table:
     means = model.cluster_centers_ if hasattr(model, "cluster_centers_") else model.means_
     more = {}
     if classes := [short(name, _LETTERS) for name in getattr(model, "classes_", ())]:
         more["class"] = classes + [""] * len(means)
-    return _means(model, "cluster", means, more)
+    return _means(model, "cluster", means, more, ranked)
 
 
 def _communities(model: Any) -> Table:

@@ -49,9 +49,9 @@ def run(arguments: Namespace) -> None:
             )
     model = load(arguments.model)
     package, name = package_of(model), type(model).__name__
-    if package not in _VERBS or not hasattr(model, _VERBS[package][1]):
+    if (verb := verb_for(model)) is None:
         raise ValueError(f"apply does not take a {name}: open it with sb.load")
-    verb = "diarize" if getattr(model, "sound_rate_", None) else _VERBS[package][0]
+    verb = "diarize" if getattr(model, "sound_rate_", None) else verb
     media = verb == "diarize" or getattr(model, "image_shape_", None) is not None
     unset = {"impute": False, "with_input": False, "level": LEVEL}
     for options, (takers, packages) in _OPTIONS.items():
@@ -70,6 +70,12 @@ def run(arguments: Namespace) -> None:
     if "n_jobs" in model.get_params():
         model.set_params(n_jobs=arguments.jobs)
     import_module(f"stickbreak.cli.{verb}").apply(arguments, steered(model, arguments))
+
+
+def verb_for(model: Any) -> str | None:
+    """The verb that makes models of this kind."""
+    verb, mark = _VERBS.get(package_of(model) or "", (None, ""))
+    return verb if hasattr(model, mark) else None
 
 
 def package_of(model: Any) -> str | None:

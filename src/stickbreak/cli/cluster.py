@@ -101,7 +101,7 @@ def _cluster(kind: Kind, arguments: Namespace, model: Any = None) -> None:
         found, table = kind(arguments, model, stack)
         found = replace(found, described=table.described)
         if model is None:
-            found = _with_stability(found, table)
+            found = with_stability(found, table)
         found, contents = _contents(found, table, arguments, stack)
         lines = _lines(found, table)
         return Result([contents[name] for name in files], lines, observed=found.observed)
@@ -304,10 +304,11 @@ def _by_block(
     return table.blocks.map(on_block, extras)
 
 
-def _with_stability(found: Clustering, table: Table) -> Clustering:
+def with_stability(found: Clustering, table: Table | None = None) -> Clustering:
+    """From refits of all the rows, or of a sample of a large `table`."""
     n, width = (
-        table.blocks.shape[0] if isinstance(table, Large) else table.frame.height,
-        table.frame.width,
+        table.blocks.shape[0] if isinstance(table, Large) else found.frame.height,
+        found.frame.width,
     )
     sampled = partial(Clustering.sampled, chances=refits.chances(found.model.weights_, n, width))
     parts = _by_block(found, table, sampled) if isinstance(table, Large) else [sampled(found)]

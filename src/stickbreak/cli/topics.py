@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
+from scipy import sparse
 
 import stickbreak as sb
 from stickbreak.cli.options import common_settings, steered
@@ -58,7 +60,7 @@ def run(arguments: Namespace) -> None:
 def apply(arguments: Namespace, model: Any) -> None:
     if arguments.encoder and not isinstance(model, sb.EmbeddedTopicModel):
         raise ValueError("--encoder is for models from topics --embed")
-    _topics(arguments, lambda documents: _judged(model, documents, arguments, strict=True))
+    _topics(arguments, lambda documents: judged(model, documents, arguments, strict=True))
 
 
 def _model(arguments: Namespace) -> Any:
@@ -104,7 +106,7 @@ def _vectors(model: Any, documents: texts.Documents, arguments: Namespace) -> An
     return vectors * pl.Series(plain, dtype=pl.String).str.contains(r"\pL").to_numpy()[:, None]
 
 
-def _judged(model: Any, documents: texts.Documents, arguments: Namespace, strict: bool) -> Topics:
+def judged(model: Any, documents: texts.Documents, arguments: Namespace, strict: bool) -> Topics:
     """If `strict`, documents of which the model can make nothing are refused."""
     counts = texts.count_known(documents, model.vocabulary_, model._phrases)
     vectors = _vectors(model, documents, arguments)
@@ -112,6 +114,28 @@ def _judged(model: Any, documents: texts.Documents, arguments: Namespace, strict
     if strict and not found.worded.any():
         raise ValueError(f"{documents.source} has no word that the model knows")
     return found
+
+
+def of_matrix(model: Any, X: Any, given: list[str] | None, source: str) -> Topics:
+    """For counts, or the vectors of an embedded model, with their texts if those are `given`."""
+    if given is not None and len(given) != X.shape[0]:
+        raise ValueError(f"X has {X.shape[0]} rows, but there are {len(given)} texts")
+    if not isinstance(model, sb.EmbeddedTopicModel):
+        counts, vectors = sparse.csr_array(X), None
+    elif given is None:
+        counts, vectors = (
+            sparse.csr_array((len(X), len(model.vocabulary_)), dtype=int),
+            np.asarray(X),
+        )
+    else:
+        counts = texts.count_known(
+            texts.Documents(source, given), model.vocabulary_, model._phrases
+        )
+        vectors = np.asarray(X)
+    documents = texts.Documents(
+        source, given, counts=counts, words=list(map(str, model.vocabulary_))
+    )
+    return Topics(model, counts, documents, False, vectors=vectors)
 
 
 def _topics(arguments: Namespace, judge: Judge) -> None:
@@ -181,7 +205,7 @@ def _labelled(
     with path.open("wb") as file:
         for block in blocks:
             log.info("labelling: %s of %s documents", f"{done:,}", f"{total:,}")
-            own = replace(_judged(found.model, block, arguments, False), grouping=found.grouping)
+            own = replace(judged(found.model, block, arguments, False), grouping=found.grouping)
             rows = block.origins.joined(own.per_document())
             write_table(rows.with_columns(pl.col("row") + done), file)
             totals, done = own.totals if totals is None else totals + own.totals, done + len(block)

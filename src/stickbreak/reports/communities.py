@@ -18,7 +18,9 @@ from scipy.optimize import linear_sum_assignment
 from stickbreak.data.phrases import counted, short
 from stickbreak.engine.stability import Stability
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.levels import levels_of
 from stickbreak.reports.page import colour, image, label, provenance, render
+from stickbreak.reports.verdicts import graded
 
 _DRAWN, _DRAWN_NODES, _DRAWN_EDGES = 40, 1500, 8000  # communities, nodes and edges in the picture
 _NAMED_NODES, _ON_PAGE = 200, 200  # a picture of fewer nodes names the best connected of each
@@ -73,7 +75,15 @@ class Communities:
             if len(own)
         ]
 
+    def verdict(self) -> str:
+        if (found := self.stability) is None or self.model.n_clusters_ < 2:
+            return ""
+        return graded(found.rows[self.labels >= 0].mean(), found.clusters, "nodes", "community")
+
     def headline(self) -> str:
+        return f"{self.title()} {self.verdict()}".rstrip()
+
+    def title(self) -> str:
         count, nodes = self.model.n_clusters_, counted(len(self.nodes), "node")
         found = f"{count:,} {'community' if count == 1 else 'communities'}"
         if self.fitted_here:
@@ -92,6 +102,10 @@ class Communities:
                 f"Five refits, each without a fifth of the edges, found {span}. "
                 f"{counted(sure, 'node')} stayed in their community in all five."
             )
+        if self.fitted_here and model.n_clusters_ == 1:
+            lines.append(
+                "The ties are spread much as by chance. --count slices the network anyway."
+            )
         if others := [count for count in model.levels_ if count != model.n_clusters_]:
             lines.append(f"Other levels, for --count: {', '.join(map(str, others))}.")
         return lines
@@ -103,6 +117,9 @@ class Communities:
             if self.stability is None
             else table.with_columns(stability=self.stability.rows.round(2))
         )
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"communities": pl.DataFrame(self.communities), "nodes": self.per_node()}
 
     def summary(self) -> dict[str, Any]:
         found = {
@@ -118,8 +135,13 @@ class Communities:
 
     def page(self, reading: Sequence[str] = ()) -> str:
         drawn = np.concatenate([np.zeros(0, int), *self._drawn.values()])
-        picture = image(6.5, self.draw) if len(drawn) else None
-        values = {"picture": picture, "drawn": len(drawn), "shown": self.communities[:_ON_PAGE]}
+        picture = image(5.0, self.draw, width=5.5) if len(drawn) else None
+        values: dict[str, Any] = {
+            "picture": picture,
+            "drawn": len(drawn),
+            "shown": self.communities[:_ON_PAGE],
+        }
+        values["tree"] = levels_of(self.model)
         return render("communities.html", self, reading, **values)
 
     @cached_property

@@ -57,8 +57,10 @@ class GroupedClustering(Clustering):
 
     @property
     def _predictor(self) -> Predictor:
-        """That of a new group."""
-        return self.model._fit.predictor.at(0)
+        """That of a new group, in which a lone outlier makes no cluster."""
+        own = self.model._fit.predictor.at(0)
+        lone = own.stats[:, 0] < 1.5 * self.model.power_
+        return own if lone.all() else replace(own, claims=own.claims * ~lone)
 
     @cached_property
     def oddness(self) -> Array:

@@ -27,7 +27,7 @@ def of_series(found: Any) -> Observed:
 def of_regression(found: Any) -> Observed:
     """With the target, where it is a number and is given."""
     model, y = found.model, found.y
-    used = found.X.select(found.X[name] for name in model.kinds_ if isinstance(name, str))
+    used = found.X.select(found.X[:, key] for key in model.kinds_)
     own = Observed.of(model, used, found.X.columns, model.categories_)
     if y is None or found.classes or not y.count() or not y.dtype.is_numeric():
         return own

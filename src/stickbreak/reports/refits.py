@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from stickbreak.base.progress import progress_bar
 from stickbreak.engine.stability import FOLDS, heirs, subsets
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import generator, threads
@@ -56,7 +57,12 @@ class Refits:
                 return None
 
         log.info("refitting, for stability")
-        with Pool(threads(model.n_jobs)) as pool, checkpoints.loop(), warnings.catch_warnings():
+        with (
+            progress_bar(),
+            Pool(threads(model.n_jobs)) as pool,
+            checkpoints.loop(),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
             done = [each for each in pool.map(refit, draws) if each]
         return cls([own for own, _ in done], [own for _, own in done], n) if done else None

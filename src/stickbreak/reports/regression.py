@@ -71,7 +71,7 @@ class Regression:
             notes.append(f"The fit did not converge ({model.stop_reason_}).")
         notes += left_out(self.set_aside)
         for name in model.kinds_:
-            column = self.X[name].fill_nan(None) if self.X[name].dtype.is_float() else self.X[name]
+            column = own.fill_nan(None) if (own := self.X[:, name]).dtype.is_float() else own
             if gaps := column.null_count():
                 rows = counted(gaps, "row")
                 notes.append(f"{short(name)!r} is missing in {rows}, and counts as average there.")

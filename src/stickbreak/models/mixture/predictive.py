@@ -413,8 +413,8 @@ def for_judging(predictor: Predictor) -> Predictor:
     if copula := copula_of(predictor.family):
         family = first_part(predictor.family, lambda _: replace(copula, jacobian=False))
         predictor = replace(predictor, family=family)
-    specks = ~predictor.claims.any(axis=0) & (predictor.stats[:, 0] > 0)
-    specks &= predictor.weights < _SPECK
+    counts = predictor.stats[:, 0]
+    specks = ~predictor.claims.any(axis=0) & (counts > 0) & (counts < _SPECK * counts.sum())
     return replace(predictor, pseudocounts=predictor.pseudocounts * ~specks)
 
 
