@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 .PHONY: demo test check docs pictures package-test versions-test
 
 demo: $(VENV)/.installed
-	$(BIN)/stickbreak cluster --example wine --out stickbreak-out
+	$(BIN)/stickbreak cluster --example penguins --describe species,sex --out stickbreak-out
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile

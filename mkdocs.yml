@@ -49,6 +49,7 @@ nav:
       - The restaurant and the buffet: guide/infinite.md
       - Hierarchies and limits: guide/hierarchies.md
   - Worked analyses:
+      - Customers: analyses/customers.md
       - Texts: analyses/texts.md
       - A sensor: analyses/sensor.md
   - Models:
@@ -71,6 +72,7 @@ nav:
   - Use:
       - The command: command.md
       - Files: files.md
+      - Reports and drift: reports.md
       - Summaries and plots: plots.md
       - Large data and long fits: scaling.md
       - Streams: streams.md

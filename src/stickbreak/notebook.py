@@ -28,7 +28,7 @@ from stickbreak.models.graphical.factor_graph import FactorGraph
 from stickbreak.models.networks.adjacency import Named, adjacency_of
 from stickbreak.persistence.archive import replacing
 from stickbreak.reports import frames, observed
-from stickbreak.reports.beliefs import Findings
+from stickbreak.reports.beliefs import findings
 from stickbreak.reports.communities import Communities
 from stickbreak.reports.features import Featuring
 from stickbreak.reports.page import with_notice
@@ -97,9 +97,7 @@ def report(model: Any, X: Any = None, y: Any = None, **more: Any) -> Report:
     fitted to, stability takes five refits.
     """
     if isinstance(model, FactorGraph):
-        evidence = dict(X or {})
-        shown = {str(name): str(state) for name, state in evidence.items()}
-        beliefs = Findings("the network", model, shown, model.marginals(evidence, **more))
+        beliefs = findings("the network", model, dict(X or {}), **more)
         marginals = beliefs.per_state().cast({"probability": pl.Float64})
         return Report(
             beliefs.headline(), beliefs.page(), {"marginals": marginals}, beliefs.summary()

@@ -18,6 +18,7 @@ import stickbreak as sb
 from stickbreak.base import progress
 from stickbreak.cli.infer import greenhouse
 from stickbreak.cli.main import main
+from stickbreak.reports.beliefs import findings
 
 X, LABELS = blobs()
 FRAME = pd.DataFrame(X, columns=["a", "<b>", "c"], index=np.arange(len(X))[::-1] + 1000)
@@ -107,7 +108,9 @@ def test_every_other_kind_of_model():
         assert table in repr(found)
     embedded = saved("EmbeddedTopicModel")
     vectors = rng.normal(size=(5, embedded._centres.shape[1]))
-    assert len(sb.report(embedded, vectors).documents) == 5
+    assert (
+        len(sb.report(embedded, vectors, texts=[str(embedded.vocabulary_[0])] * 5).documents) == 5
+    )
 
 
 def test_what_has_no_report_is_refused():
@@ -138,3 +141,11 @@ def test_a_long_fit_shows_a_bar_and_takes_it_away(monkeypatch, delay, appears):
     assert shown[-1:] == [""] * appears
     log = logging.getLogger("stickbreak")
     assert (log.level, log.propagate, log.handlers) == (0, True, [])
+
+
+def test_a_network_leads_with_what_the_evidence_changes():
+    found = findings("it", model := greenhouse(), evidence := {"probe": "alarm"})
+    name, state, before, after = found.moved()[0]
+    assert (name, state) == ("soil", "dry")
+    assert (before, after) == (model.marginals()["soil"][0], model.marginals(evidence)["soil"][0])
+    assert "junction" not in found.page().partition("<h2>Method")[0]

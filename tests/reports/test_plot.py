@@ -12,12 +12,15 @@ import pytest
 from helpers import blobs
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from scipy.spatial.distance import cdist
 from series_helpers import planted
 from sklearn.exceptions import NotFittedError
 
 import stickbreak as sb
 from stickbreak import plot
 from stickbreak.cli.infer import greenhouse
+from stickbreak.reports.maps import plane_of
+from stickbreak.reports.profiles import Column
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph", "ignore:the chains disagree")
 X, LABELS = blobs(d=2)
@@ -168,3 +171,26 @@ def test_a_figure_that_does_not_apply_says_why(draw, cause):
     with pytest.raises(NotFittedError):
         draw(sb.DirichletProcessMixture())
     assert not pyplot.get_fignums()
+
+
+def test_far_rows_do_not_squash_the_picture(ax):
+    wild = np.vstack((X, [[300.0, 0], [0, -5e4]]))
+    plot.clusters(sb.DPMeans(n_clusters=3, random_state=0).fit(X), wild, ax=ax)
+    assert np.ptp(ax.get_xlim()) < 1.3 * np.ptp(X[:, 0])
+    assert np.ptp(ax.get_ylim()) < 1.3 * np.ptp(X[:, 1])
+    assert ax.get_title("right") == "2 far rows drawn at the edge"
+
+
+@pytest.mark.parametrize("d", [3, 100])
+def test_a_map_parts_what_no_plane_does(d):
+    """Two shells, or twelve clusters in as many directions."""
+    rng, labels = np.random.default_rng(0), np.arange(600) % (2 if d == 3 else 12)
+    points = rng.normal(size=(600, d))
+    if d == 3:
+        points *= (1 + 0.8 * labels[:, None]) / np.linalg.norm(points, axis=1, keepdims=True)
+    else:
+        points += rng.normal(size=(12, d))[labels]
+    found = plane_of([Column(str(j), "numbers") for j in range(d)], points, labels)
+    nearest = np.argsort(cdist(found.points, found.points), axis=1)[:, 1:6]
+    assert found.kind == "map"
+    assert (labels[nearest] == labels[:, None]).mean() > 0.95

@@ -96,6 +96,6 @@ def _result(
     sizes = listing([f"  feature {found.noun + 's':>10}   share  what it adds"], lines, _LISTED)
     return Result(
         contents,
-        [found.headline(), *data.notes, *found.notes(), *sizes, found.fit()],
+        [found.headline(), *data.notes, *found.notes(), *found.cautions(), *sizes, found.fit()],
         observed=of_features(found),
     )

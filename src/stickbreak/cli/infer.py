@@ -11,7 +11,7 @@ from stickbreak.data.phrases import counted
 from stickbreak.data.text import name_of
 from stickbreak.models.graphical.factor_graph import FactorGraph, brief
 from stickbreak.numerics.checks import positive
-from stickbreak.reports.beliefs import Findings
+from stickbreak.reports.beliefs import Findings, findings
 
 # Name, states, parents, and the chance of the first state for each state of the parents.
 _GREENHOUSE = [
@@ -65,8 +65,7 @@ def _infer(arguments: Namespace) -> Result:
     else:
         source, model = name_of(arguments.files[0]), FactorGraph.read(arguments.files[0])
     evidence = _evidence(model, arguments)
-    marginals = model.marginals(evidence, arguments.method.replace("-", "_"), **settings)
-    found = Findings(source, model, evidence, marginals)
+    found = findings(source, model, evidence, method=arguments.method.replace("-", "_"), **settings)
     log.info("writing the report")
     contents = [
         found.page(),

@@ -123,10 +123,7 @@ def of_matrix(model: Any, X: Any, given: list[str] | None, source: str) -> Topic
     if not isinstance(model, sb.EmbeddedTopicModel):
         counts, vectors = sparse.csr_array(X), None
     elif given is None:
-        counts, vectors = (
-            sparse.csr_array((len(X), len(model.vocabulary_)), dtype=int),
-            np.asarray(X),
-        )
+        raise ValueError("the report of an embedded model needs the texts: give texts= too")
     else:
         counts = texts.count_known(
             texts.Documents(source, given), model.vocabulary_, model._phrases

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -123,12 +124,36 @@ def _align(graph: Any, rows: list[list[Any]]) -> dict[Any, tuple[float, float]]:
     return {name: (across[name], -depth) for depth, row in enumerate(rows) for name in row}
 
 
+def findings(
+    source: str, model: FactorGraph, evidence: dict[Any, Any], **options: Any
+) -> "Findings":
+    """With the marginals before the evidence too, if both are exact."""
+    marginals, before = model.marginals(evidence, **options), None
+    if evidence and marginals.method == "exact":
+        with suppress(ValueError):  # with no evidence it may not fit in memory
+            before = model.marginals({}, **options | {"method": "exact"})
+    shown = {name: str(state) for name, state in evidence.items()}
+    return Findings(source, model, shown, marginals, before)
+
+
 @dataclass(frozen=True)
 class Findings:
     source: str
     model: FactorGraph
     evidence: dict[str, str]
     marginals: Answer
+    before: Answer | None = None
+    """The marginals with no evidence."""
+
+    def moved(self, most: int = 6) -> list[tuple[str, str, float, float]]:
+        """The states whose probability the evidence raises most, by 5 points at least."""
+        found = []
+        for name, chances in self.chances.items() if self.before is not None else ():
+            assert self.before is not None
+            k = int((self.marginals[name] - self.before[name]).argmax())
+            found.append((name, list(chances)[k], self.before[name][k], self.marginals[name][k]))
+        found = [own for own in found if own[0] not in self.evidence and own[3] - own[2] >= 0.05]
+        return sorted(found, key=lambda own: own[2] - own[3])[:most]
 
     @cached_property
     def chances(self) -> dict[str, dict[str, float]]:
@@ -187,6 +212,7 @@ class Findings:
             "infer.html",
             self,
             rows=list(self.chances.items())[:_MOST_ROWS],
+            moved=self.moved(),
             drawn=len(graph),
             lines_left_out=max(graph.number_of_edges() - MOST_LINES, 0),
             picture=image(drawing.height, drawing.draw),

@@ -104,8 +104,14 @@ class Clustering:
             X = sparse.csr_array(X.to_numpy() if isinstance(X, pl.DataFrame) else X)
         own = clone(model).set_params(random_state=seed, n_jobs=1)
         own.fit(X, known_labels=None if known is None else known[self.numbers[rows]])
-        is_cut = "_hierarchy" in model._optional and model._leaves()[0].default != model.n_clusters_
-        return own.cut(min(model.n_clusters_, own._most_groups())) if is_cut else own
+        return own.cut(min(model.n_clusters_, own._most_groups())) if self.is_cut else own
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the user chose the number of clusters."""
+        model = self.model
+        held = "_hierarchy" in getattr(model, "_optional", ())
+        return held and model._leaves()[0].default != model.n_clusters_
 
     def labels_by(self, model: Any) -> Array:
         return np.asarray(model.predict(self._inputs))

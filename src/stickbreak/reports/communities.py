@@ -135,7 +135,7 @@ class Communities:
 
     def page(self, reading: Sequence[str] = ()) -> str:
         drawn = np.concatenate([np.zeros(0, int), *self._drawn.values()])
-        picture = image(5.0, self.draw, width=5.5) if len(drawn) else None
+        picture = image(4.4, self.draw, width=5.5) if len(drawn) else None
         values: dict[str, Any] = {
             "picture": picture,
             "drawn": len(drawn),
@@ -182,7 +182,7 @@ class Communities:
         }
         for k, (x, y), radius in zip(numbers, centres, radii, strict=True):
             axes.text(x, y + 1.08 * radius, str(k), weight="bold", size=12, **outline)
-        named = np.isin(nodes, [*chain(*(own[: 1 + len(own) // 12] for own in groups))])
+        named = np.isin(nodes, [*chain(*(own[: 1 + len(own) // 25] for own in groups))])
         named &= len(nodes) <= _NAMED_NODES
         for node, (x, y) in zip(nodes[named], points[named], strict=True):
             axes.annotate(
@@ -193,7 +193,7 @@ class Communities:
                 size=9,
                 **outline,
             )
-        axes.set(aspect="equal")
+        axes.set(aspect="equal", anchor="N")
         axes.set_axis_off()
 
     def _spread(self, nodes: Array) -> Array:

@@ -22,6 +22,7 @@ from stickbreak.reports.page import image, left_out, provenance, render
 
 _MOST_FEATURES, _MOST_COLUMNS = 40, 30  # on the page
 _MOST_GROUPS = 3  # that are named beside a feature
+_SLIGHT = 0.2  # of a feature's largest change: a smaller one is not named
 _MOST_ROWS = 400  # in a figure
 
 
@@ -68,8 +69,10 @@ class Featuring:
         plainest, found = np.argsort(self.present.sum(axis=1), kind="stable"), []
         for k, values in enumerate(self.model.components_):
             largest = np.argsort(-np.abs(values), kind="stable")[: 3 if self.columns else 0]
+            largest = largest[np.abs(values[largest]) >= _SLIGHT * np.abs(values).max()]
             changes = [f"{short(self.columns[j])} {values[j]:+.3g}" for j in largest]
-            about = "the base that all share" if self.model.weights_[k] == 1 else ", ".join(changes)
+            base = "the base" + " that all share" * bool(self.present[:, k].all())
+            about = base if self.model.weights_[k] == 1 else ", ".join(changes)
             if hasattr(self.model, "groups_"):
                 about += f" ({self.users(k)})"
             found.append(Feature(k, plainest[self.present[plainest, k]], about))
@@ -96,8 +99,15 @@ class Featuring:
         return f"Labelled {rows} of {self.source} with a model of {features}."
 
     def notes(self) -> list[str]:
-        notes = left_out(self.set_aside, int(np.isnan(self.values).sum()))
-        return notes + (units_notes(self.values, self.columns) if self.fitted_here else [])
+        return left_out(self.set_aside, int(np.isnan(self.values).sum()))
+
+    def cautions(self) -> list[str]:
+        if not self.fitted_here:
+            return []
+        none = ["The fit found no feature beyond a common base. For groups, try the verb cluster."]
+        return units_notes(self.values, self.columns) + none * bool(
+            (self.model.weights_ == 1).all()
+        )
 
     def fit(self) -> str:
         return f"The features account for {self.explained:.1%} of the variance."

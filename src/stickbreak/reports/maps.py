@@ -19,6 +19,7 @@ MAPPED = 2500  # rows in a map
 _MOST_AXES, _COMPONENTS = 200, 40  # columns in a projection; principal components in a map
 _WIDE = 48  # columns of numbers, from which a projection would part even clusters made of noise
 _NEAR, _FAR, _STEPS = 8, 12, 120
+_GRAVITY = 0.003  # without which clusters drift apart until each is a dot
 _HIDES = 0.1  # the share of neighbours that a projection may put in another cluster
 
 
@@ -140,9 +141,10 @@ def _mapped(scores: Array, near: Array) -> Array:
     for step in range(1, _STEPS + 1):
         close, far = z[:, None] - z[near], z[:, None] - z[rng.integers(n, size=(n, _FAR))]
         pulls = close * (10 * (3 if 3 * step < _STEPS else 1) / (11 + np.abs(close) ** 2) ** 2)
-        gradient = pulls.sum(axis=1) - 2 * (far / (2 + np.abs(far) ** 2) ** 2).sum(axis=1)
+        gradient = pulls.sum(axis=1) - 6 * (far / (2 + np.abs(far) ** 2) ** 2).sum(axis=1)
         ends = (np.bincount(near.ravel(), part.ravel(), n) for part in (pulls.real, pulls.imag))
         gradient -= next(ends) + 1j * next(ends)
+        gradient += _GRAVITY * z
         mean, square = 0.8 * mean + 0.2 * gradient, 0.95 * square + 0.05 * np.abs(gradient) ** 2
         z -= (1.1 - step / _STEPS) * mean / (np.sqrt(square / (1 - 0.95**step)) + 1e-7)
     return np.column_stack((z.real, z.imag)).astype(float)

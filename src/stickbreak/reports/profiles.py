@@ -9,10 +9,9 @@ and outliers. Shares are of all the group's rows, and a number counts as far as 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import narwhals as nw
@@ -25,7 +24,7 @@ from stickbreak.numerics.arrays import Array
 
 STANDS_OUT = 0.5  # a smaller effect is slight, and goes unmentioned
 _LARGE = 0.8
-_TRAITS = 4
+_TRAITS, _NAMED, _TRIED = 4, 3, 20  # that are listed, that a name may take, that are looked at
 _TIED = 0.25  # if one value holds this share of a column, its medians say little
 _MOSTLY = 2 / 3
 _FEW_VALUES = 20
@@ -281,6 +280,7 @@ class Shares(Contrast):
         groups, common, rare = np.arange(len(sizes)), each.argmax(axis=1), each.argmin(axis=1)
         lacks = (self.here[groups, common] < 0.5) & (self.here[groups, rare] < 0.1)
         lacks &= (-each[groups, rare] > each[groups, common]) & (self.missing[0] < 0.1)
+        lacks &= self.there[groups, rare] >= 0.35
         self._codes = np.where(lacks, rare, common)
         self.effects = each[groups, self._codes] * (lacks | (each[groups, common] > 0))
 
@@ -390,32 +390,34 @@ class Comparison:
             np.argsort(-np.sqrt(self.grouping.sizes) @ self.strengths**2, kind="stable").tolist()
         )
 
-    def _traits(self, k: int) -> Iterator[tuple[Trait, int]]:
-        for j in np.argsort(-self.strengths[k], kind="stable")[: 2 * _TRAITS].tolist():
-            if self.strengths[k, j] >= STANDS_OUT and (trait := self.contrast(j).trait(k)):
-                yield trait, j
-
-    def _apart(self, found: list[tuple[Trait, int]]) -> list[Trait]:
-        """Without those that say the same of the rows as a stronger one."""
-        step = 1 + len(self.values) // 5000
-        signals = [self.contrast(j).signal(trait)[::step] for trait, j in found]
-        units = [(s - s.mean()) / (np.linalg.norm(s - s.mean()) or 1.0) for s in signals]
-        return [
-            trait
-            for place, (trait, _) in enumerate(found)
-            if all(abs(units[place] @ earlier) < _SAME for earlier in units[:place])
-        ]
+    def _traits(self, k: int) -> tuple[list[Trait], list[Trait]]:
+        """The strongest traits, and those for a name, none of which says what a stronger does."""
+        found, apart, units = list[Trait](), list[Trait](), list[Array]()
+        for j in np.argsort(-self.strengths[k], kind="stable")[:_TRIED].tolist():
+            if self.strengths[k, j] < STANDS_OUT or (
+                len(found) >= _TRAITS and len(apart) >= _NAMED
+            ):
+                break
+            if trait := self.contrast(j).trait(k):
+                signal = self.contrast(j).signal(trait)[:: 1 + len(self.values) // 5000]
+                unit = (signal - signal.mean()) / (np.linalg.norm(signal - signal.mean()) or 1.0)
+                if is_new := all(abs(unit @ earlier) < _SAME for earlier in units):
+                    apart.append(trait)
+                    units.append(unit)
+                found += [trait] * (is_new or len(found) < _TRAITS)
+        first, second = (
+            sorted(own, key=lambda trait: -abs(trait.effect)) for own in (found, apart)
+        )
+        return first, second
 
     @cached_property
     def profiles(self) -> list[Profile]:
         """One for each group that has rows."""
         sizes, profiles, choices = self.grouping.sizes, [], []
         for k in np.unique(self.grouping.labels).tolist():
-            found = sorted(islice(self._traits(k), _TRAITS), key=lambda pair: -abs(pair[0].effect))
-            choices.append(self._apart(found))
-            profiles.append(
-                Profile(k, "", int(sizes[k]), sizes[k] / sizes.sum(), [t for t, _ in found])
-            )
+            traits, apart = self._traits(k)
+            choices.append(apart)
+            profiles.append(Profile(k, "", int(sizes[k]), sizes[k] / sizes.sum(), traits))
         names = _names(choices) if len(profiles) > 1 else ["all rows"]
         return [replace(p, name=name) for p, name in zip(profiles, names, strict=True)]
 
@@ -446,7 +448,7 @@ def _names(choices: list[list[Trait]]) -> list[str]:
         return f"{trait.label} ({figure})"
 
     def name(traits: list[Trait], attempt: int) -> str:
-        words = [figured(t) if attempt == 2 else t.label for t in traits[: 2 + (attempt == 1)]]
+        words = [figured(t) if attempt == 2 else t.label for t in traits[: _NAMED - (attempt == 0)]]
         return ", ".join(words) or "no column stands out"
 
     names = [name(own, 0) for own in choices]

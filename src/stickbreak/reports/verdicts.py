@@ -41,7 +41,8 @@ def refitted(found: Any) -> list[str]:
     counts, times = list(refits.counts), len(refits.models)
     rows = "the rows" if refits.n_rows == found.n_rows else f"a sample of {refits.n_rows:,} rows"
     span = f"{counts[0]:,} to " * (len(counts) > 1) + counted(counts[-1], "cluster")
-    lines = [f"{counted(times, 'refit')}, each on 80% of {rows}, gave {span}."]
+    how = "were cut to" if found.is_cut else "gave"
+    lines = [f"{counted(times, 'refit')}, each on 80% of {rows}, {how} {span}."]
     if found.model.n_clusters_ > 1:
         lines.append(f"{found.totals.steady:,} of {found.n_rows:,} rows stayed put in all of them.")
     return lines
