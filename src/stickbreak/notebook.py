@@ -107,6 +107,7 @@ def report(model: Any, X: Any = None, y: Any = None, **more: Any) -> Report:
         raise ValueError(f"there is no report for a {type(model).__name__}: print it")
     if X is None:
         raise ValueError("a report needs the data: sb.report(model, X)")
+    tables: dict[str, Any]
     found, tables, seen = _KINDS[verb](model, X, **more, **{} if y is None else {"y": y})
     page, summary = found.page(), found.summary()
     if not found.fitted_here and (drift := drift_of(model, seen())).checked:
