@@ -223,8 +223,8 @@ def ising(data):
             field = 0.3 * np.random.default_rng(0).normal(size=(side, side))
             costs, results = [], []
             for sweeps, more in (our_sweeps, 60), (numpy_sweeps, 12 if side < 2000 else 4):
-                short, result = timed(partial(sweeps, field, 0.4, method, 2), 3)
-                long, _ = timed(partial(sweeps, field, 0.4, method, 2 + more), 3)
+                short, result = timed(partial(sweeps, field, 0.4, method, 4), 3)
+                long, _ = timed(partial(sweeps, field, 0.4, method, 4 + more), 3)
                 costs.append(1e3 * (long - short) / more)
                 results.append(result)
             gap = "" if method == "gibbs" else abs(results[0] - results[1]).max()

@@ -193,6 +193,11 @@ def noise(_, seeds=range(100, 103)):
         drawn = [draw(rng, (500, 20)) for rng in rngs]
         found.append([count(X + 0.3 * E / E.std()) for X, E in zip(sums, drawn, strict=True)])
         row(name, *map(str, found))
+    row("noise", "features of the buffet beside a base, in 500 x 10")
+    for name, draw in NOISES.items():
+        tables = (draw(np.random.default_rng(seed), (500, 10)) for seed in seeds)
+        fits = (ours(sb.IndianBuffetFactorization).fit(X) for X in tables)
+        row(name, str([int((model.weights_ < 1).sum()) for model in fits]))
     row("noise deviations between a feature's levels", "200 rows", "2,000 rows")
     for gap in 3, 4, 5, 6:
         found = [[], []]
