@@ -79,7 +79,7 @@ def command():
         for name in BUSINESS:
             frame = table(name)
             (frame := frame.sample(min(len(frame), 3000), random_state=0)).to_csv(path, index=False)
-            subprocess.check_output(words)  # compiles
+            subprocess.check_output(words)  # which may compile
             row(name, *frame.shape, timed(lambda: subprocess.check_output(words))[0])
 
 

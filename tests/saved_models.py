@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from franchise_helpers import themed
 from helpers import vectors
 from registry import ENTRIES, LABELS, SHORT, Entry
@@ -23,6 +24,7 @@ from sklearn.preprocessing import normalize
 
 import stickbreak as sb
 from stickbreak import kernels
+from stickbreak.base.drift import Observed, drift_of, reference_of
 
 FOLDER = Path(__file__).parent / "models"
 
@@ -137,6 +139,19 @@ class _Ratings(Entry):
         return sparse.csr_array((frame.to_numpy()[present], np.nonzero(present)), frame.shape)
 
 
+class _Watched(Entry):
+    """With the reference for drift that the command gives a model."""
+
+    def fit(self, frame, labels):
+        model = clone(self.model).fit(frame)
+        model._reference = reference_of(Observed.of(model, pl.from_pandas(frame)))
+        return model
+
+    def answer(self, model, frame):
+        moved = Observed.of(model, pl.from_pandas(frame.assign(x1=frame.x1 + 100)))
+        return model.predict(frame) + 10 * len(drift_of(model, moved).columns)
+
+
 class _SharedFeatures(Entry):
     def fit(self, frame, labels):
         return clone(self.model).fit(frame, groups=labels)
@@ -189,6 +204,7 @@ def _variants():
         "mixture-families": _every_family(mixture.using(inference=sb.Variational())),
         "NetworkCommunities": _plain(_Network(sb.NetworkCommunities(random_state=0))),
         "buffet-ratings": _plain(_Ratings(buffet), d=8),
+        "drift-reference": _plain(_Watched(sb.DPMeans(random_state=0))),
         "bp-means-groups": _plain(_SharedFeatures(sb.BPMeans(random_state=0)), d=8),
         "topic-themes": _themed(ENTRIES["HDPTopicModel"]),
         "EmbeddedTopicModel": _themed(_Embedded(sb.EmbeddedTopicModel())),

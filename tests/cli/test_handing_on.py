@@ -252,3 +252,19 @@ def test_a_model_with_no_reference_still_applies(capsys):
     summary = run("apply model.npz t.csv", FRAME)
     assert (summary["drifted"], summary["drift_checked"]) == ([], False)
     assert "Drift was not checked" in capsys.readouterr().out
+
+
+def test_the_reference_is_of_the_modelled_columns_alone():
+    extra = {
+        "id": 7000 + pl.int_range(300),
+        "pay": pl.int_range(300) % 50 * 1.5,
+        "age": pl.int_range(300) % 9,
+    }
+    summary = run("cluster t.csv --describe pay --ignore age", FRAME.with_columns(**extra))
+    assert list(summary["set_aside"]) == ["age", "id"]
+    assert list(sb.load("out/model.npz")._reference) == ["a", "b", "c"]
+
+
+def test_a_regression_of_an_unnamed_target_applies():
+    sb.BayesianLinearRegression().fit(FRAME, X.sum(axis=1)).save("model.npz")
+    assert run("apply model.npz t.csv", FRAME)["n_rows"] == 300

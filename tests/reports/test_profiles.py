@@ -52,7 +52,11 @@ def test_every_trait_is_true_of_the_table(seed):
             cells, text = [part[trait.column] for part in parts], f"{trait.label}: {trait.detail}"
             if trait.measure in ("mean", "median"):
                 here, there = (getattr(own, trait.measure)() for own in cells)
-                assert trait.label == f"{'high' if here > there else 'low'} {trait.column}"
+                word = "high" if here > there else "low"
+                if trait.label.startswith("middling"):
+                    word, (low, high) = "middling", cells[1].quantile([0.25, 0.75])
+                    assert low < here < high
+                assert trait.label == f"{word} {trait.column}"
                 assert f"{trait.measure} {number(trait.inside)}" in text
                 assert ("missing" in text) == (cells[0].isna().mean() >= 0.05)
             else:
@@ -97,6 +101,12 @@ def test_large_differences_lead_and_slight_ones_go_unmentioned():
     first, second = compared(frame, labels).profiles
     assert (first.name, second.name) == ("low income, low reports", "high income, high reports")
     assert len(second.traits) == 2
+
+
+def test_a_narrow_band_between_the_others_is_named():
+    labels = np.arange(3).repeat(100)
+    found = compared({"carat": np.random.default_rng(0).normal(9.0 * labels)}, labels)
+    assert [p.name for p in found.profiles] == ["low carat", "middling carat", "high carat"]
 
 
 def test_nothing_is_said_of_noise():

@@ -27,6 +27,7 @@ _LARGE = 0.8
 _TRAITS, _NAMED, _TRIED = 4, 3, 20  # that are listed, that a name may take, that are looked at
 _TIED = 0.25  # if one value holds this share of a column, its medians say little
 _MOSTLY = 2 / 3
+_NARROW = 0.65
 _FEW_VALUES = 20
 _RESTATED = 0.88  # of the errors that guessing the largest group would make
 _SAME = 0.9  # the correlation at which a second trait adds nothing to a name
@@ -217,6 +218,34 @@ class Numbers(Contrast):
         self.effects = grouping.effects(self.scores, self.known) * np.nan_to_num(
             1 - self.missing[0]
         )
+
+    @cached_property
+    def _narrowness(self) -> Array:
+        """Of a group in a narrow band amid the others: 1 less the ratio of their ranks' spreads."""
+        means, squares = (self.grouping.means(self.scores**p, self.known) for p in (1, 2))
+        here, there = (np.sqrt((s - m**2).clip(1e-12)) for m, s in zip(means, squares, strict=True))
+        found, rows = (
+            np.nan_to_num(1 - here / there),
+            np.bincount(self._labels, minlength=len(here)),
+        )
+        stands = (found >= _NARROW) & (np.abs(self.effects) < STANDS_OUT) & (rows >= _FEW_VALUES)
+        return np.asarray(found * (stands & (self.missing[0] < 0.05) & (not self.is_tied)))
+
+    @cached_property
+    def strengths(self) -> Array:
+        return np.asarray(np.maximum(super().strengths, self._narrowness))
+
+    def trait(self, k: int) -> Trait | None:
+        if not (effect := self._narrowness[k]):
+            return super().trait(k)
+        inside, outside = (
+            self._at(own, [0.25, 0.5, 0.75]) for own in (self._labels == k, self._labels != k)
+        )
+        if not outside[0] < inside[1] < outside[2]:
+            return super().trait(k)
+        here, there = (f"{number(m)} ({number(a)} to {number(b)})" for a, m, b in (inside, outside))
+        words = f"middling {self.name}", f"median {here}, others {there}"
+        return Trait(self.column.name, *words, effect, "median", inside[1], outside[1])
 
     @cached_property
     def _labels(self) -> Array:

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 LEAST_ROWS = 10
 _CELLS, _ROWS = 600_000, 5000  # that are refitted: all up to the larger of the two
+_THREADED = 10_000  # rows. A fit of fewer holds the GIL, and two threads are slower than one
 _EACH = 200  # rows of a cluster in a sample, however rare it is
 
 
@@ -56,10 +57,11 @@ class Refits:
             except ValueError:  # as when all that varies lay in the rows left out
                 return None
 
+        jobs = threads(model.n_jobs) if n >= _THREADED else 1
         log.info("refitting, for stability")
         with (
             progress_bar(),
-            Pool(threads(model.n_jobs)) as pool,
+            Pool(jobs) as pool,
             checkpoints.loop(),
             warnings.catch_warnings(),
         ):

@@ -52,7 +52,7 @@ def choose(frame: pl.DataFrame, options: Options) -> tuple[dict[str, str], dict[
     """From the name of each chosen column to its name in `frame`, and those set aside."""
     ignored = {find(name, frame): "ignored" for name in with_places(options.ignore, frame.columns)}
     names: dict[str, str] = {}
-    extra = [name for name in options.optional if match(name, frame.columns)]
+    extra = [name for name in options.optional if name and match(name, frame.columns)]
     for name in *with_places(options.columns or frame.columns, frame.columns), *extra:
         names.setdefault(own := find(name, frame), name)
         if own not in ignored and (why := unusable(frame[own], name in (*options.text, *extra))):
