@@ -25,8 +25,10 @@ from stickbreak.families.base import Family
 from stickbreak.models.mixture import heuristics
 from stickbreak.models.mixture.base import Engine, Mixture, run_engine
 from stickbreak.models.mixture.cavi import Posterior
+from stickbreak.models.mixture.cells import Cells
 from stickbreak.models.mixture.embedding_stream import ShortStream, learned
 from stickbreak.models.mixture.embeddings import Prototypes, hierarchy_of, recognised
+from stickbreak.models.mixture.hierarchy import Fitted
 from stickbreak.models.mixture.predictive import Result
 from stickbreak.models.mixture.variational import bic
 from stickbreak.numerics.arrays import Array
@@ -148,6 +150,8 @@ class DirichletProcessMixture(Mixture):
         labels = clustering.labels.astype(rows.blank_labels().dtype)
         run = Run(trace=np.array([found.log_posterior]), n_iter=1, stop_reason="converged")
         self._adopt(Result(replace(clustering, labels=labels), self._prior(), found.power, run))
+        self._fitted.stored = Cells.whole(self._predictor)  # its leaves are fine already
+        self._hold(rows.select(self._design.used), None)
         return True
 
     def _learn_embeddings(self, X: Any, sample_weight: Any, half_life: Any, pool: Pool) -> bool:
@@ -177,7 +181,10 @@ class DirichletProcessMixture(Mixture):
         self._short = short if short and len(short.values) < heuristics.SHORT_STREAM else None
         self._predictor, self._stats = predictor, predictor.claims[:, :-1] @ own.stats
         self.labels_ = own.numbers(predictor)[own.labels]
-        self._optional = self._optional | {"_hierarchy": own}
+        self._optional, self._fitted = (
+            self._optional | {"_hierarchy": own},
+            Fitted(self._clustering),
+        )
         self._describe()
         return True
 

@@ -161,7 +161,7 @@ class Fitted:
         whole = predictor.draws[-1] == 0 and np.isin(predictor.claims, (0, 1)).all()
         if not whole or not predictor.family.conjugate:
             return None
-        if self.rows is None:
+        if self.stored or self.rows is None:
             return self.stored or Cells.whole(predictor)
         return Cells.of(predictor, self.rows)
 
