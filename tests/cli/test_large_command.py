@@ -166,8 +166,7 @@ def test_ctrl_c_keeps_the_best_model_and_earlier_files(table, tmp_path, capsys, 
         with at_message(stage, 1, ctrl_c):
             assert main(["cluster", str(path), "--out", str(tmp_path)]) == 130
         assert f"{name}, and --resume" in capsys.readouterr().err
-        count = sb.load(tmp_path / name).n_clusters_
-        assert count == 3 if stage == "writing" else count >= 3  # components, not yet joined
+        assert sb.load(tmp_path / name).n_clusters_ == 3
 
 
 def test_a_full_disk_leaves_earlier_files(table, tmp_path, in_blocks, monkeypatch, capsys):

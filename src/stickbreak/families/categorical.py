@@ -39,7 +39,7 @@ class Categories(DirichletMultinomial):
 
     def expand(self, rows: Array) -> Array:
         # A missing cell adds to the second statistic, which is then cleared.
-        places = np.nan_to_num(rows + (self.starts + 2), nan=1).astype(np.int64)
+        places = np.fmax(rows + (self.starts + 2), 1.0).astype(np.int64)
         terms = np.zeros((self.width, len(rows)))
         terms[places, np.arange(len(rows))[:, None]] = 1.0
         terms[0], terms[1] = 1.0, 0.0

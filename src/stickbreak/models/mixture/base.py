@@ -41,7 +41,14 @@ from stickbreak.models.mixture.sampling import fit_by_sampling
 from stickbreak.models.mixture.semi_supervised import by_class, class_codes, with_labels
 from stickbreak.models.mixture.stream import Reviewer, Stream, encoded_batch, model_of
 from stickbreak.models.mixture.stream_sample import Columns, Memory
-from stickbreak.models.mixture.variational import WEIGHT, Optimum, fit_em, fit_variational
+from stickbreak.models.mixture.valleys import as_clusters
+from stickbreak.models.mixture.variational import (
+    WEIGHT,
+    Optimum,
+    Structure,
+    fit_em,
+    fit_variational,
+)
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_numbers, given_power, tails, whole
 from stickbreak.numerics.devices import HOST, Device, choose_device, to_host
@@ -150,9 +157,13 @@ class Mixture(
             if known_labels is not None or (best := offers.get(Posterior)) is None:
                 return False
             used = 1.0 if isinstance(engine, EM) else float(best.counts.sum() / rows.count)
-            found = Clustering.unlabelled(
-                replace(best, family=observed_family(family, latent_family(best.family)))
+            best, peaks = (
+                replace(best, family=observed_family(family, latent_family(best.family))),
+                None,
             )
+            if searched := offers.get(Structure):
+                best, peaks = as_clusters(best, searched.sample, searched.independent)
+            found = Clustering.unlabelled(best, peaks)
             self._adopt(Result(found, best.allocation, used, Run()))
             return True
 

@@ -187,11 +187,13 @@ class Clustering:
     labels: Array
 
     @classmethod
-    def unlabelled(cls, posterior: Posterior) -> Self:
-        """Each component as a cluster, without a look at the rows."""
-        order = np.argsort(-posterior.counts, kind="stable")
-        predictor = Predictor.of(posterior, np.argsort(order))
-        return cls(predictor, posterior.stats[order], np.zeros(0, int))
+    def unlabelled(cls, posterior: Posterior, peaks: Array | None = None) -> Self:
+        """Without a look at the rows. Without `peaks`, each component is a cluster."""
+        predictor = Predictor.of(posterior, np.arange(len(posterior)) if peaks is None else peaks)
+        stats = predictor.claims @ predictor.stats
+        order = np.argsort(-stats[:, 0], kind="stable")[: np.count_nonzero(stats[:, 0])]
+        predictor = replace(predictor, claims=predictor.claims[order])
+        return cls(predictor, stats[order], np.zeros(0, int))
 
     @classmethod
     def of(cls, posterior: Posterior, peaks: Array, rows: Rows) -> Self:

@@ -31,7 +31,7 @@ from stickbreak.models.mixture.predictive import Clustering, Result
 from stickbreak.models.mixture.search import Search, start
 from stickbreak.models.mixture.valleys import as_clusters
 from stickbreak.numerics.arrays import Array
-from stickbreak.persistence.checkpoints import State, remembered
+from stickbreak.persistence.checkpoints import State, remembered, so_far
 from stickbreak.processes.partitions import FiniteDirichlet
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,8 @@ def _optimum(
 
     chosen = power is None
     found = structure(engine, blank, rows, size, power, rng)
+    if chosen:
+        so_far(found)  # on whose sample an interrupted fit can join its components
     sample, posterior, power = found.sample, found.posterior, found.power
     if len(rows) <= found.size:
         rows = sample
