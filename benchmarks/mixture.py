@@ -11,8 +11,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from datasets import clustering_suite, meeting, mocap6
-from sklearn import datasets
+from datasets import clustering_suite
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.mixture import BayesianGaussianMixture
@@ -44,36 +43,6 @@ def unequal_clusters(n, d, k, seed=0, spread=3.0):
         mixing, centre = rng.normal(size=(d, d)) / np.sqrt(d), spread * rng.normal(size=d)
         X[labels == j] = X[labels == j] @ mixing + centre
     return X, labels
-
-
-def compare(sets):
-    row("set", "classes", "found", "power", "index", "seconds", "peer index", "peer seconds")
-    indices = []
-    ours().fit(datasets.load_iris().data)
-    for name, (X, labels) in sets.items():
-        fits = [timed(lambda seed=seed, X=X: ours(seed).fit(X)) for seed in range(3)]
-        standard, rival = StandardScaler().fit_transform(X), peer(ceiling(labels))
-        seconds, found = timed(lambda X=standard, rival=rival: rival.fit_predict(X))
-        indices.append([np.mean([ari(labels, m.labels_) for _, m in fits]), ari(labels, found)])
-        first = fits[0][1]
-        times = float(np.median([seconds for seconds, _ in fits]))
-        counts = len(set(labels)), first.n_clusters_
-        row(name, *counts, first.power_, indices[-1][0], times, indices[-1][1], seconds)
-    row("mean", "", "", "", np.mean(indices, axis=0)[0], "", np.mean(indices, axis=0)[1], "")
-
-
-def other_tables(data):
-    sets = {}
-    for name in "breast_cancer_wisconsin", "letter", "pima", "sonar":
-        table = pd.read_csv(data / f"uci/{name}.csv").dropna()
-        sets[name] = table.drop(columns="label").to_numpy(float), table.label
-    sets["breast_cancer_diagnostic"] = datasets.load_breast_cancer(return_X_y=True)
-    sets["digits"] = datasets.load_digits(return_X_y=True)
-    channels, _, behaviours = mocap6(data)
-    embeddings, speakers = meeting(data)
-    sets["mocap6"] = channels, behaviours
-    sets["meeting"] = embeddings[speakers >= 0], speakers[speakers >= 0]
-    compare(sets)
 
 
 def counts(data):
@@ -173,5 +142,5 @@ def command(_):
 
 
 if __name__ == "__main__":
-    parts = other_tables, counts, density, whole_fit, one_pass, memory, command
+    parts = counts, density, whole_fit, one_pass, memory, command
     run(__doc__, {part.__name__: part for part in parts})
