@@ -39,6 +39,7 @@ ESTIMATORS = {
     "HDPTopicModel": (100, 1000, "documents"),
     "NestedCRPTopicModel": (100, 1000, "documents"),
     "NestedCRPTopicModel:auto": (100, 1000, "documents"),
+    "Segmenter": (300, 20_000),
     "HDPHMM": (300, 20_000),
     "HDPHMM:gibbs": (100, 1000),
     "BetaProcessHMM": (100, 1000),

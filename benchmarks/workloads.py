@@ -221,6 +221,7 @@ _INPUTS = {
     "HDPTopicModel": (documents, "transform"),
     "NestedCRPTopicModel": (documents, "transform"),
     "HDPHMM": (series, "predict"),
+    "Segmenter": (series, "predict"),
     "BetaProcessHMM": (series, "predict"),
     "DPMeans": (table, "predict"),
     "HDPMeans": (grouped, "predict"),
