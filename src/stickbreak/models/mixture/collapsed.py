@@ -244,7 +244,7 @@ def run(
 
 _CALL_NUMBERS = 1_000_000  # in one call of the kernel, if nothing else has to change meanwhile
 _SHORT_CALL_ROWS = 2000  # between two steps on the hyperparameters or the missing cells
-_SWEEPS_PER_PRIOR = 4  # that are recorded between two steps on the base measure
+_SWEEPS_PER_PRIOR = 4  # recorded in one call, where the base measure is sampled
 
 
 class CollapsedChain(Chain):
@@ -257,6 +257,7 @@ class CollapsedChain(Chain):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.data, self.prior = self._data(), self._prior()
+        self._since_prior = 2 * _SWEEPS_PER_PRIOR  # sweeps since a step on the base measure
         self.clusters = make_clusters(self.data, self.most)
         self.scratch = np.zeros(len(self.clusters.sizes)), np.zeros(len(self.labels), np.int64)
         self._calibrate(self._run(1, False, 0)[1])
@@ -289,20 +290,24 @@ class CollapsedChain(Chain):
         if self.allocation.sampled:
             self.allocation = self.allocation.resample(self.sizes, self.rng)
             self.prior = self._prior()
-        self.resample_prior()
+        if stepped := self.family.learns and self._since_prior >= 2 * _SWEEPS_PER_PRIOR:
+            self._since_prior, self.stats = 0, self.count_up()
+            self.resample_prior()
         if len(self.gapped):
             self.components = self.family.draw(self.stats, self.rng)
             self.reseat(self.prior.joins)
-        if changed := self.family.learns or len(self.gapped):
+        if changed := stepped or len(self.gapped):
             self.data = self._data()
-        if self.allocation.sampled or changed:
+        if self.allocation.sampled or len(self.gapped) or self.family.learns:
             sweeps = min(sweeps, _SHORT_CALL_ROWS // n, 10)
         if self.family.learns:
             sweeps = min(sweeps, _SWEEPS_PER_PRIOR)
             if unrecorded := min(3 * _SWEEPS_PER_PRIOR, _SHORT_CALL_ROWS // n):  # next to free
                 self._run(unrecorded, self.scans, self.moves_due(unrecorded))
+                self._since_prior += unrecorded
         sweeps = min(max(sweeps, 1), most)
         labels, measures = self._run(sweeps, self.scans, self.moves_due(sweeps))
+        self._since_prior += sweeps
         if changed:
             self._calibrate(measures)
         measures[:, 1] += self.constant
