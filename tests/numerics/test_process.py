@@ -123,7 +123,9 @@ def test_without_the_compiler_there_is_one_line(tmp_path):
 
 
 def blas_threads():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    """Of NumPy's and SciPy's. Faiss brings a third, if an earlier test has loaded it."""
+    found = (each for each in threadpool_info() if "faiss" not in each["filepath"])
+    return {each["num_threads"] for each in found if each["user_api"] == "blas"}
 
 
 def test_blas_is_limited_until_the_last_of_overlapping_pools_closes():
