@@ -135,7 +135,8 @@ def test_blas_is_limited_until_the_last_of_overlapping_pools_closes():
             closed.wait(10)
             return blas_threads()
 
-    opened, closed = threading.Event(), threading.Event()
+    with Pool():  # which loads SciPy's BLAS
+        opened, closed = threading.Event(), threading.Event()
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
         before = blas_threads()
         with Pool():
