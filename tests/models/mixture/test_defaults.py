@@ -107,3 +107,8 @@ def test_scattered_noise_is_no_cluster():
     model = fit(np.vstack((rings, rng.normal(size=(50, 2)))))
     assert model.n_clusters_ == 2
     assert agreement(model.labels_[:1000], labels) > 0.99
+
+
+def test_numbers_may_be_given_a_prior_of_arrays():
+    family = sb.Product(numbers=sb.Gaussian(mean=np.zeros(3)))
+    assert sb.DirichletProcessMixture(family=family, random_state=0).fit(X).n_clusters_ == 3

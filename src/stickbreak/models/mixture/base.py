@@ -202,7 +202,8 @@ class Mixture(
     def _declared(self, streaming: bool = False) -> tuple[Groups, FamilySpec, dict[int, Any]]:
         """Numbers that were left to the model are warped. Later batches may need every column."""
         declared, numeric, coded = super()._declared()
-        plain = isinstance(numeric, Gaussian) and numeric == Gaussian(numeric.covariance)
+        given = (value for name, value in vars(numeric).items() if name != "covariance")
+        plain = isinstance(numeric, Gaussian) and all(value is None for value in given)
         if plain and not isinstance(engine := self._engine(), EM):
             assert isinstance(numeric, Gaussian)
             automatic = isinstance(engine, Variational) and given_power(self.power) is None
