@@ -15,10 +15,11 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 
 import stickbreak as sb
-from stickbreak.models.topics import themes
+from stickbreak.models.topics import grouping
 from stickbreak.models.topics.corpus import Fixed
 from stickbreak.models.topics.single import SingleChain
-from stickbreak.models.topics.ties import Ties, ward_links
+from stickbreak.models.topics.themes import ward_links
+from stickbreak.models.topics.ties import Ties
 
 X, THEMES = themed(4, 5, 400, 80, 600, chatter=0.3)
 QUICK = {"n_warmup": 40, "n_draws": 20, "random_state": 0}
@@ -123,7 +124,7 @@ def test_a_few_documents_have_fewer_topics(n, most):
 
 
 def test_a_count_that_is_only_the_offer_is_never_the_answer(monkeypatch):
-    monkeypatch.setattr(themes, "are_related", lambda *_: False)  # as it is for few documents
+    monkeypatch.setattr(grouping, "are_related", lambda *_: False)  # as it is for few documents
     model = sb.HDPTopicModel(mixed=False, **QUICK).fit(themed(3, 12, 120, 30, 600)[0])
     assert model.cut(model.levels_[-1]).count_limited_
     assert (model.n_topics_, model.count_limited_) == (3, False)

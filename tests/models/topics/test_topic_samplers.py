@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.special import betaln
 
 from stickbreak.engine.crf import GROUP_RATE
-from stickbreak.models.topics import gibbs, shards
+from stickbreak.models.topics import moves, shards
 from stickbreak.models.topics.corpus import Corpus, DirichletPrior, Fixed, tally
 from stickbreak.models.topics.gibbs import Franchise, Past
 from stickbreak.models.topics.heuristics import TOP_RATE
@@ -92,7 +92,7 @@ def test_counts_stay_true_to_the_labels_for_any_shards_and_threads(seed, monkeyp
             cut = Shards.of(counts, counts.sum(axis=1), counts.sum(axis=0), pool)
             first = [np.random.default_rng(n).integers(1 + 8 * seed, size=n) for n in cut.tokens]
             chain = chain_on(cut, first, np.full(25, 0.1))
-            for move in gibbs.merge, gibbs.split, gibbs.merge:
+            for move in moves.merge, moves.split, moves.merge:
                 move(chain)
                 chain.sweep(record=True)
                 chain.draw_weights(("concentration",))
@@ -130,7 +130,7 @@ def test_moves_are_scored_by_the_joint_probability():
         weights = np.arange(1.0, len(chain.sizes) + 1)
         weights /= weights.sum()
         alone = sparse.eye_array(len(weights), format="csr")
-        found.append(gibbs.log_joints(chain, chain.word_counts(), weights, alone).sum())
+        found.append(moves.log_joints(chain, chain.word_counts(), weights, alone).sum())
         seats = (topics_of(chain)[TINY.documents == d] for d in range(2))
         exact.append(sum(log_dirichlet_multinomial(own, 0.8 * weights) for own in seats))
         exact[-1] += np.log(word_chance(labels))
@@ -141,10 +141,10 @@ def test_moves_split_a_joined_topic_and_merge_a_cut_one():
     corpus = Corpus.of(np.kron(np.eye(2, dtype=int), planted(1, 30, 30, 40)[0]))
     truth = corpus.documents // 30
     chain = chain_of(corpus, 0 * truth, np.full(80, 0.1))
-    gibbs.split(chain)
+    moves.split(chain)
     assert canonical(topics_of(chain).tolist()) == canonical(truth.tolist())
     chain = chain_of(corpus, 2 * truth + corpus.documents % 2, np.full(80, 0.1))
-    gibbs.merge(chain)
+    moves.merge(chain)
     assert canonical(topics_of(chain).tolist()) == canonical(truth.tolist())
 
 

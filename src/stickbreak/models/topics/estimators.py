@@ -17,12 +17,13 @@ from stickbreak.models.topics.base import SampledTopics, check_size
 from stickbreak.models.topics.corpus import Corpus
 from stickbreak.models.topics.flat import fit_flat
 from stickbreak.models.topics.gibbs import most_topics
+from stickbreak.models.topics.grouping import Labelled, followed, guessed
 from stickbreak.models.topics.growth import MOST_LEVELS, Draw, fit_any_depth, fit_tree
 from stickbreak.models.topics.levels import LevelledTopics
 from stickbreak.models.topics.predictive import by_blocks, fold_in_tree, proportions
 from stickbreak.models.topics.run import Snapshot, Topics
 from stickbreak.models.topics.stream import Stream, begun, continued, fading_of, pieces
-from stickbreak.models.topics.themes import Labelled, Themes, followed, guessed
+from stickbreak.models.topics.themes import Themes
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.numerics.pool import Pool

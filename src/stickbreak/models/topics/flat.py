@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from stickbreak.models.topics import grouping
 from stickbreak.models.topics import heuristics as tuned
-from stickbreak.models.topics import themes
 from stickbreak.models.topics.base import thinned
 from stickbreak.models.topics.corpus import Corpus, Fixed
 from stickbreak.models.topics.predictive import completion, proportions
 from stickbreak.models.topics.run import Snapshot, Topics, finished, first_run
 from stickbreak.models.topics.shards import Shard, Shards
 from stickbreak.models.topics.single import fit_single
+from stickbreak.models.topics.themes import Themes
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.checkpoints import offers, remembered, so_far
@@ -31,7 +32,7 @@ def fit_flat(
     sweeps: tuple[int, int],
     rng: np.random.Generator,
     pool: Pool,
-) -> tuple[Topics, themes.Themes]:
+) -> tuple[Topics, Themes]:
     """Whether documents are `mixed` is chosen, if it is None. `sums` are by row and by column."""
     n, settings = int(sums[0].sum()), (fixed, first, sweeps, rng)
     pilot, step = thinned(counts, n / tuned.PILOT_TOKENS), n / tuned.THEME_TOKENS
@@ -49,9 +50,9 @@ def fit_flat(
     numbers = np.full(max(snapshot.counts.shape[1], tokens[2].max() + 1), -1)
     numbers[snapshot.kept] = np.arange(len(topics.sizes))
     tokens[2] = np.maximum(numbers[tokens[2]], -1 if (numbers[tokens[2]] >= 0).any() else 0)
-    sample = themes.Labelled.of(tokens, len(sums[1]))
+    sample = grouping.Labelled.of(tokens, len(sums[1]))
     refit = math.ceil(tuned.THEME_SWEEPS * sweeps[1])
-    return topics, themes.found(sample, topics.counts, topics.limited, refit, rng, pool)
+    return topics, grouping.found(sample, topics.counts, topics.limited, refit, rng, pool)
 
 
 def _one_in(documents: Array, step: float) -> Array:

@@ -29,7 +29,7 @@ from stickbreak.models.topics.corpus import (
     starts_of,
     tally,
 )
-from stickbreak.models.topics.gibbs import nearest, paired
+from stickbreak.models.topics.moves import nearest, paired
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import BITS, pick
 from stickbreak.numerics.jit import bare_kernel, inner_kernel, vector_kernel

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from stickbreak.models.topics import gibbs
 from stickbreak.models.topics import heuristics as tuned
+from stickbreak.models.topics import moves
 from stickbreak.models.topics.corpus import Corpus, DirichletPrior, Fixed
 from stickbreak.models.topics.gibbs import Franchise, Past, most_topics, padded
 from stickbreak.models.topics.predictive import by_blocks, completion, fold_in
@@ -159,8 +159,8 @@ class Run:
         log.info("splitting and merging: %d topics", self.counts[-1])
         for sweep in range(tuned.ROUND):
             self._step(sweep)
-        gibbs.merge(self.chain)
-        gibbs.split(self.chain)
+        moves.merge(self.chain)
+        moves.split(self.chain)
         self.counts.append(self._count())
 
     def _settled(self) -> bool:

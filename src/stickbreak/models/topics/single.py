@@ -22,7 +22,8 @@ from scipy.special import gammaln
 from stickbreak.engine.crf import redraw_concentration
 from stickbreak.models.topics import heuristics as tuned
 from stickbreak.models.topics.corpus import DirichletPrior, Fixed, starts_of, tally
-from stickbreak.models.topics.gibbs import most_topics, nearest, paired
+from stickbreak.models.topics.gibbs import most_topics
+from stickbreak.models.topics.moves import nearest, paired
 from stickbreak.models.topics.run import Snapshot
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel
