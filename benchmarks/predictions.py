@@ -56,6 +56,20 @@ UNSEEN = {
     "ggplot2::txhousing": ["median", "volume"],
     "palmerpenguins::penguins": ["body_mass_g"],
 }
+# Fixed before any fit: of the other tables with 500 to 20,000 rows and 6 to 40 columns, the first
+# ten by the SHA-256 of their names. One that repeats the Titanic's passengers was passed over.
+BLIND = {
+    "mosaicData::Births": ["births", "date"],
+    "wooldridge::fertil1": ["kids"],
+    "Ecdat::Tuna": ["Tuna.choice", "Tuna.hid", "Tuna.id"],
+    "DAAG::cps2": ["re78"],
+    "modeldata::hotel_rates": ["avg_price_per_room", "arrival_date"],
+    "texmex::liver": ["ALT.M"],
+    "Ecdat::UnempDur": ["spell"],
+    "mlmRev::bdf": ["langPOST", "pupilNR"],
+    "KMsurv::pneumon": ["hospital", "chldage", "agepn"],
+    "openintro::births14": ["weight", "lowbirthweight"],
+}
 SERIES_TUNING = [
     *("datasets::AirPassengers", "datasets::UKgas", "datasets::nottem", "forecast::wineind"),
     *("fpp2::a10", "fpp2::ausbeer", "fpp2::euretail", "fpp2::elecequip", "datasets::ldeaths"),
@@ -187,6 +201,7 @@ if __name__ == "__main__":
         run(
             __doc__,
             {
+                "tables_blind": lambda _: tables(BLIND),
                 "tables": lambda _: tables(UNSEEN),
                 "tables_tuning": lambda _: tables(TUNING),
                 "series": lambda _: forecasts(SERIES_UNSEEN),

@@ -226,6 +226,10 @@ class Supervised(Estimator):
         """The known values of each column of categories."""
         return {self._names[j]: list(v) for j, v in self._features.schema.categories.items()}
 
+    @property
+    def _layout(self) -> Layout:
+        return self._features.layout(self.n_features_in_)
+
     def _training(self, X: Any, y: Any) -> tuple[Array, Array, Array]:
         """The features, targets and numbers of the rows that have a target."""
         columns, y, rows = self._training_columns(X, y)

@@ -35,7 +35,7 @@ from stickbreak.models.regression.base import (
 )
 from stickbreak.models.regression.latent import MOST_ROWS, Latent
 from stickbreak.models.regression.relevance import Pilots
-from stickbreak.models.regression.repeats import originals
+from stickbreak.models.regression.repeats import originals, sources
 from stickbreak.models.regression.scoring import Summit
 from stickbreak.models.regression.sites import Sites
 from stickbreak.numerics.arrays import Array
@@ -70,12 +70,14 @@ class GPClassifier(Classifier):
         One for two classes, which is also `kernel_`, else one for each class.
     log_evidence_ : float
         Of three or more classes, the sum over each against the rest.
+    copies_ : array
+        The numbers of the rows that were left out, as they repeat another and its class.
     solver_ : {"cholesky", "inducing-points"}
         The latter beyond 700 rows or, with a `kernel` or on a GPU, 2,500.
     stop_reason_ : {"converged", "max_iter"}
     """
 
-    _saved = (*Supervised._saved, "classes_", "solver_", "_functions")
+    _saved = (*Supervised._saved, "classes_", "solver_", "copies_", "_functions")
 
     kernel: Kernel | None = None
     _: KW_ONLY
@@ -96,18 +98,19 @@ class GPClassifier(Classifier):
             kernel = checked_kernel(self.kernel, Matern() + Constant())
             device = choose_device(self.device, X)
             pool = pool if device is HOST else Pool()
-            X, y, _ = self._training(X, y)
+            X, y, rows = self._training(X, y)
             if len(y) > MOST_ROWS:
                 raise ValueError(
                     f"a Gaussian process classifier takes up to {MOST_ROWS:,} "
                     f"rows, not {len(y):,}: use a sample of them, or a linear model"
                 )
             labels, engine = self._labels(y), ENGINES[self.inference]
-            order = self._rng().permutation(originals(X, labels))
+            layout, kept = self._layout, originals(X, labels)
+            kept = kept[np.unique(sources(X[kept], labels[kept], layout.owners))]
+            order, self.copies_ = self._rng().permutation(kept), np.delete(rows, kept)
             X, targets = X[order], self._signs(labels[order])
             inner = pool if len(targets) == 1 else Pool()  # else the classes have the threads
-            layout, tabular = self._features.layout(self.n_features_in_), self.kernel is None
-            pilots = Pilots(X, layout, limits, inner) if tabular else None
+            pilots = Pilots(X, layout, limits, inner) if self.kernel is None else None
 
             def one(signs: Array) -> tuple[Optimum | Summit, latent.Posterior]:
                 sites = LINKS[self.link](signs)
@@ -164,7 +167,7 @@ class GPClassifier(Classifier):
             return np.concatenate(list(pool.map(some, np.array_split(X, 1 + len(X) // 512))), 1)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        super()._restore(fitted)
+        super()._restore({"copies_": None} | fitted)
         widths = [function.rows.shape[1] for function in self._functions]
         if widths != [len(self.features_)] * len(self._signs(np.zeros(0))):
             raise ValueError("the shapes of the functions do not match the features and classes")

@@ -20,6 +20,7 @@ from stickbreak.engine.diagnostics import stop_reason
 from stickbreak.kernels import Matern, Noise, Start
 from stickbreak.kernels.base import Kernel
 from stickbreak.models.regression import choice, dense, solvers
+from stickbreak.models.regression import heuristics as tuned
 from stickbreak.models.regression.base import (
     Supervised,
     check_draws,
@@ -32,7 +33,7 @@ from stickbreak.models.regression.inducing import Projected
 from stickbreak.models.regression.latent import Latent
 from stickbreak.models.regression.noise import Normal, Predictive, Scatter
 from stickbreak.models.regression.outliers import gross_outliers
-from stickbreak.models.regression.repeats import originals
+from stickbreak.models.regression.repeats import originals, share_noise, sources
 from stickbreak.models.regression.solvers import Problem, Solved
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
@@ -41,7 +42,7 @@ from stickbreak.numerics.devices import HOST, choose_device, to_host
 from stickbreak.persistence.archive import require
 
 LIKELIHOODS = ["auto", "gaussian"]
-_LATER = ("_noises", "_function", "_scatter")  # saved attributes that format 1 lacks
+_LATER = ("_noises", "_function", "_scatter", "copies_")  # saved attributes that format 1 lacks
 
 
 @dataclass(eq=False, repr=False)
@@ -83,6 +84,8 @@ class GPRegressor(Scored, RegressorMixin, Supervised):
     noise_, mean_, log_evidence_ : float
     outliers_ : array
         The numbers of the rows with a wild target and so no weight. None, if `noise` is stated.
+    copies_ : array
+        The numbers of the rows that were left out, as they repeat another and its noise.
     solver_ : str
     stop_reason_ : {"converged", "max_iter"}
     """
@@ -112,27 +115,39 @@ class GPRegressor(Scored, RegressorMixin, Supervised):
             device = device if kernel.portable else HOST
             X, y, rows = self._training(X, y)
             solvers.choose_solver(self.solver, kernel, len(X), X.shape[1], device)
-            X, y, tame = self._screened(kernel, X, numeric_target(y), rows)
-            order = self._rng().permutation(len(y))
-            problem = Problem(X[order], y[order], tame[order], self.solver, limits, pool, device)
-            unstated = self.kernel is None and self.noise is None and self.mean is None
-            if unstated and np.ptp(y[tame]):
-                found = choice.fit(
-                    problem,
-                    self._features.layout(self.n_features_in_),
-                    self.likelihood == "gaussian",
-                )
-            else:
-                found = self._stated(problem, kernel)
-            solved = self._solved = found.solved
-            self.log_evidence_ = float(solved.log_evidence(pool))
-            self.kernel_, self.solver_, self.mean_ = solved.kernel, solved.name, found.mean
-            kept = slice(0 if solved.name == "inducing-points" else None)
-            self._X, self._y, self._function = solved.X[kept], solved.y[kept], solved.function
-            self._noises = None if solved.noises is None else solved.noises[kept]
-            self._scatter, self.n_iter_ = found.scatter, found.n_iter
-            self.stop_reason_ = stop_reason(found.converged)
+            y, learned = numeric_target(y), _has_learned_noise(kernel)
+            kept = originals(X, y) if learned else np.arange(len(y))
+            tame, order = self._tame(X, y, rows, learned), self._rng().permutation(len(kept))
+
+            def fit_to(rows: Array) -> None:
+                chosen = X[rows], y[rows], tame[rows]
+                self._fit(Problem(*chosen, self.solver, limits, pool, device), kernel)
+
+            first = kept[sources(X[kept], y[kept], self._layout.owners)] if learned else kept
+            if (suspects := first != kept).any():
+                fit_to(kept[order][~suspects[order]])
+                pairs = np.array([kept, first])[:, order[suspects[order]][: tuned.ASKED_ROWS]]
+                fitted = (self._given(X[p], *self._solver.predict(X[p], pool)) for p in pairs)
+                suspects &= share_noise(*(y[pairs] - [each.mean() for each in fitted]))
+            if not suspects.any():
+                fit_to(kept[order])
+            self.copies_ = np.delete(rows, kept[~suspects])
+            self.stop_reason_ = stop_reason(self._converged)
         return self
+
+    def _fit(self, problem: Problem, kernel: Kernel) -> None:
+        unstated = self.kernel is None and self.noise is None and self.mean is None
+        if unstated and np.ptp(problem.y[problem.tame]):
+            found = choice.fit(problem, self._layout, self.likelihood == "gaussian")
+        else:
+            found = self._stated(problem, kernel)
+        solved = self._solved = found.solved
+        self.log_evidence_ = float(solved.log_evidence(problem.pool))
+        self.kernel_, self.solver_, self.mean_ = solved.kernel, solved.name, found.mean
+        kept = slice(0 if solved.name == "inducing-points" else None)
+        self._X, self._y, self._function = solved.X[kept], solved.y[kept], solved.function
+        self._noises = None if solved.noises is None else solved.noises[kept]
+        self._scatter, self.n_iter_, self._converged = found.scatter, found.n_iter, found.converged
 
     def _stated(self, problem: Problem, kernel: Kernel) -> Chosen:
         mean = float(problem.y[problem.tame].mean() if self.mean is None else self.mean)
@@ -144,17 +159,11 @@ class GPRegressor(Scored, RegressorMixin, Supervised):
             solvers.solve(problem, found.kernel), mean, None, found.n_iter, found.converged
         )
 
-    def _screened(
-        self, kernel: Kernel, X: Array, y: Array, rows: Array
-    ) -> tuple[Array, Array, Array]:
-        """The rows less their copies, and a mask of those that are no gross outliers.
-
-        Copies would shrink a learned noise to nothing, and outliers swell it until nothing shows.
-        """
-        noises = (leaf.variance for leaf in kernel.leaves() if isinstance(leaf, Noise))
-        tame, kept = np.ones(len(y), bool), np.arange(len(y))
-        if any(isinstance(noise, Start | None) for noise in noises):
-            tame[gross_outliers(X, y)], kept = False, originals(X, y)
+    def _tame(self, X: Array, y: Array, rows: Array, screened: bool) -> Array:
+        """A mask of the rows that are no gross outliers, which would swell a learned noise."""
+        tame = np.ones(len(y), bool)
+        if screened:
+            tame[gross_outliers(X, y)] = False
         self.outliers_ = rows[~tame]
         if len(self.outliers_):
             warnings.warn(
@@ -163,7 +172,7 @@ class GPRegressor(Scored, RegressorMixin, Supervised):
                 "state the noise to weigh every row alike",
                 stacklevel=3,
             )
-        return X[kept], y[kept], tame[kept]
+        return tame
 
     @property
     def _rows_held(self) -> str | None:
@@ -259,3 +268,8 @@ class GPRegressor(Scored, RegressorMixin, Supervised):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_solved"}
+
+
+def _has_learned_noise(kernel: Kernel) -> bool:
+    noises = (leaf.variance for leaf in kernel.leaves() if isinstance(leaf, Noise))
+    return any(isinstance(noise, Start | None) for noise in noises)

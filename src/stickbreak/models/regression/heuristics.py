@@ -115,7 +115,13 @@ SERIES_PRIOR_SD = {"variance": 1.5, "length_scale": 1.0, "period": 1.0}  # *
 # Copies of rows.
 DISTINCT_ROWS, ASKED_ROWS = 8, 300  # the fewest that are searched; whose neighbours are looked at
 COPY_ODDS = 6.0  # that equal inputs share a target, over the odds that neighbours do
-ROUNDING = 1e-3  # of a column's spread, by which copies may differ
+ASKED_PAIRS = 4_000_000  # whose distances are taken at a time
+ROUNDING, JITTER = 1e-3, 0.5  # of a column's spread: a difference that is none, and that is small
+ALIKE = 0.25  # the quantile of other pairs, under which rows with one target are alike
+CLUMP_ROWS, CLUMP_GAP = 24, 2.5  # the most in a clump; the distance to the next row, over its own
+CLUMP_REACH = 1.5  # of a link, over the size of the larger clumps
+AGREEMENT, MOSTLY = 0.2, 0.8  # * targets' difference in a clump, over that beyond; the share
+UNSHARED = 0.7  # * of a copy's residual, at most, that its source's leaves
 RARE_TIES, COPY_SHARE = 0.1, 0.97  # a chance that is slight; of equal inputs, that share a class
 
 # Gross outliers in the target.
