@@ -62,9 +62,7 @@ def run(arguments: Namespace) -> Result:
             f"Next to no weight, for a target far beyond all others: {counted(len(wild), 'row')}, "
             f"such as {y[int(wild[0])]:g} at {table.origins.place(wild[0])}."
         )
-    tested = np.flatnonzero(known)[
-        originals(model._inputs(X.filter(known)), y.drop_nulls().rank("dense").to_numpy())
-    ]
+    tested = np.flatnonzero(known)[_originals(model, X.filter(known), y.drop_nulls())]
     if copies := int(known.sum()) - len(tested):
         table.notes.append(f"Taken for copies of others: {counted(copies, 'row')}.")
     dates = [X[name][tested] for name, kind in model.kinds_.items() if kind == "date"]
@@ -110,6 +108,13 @@ def _target(y: pl.Series) -> pl.Series:
         raise ValueError(f"the target {y.name!r} has infinite values")
     two = y.dtype.is_float() and y.drop_nulls().n_unique() == 2 and (y == y.floor()).all()
     return y.cast(pl.Int64) if two else y
+
+
+def _originals(model: Any, X: pl.DataFrame, y: pl.Series) -> Array:
+    """The numbers of the fitted rows that are no copies, which would flatter a test."""
+    if hasattr(model, "copies_"):
+        return np.delete(np.arange(len(y)), model.copies_)
+    return originals(model._inputs(X), y.rank("dense").to_numpy())
 
 
 def _is_named_id(column: pl.Series) -> bool:

@@ -6,7 +6,6 @@ Every constant was set by hand, and nothing records on what data.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lombscargle
 
 from stickbreak.numerics.arrays import Array
 
@@ -36,6 +35,8 @@ class Hints:
 
     def period(self, column: int) -> float:
         """The peak of the periodogram of up to 1,000 rows, with a smooth trend taken out."""
+        from scipy.signal import lombscargle  # slow to import, and seldom needed
+
         rows = np.argsort(self.X[:, column])[:1000]
         x, y = self.X[rows, column] - self.X[rows[0], column], self.y[rows]
         if (distinct := len(np.unique(x))) < 8:

@@ -126,7 +126,7 @@ def _weighed(problem: Problem, kernel: Kernel, learned: Learned | None, solved: 
     noises = tail_noises(errors, cavity[1], kernel.white, problem.tame)
     if noises[problem.tame].max() < tuned.FAR_NOISE:
         return solved
-    again = solvers.solve(problem, kernel, learned, noises, solved.name)
+    again = solvers.solve(problem, kernel, learned, noises, solved)
     other = again.left_out(problem.pool)
     gains = np.abs(errors) - np.abs(problem.y - other[0])
     better = gains.sum() > tuned.WEIGHING_SIGMAS * np.linalg.norm(gains)
@@ -162,9 +162,15 @@ def _counts(
 ) -> Chosen:
     limits, pool = problem.limits, problem.pool
     sites = replace(working.sites, y=y)
-    learned = relevance.learn(X, sites, pilot, layout, limits, pool)
     working = pilot.working(X, sites)
-    found = latent.tabular_posterior(learned, X, working, expectation_propagation, limits, pool)
+    summit: Optimum | scoring.Summit
+    if _is_series(problem, layout):
+        summit = series.of_sites(X, working, layout.cycles[0], limits)
+        found = latent.posterior(summit.kernel, X, working.sites, expectation_propagation, pool)
+    else:
+        learned = relevance.learn(X, sites, pilot, layout, limits, pool)
+        found = latent.tabular_posterior(learned, X, working, expectation_propagation, limits, pool)
+        summit = learned.summit
     some, mean = slice(tuned.SCATTER_ROWS), float(np.log(y.mean()))
     cavity = latent.left_out(found, X[some], pool) + np.array([[mean], [0]])
     scatter = CountScatter.learn(y[some], cavity, bool(layout.cycles))
@@ -172,7 +178,7 @@ def _counts(
     solved = Solved(
         name, found.function.kernel, X[:0], y[:0], None, found.function, found.fit.log_evidence
     )
-    return Chosen(solved, mean, scatter, learned.summit.n_iter, learned.summit.converged)
+    return Chosen(solved, mean, scatter, summit.n_iter, summit.converged)
 
 
 def _is_series(problem: Problem, layout: Layout) -> bool:

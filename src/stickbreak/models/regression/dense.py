@@ -80,9 +80,9 @@ def log_density(lower: Array, whitened: Array, given: int = 0) -> float:
     return float(-0.5 * (rest @ rest + len(rest) * LOG_TAU) - np.log(pivots).sum())
 
 
-def evidence(kernel: Kernel, X: Array, y: Array, given: int = 0) -> tuple[float, Array]:
-    """`log_density`, and its gradient in the log hyperparameters."""
-    lower = factor(kernel, X)
+def evidence(kernel: Kernel, X: Array, y: Array, given: int = 0, noises: Array | None = None) -> tuple[float, Array]:
+    """`log_density`, and its gradient in the log hyperparameters. With `noises`, noise is fixed."""
+    lower = factor(kernel, X, noises)
     whitened = cholesky.solve(lower, y)
     value, alpha = log_density(lower, whitened, given), cholesky.solve(lower, whitened, True)
     if given:
@@ -98,13 +98,13 @@ def evidence(kernel: Kernel, X: Array, y: Array, given: int = 0) -> tuple[float,
     )
 
 
-def information(kernel: Kernel, X: Array, y: Array, free: Array) -> Array:
+def information(kernel: Kernel, X: Array, y: Array, free: Array, noises: Array | None = None) -> Array:
     """The mean of the observed and expected information in the `free` log hyperparameters.
 
     That is the average information (Gilmour, Thompson and Cullis, 1995), half of
     (dK alpha)' K^-1 (dK alpha). As it only guides steps, differences will do.
     """
-    lower, logs = factor(kernel, X), log_values(kernel)
+    lower, logs = factor(kernel, X, noises), log_values(kernel)
     alpha = beside(cholesky.solve(lower, cholesky.solve(lower, y), True), X)
 
     def times_alpha(moved: Kernel) -> Array:

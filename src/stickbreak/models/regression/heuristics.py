@@ -109,6 +109,7 @@ SERIES_SHARES = 0.5, 0.015, 0.1, 0.05, 0.1
 # * In cycles: the same, and the drift of the seasons in place of the noise.
 SERIES_LENGTHS = 80.0, 4.0, 100.0, 0.3, 100.0
 SERIES_WARP_COSTS = {1.0: 3.0, 0.5: 0.0, 0.0: 8.0}  # * in nats, by power
+LASTING = 0.03  # of a cycle's squared change in counts, at least, that is not their noise
 SEASON_LENGTH = 0.7  # *
 SERIES_PRIOR_SD = {"variance": 1.5, "length_scale": 1.0, "period": 1.0}  # *
 

@@ -123,9 +123,9 @@ class Projected:
         means, variances, left = self._spanned(X)
         return np.array([means, variances + left])
 
-    def left_out(self, X: Array, targets: Array, precisions: Callable[[Array], Array]) -> Array:
+    def left_out(self, X: Array, targets: Array, precisions: Callable[[Array], Array], pool: Pool) -> Array:
         """`marginals` of fitted rows without their targets, whose precisions follow from `left`."""
-        found = np.hstack([self._spanned(X[rows]) for rows in scoring.in_chunks(len(X))])
+        found = scoring.by_chunks(self._spanned, X, pool)
         cavity = scoring.cavities(found[:2], targets, precisions(left := found[2]))
         cavity[1] += left
         return cavity
@@ -136,8 +136,7 @@ class Projected:
         return np.array([means, np.einsum("ij,ij->i", spread, spread), left])
 
     def predict(self, X: Array, pool: Pool) -> Array:
-        parts = [X[rows] for rows in scoring.in_chunks(len(X))]
-        return np.hstack(list(pool.map(self.marginals, parts)))
+        return scoring.by_chunks(self.marginals, X, pool)
 
     def joint(self, X: Array) -> tuple[Array, Array]:
         design, _ = self.span.features(X)

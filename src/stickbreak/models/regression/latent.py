@@ -53,8 +53,7 @@ class Latent:
         return np.array([self.weights @ cross, variances.clip(0)])
 
     def predict(self, X: Array, pool: Pool) -> Array:
-        parts = [X[rows] for rows in scoring.in_chunks(len(X))]
-        return np.hstack(list(pool.map(self.marginals, parts)))
+        return scoring.by_chunks(self.marginals, X, pool)
 
     def joint(self, X: Array) -> tuple[Array, Array]:
         cross = self.kernel.cross(self.rows, X)
@@ -125,7 +124,7 @@ def left_out(found: Posterior, X: Array, pool: Pool) -> Array:
     precisions, shifts = belief.precisions[: len(X)].clip(1e-12), belief.shifts[: len(X)]
     if isinstance(function, Latent):
         return scoring.cavities(function.marginals(X), shifts / precisions, precisions)
-    return function.left_out(X, shifts / precisions, lambda _: precisions)
+    return function.left_out(X, shifts / precisions, lambda _: precisions, pool)
 
 
 def _features(span: Span, X: Array, pool: Pool) -> tuple[Array, Array]:

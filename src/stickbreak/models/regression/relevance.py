@@ -44,11 +44,8 @@ class Pilot:
 
     def working(self, X: Array, sites: Sites) -> Working:
         """Sites for these rows, to start from."""
-        parts = [
-            self.weights.marginals(self.additive.terms(X[rows]))
-            for rows in scoring.in_chunks(len(X))
-        ]
-        means, variances = np.hstack(parts)
+        terms, marginals = self.additive.terms, self.weights.marginals
+        means, variances = scoring.by_chunks(lambda rows: marginals(terms(rows)), X, Pool())
         return Working(sites, means, variances + tuned.START_VARIANCE)
 
 

@@ -207,6 +207,11 @@ def in_chunks(n: int) -> list[slice]:
     return [slice(top, top + _CHUNK) for top in range(0, n, _CHUNK)]
 
 
+def by_chunks(answer: Callable[[Array], Array], X: Array, pool: Pool) -> Array:
+    """The answers for some rows at a time, joined along their last axis."""
+    return np.hstack(list(pool.map(answer, [X[rows] for rows in in_chunks(len(X))])))
+
+
 def normal_variances(
     gram: Gram, groups: Array, logs: Array, prior: Prior, limits: Limits
 ) -> tuple[Summit, Weights]:

@@ -17,6 +17,8 @@ from stickbreak.kernels import Constant, Kernel, Matern, Noise, Periodic, Start
 from stickbreak.kernels.learning import Limits, Optimum, Search, log_values, with_log_values
 from stickbreak.models.regression import dense, warps
 from stickbreak.models.regression import heuristics as tuned
+from stickbreak.kernels.base import Sum
+from stickbreak.models.regression.scoring import Working
 from stickbreak.models.regression.warps import Warp
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.pool import Pool
@@ -35,10 +37,7 @@ def learn(
     X: Array, y: Array, cycles: list[float], plain: bool, limits: Limits, pool: Pool
 ) -> Forecaster:
     """For rows in random order, whose first column is days. `plain` rules out a warp."""
-    latest = np.argsort(X[:, 0], kind="stable")[-tuned.SERIES_ROWS :]
-    if cycles:
-        recent = np.sum(X[latest, 0] > X[:, 0].max() - tuned.SERIES_DAYS)
-        latest = latest[-max(recent, tuned.LEAST_SERIES_ROWS) :]
+    latest = _latest(X[:, 0], cycles)
     found = warps.candidates(y) if not plain and y.min() >= 0 else [Warp()]
     found = [warp for warp in found if warp.shift == 0 or y.min() == 0]
     best = _best(X, y, latest, found, cycles, limits, pool)
@@ -47,6 +46,22 @@ def learn(
         if dense.Dense(best.optimum.kernel, X, z - z.mean()).misfit > tuned.SERIES_MISFIT:
             return _best(X, y, np.arange(len(y))[: tuned.SERIES_ROWS], found, cycles, limits, pool)
     return best
+
+
+def of_sites(X: Array, working: Working, cycles: list[float], limits: Limits) -> Optimum:
+    """The kernel of the latent values, with no noise, from the sites that stand for counts."""
+    rows = _latest(X[:, 0], cycles)
+    z, noises = working.targets[rows], 1 / working.precisions[rows]
+    found = _fitted(X[rows], z, Warp(), cycles, limits, noises).optimum
+    assert isinstance(found.kernel, Sum)
+    return replace(found, kernel=found.kernel.left)
+
+
+def _latest(days: Array, cycles: list[float]) -> Array:
+    """The rows to learn from, in the order of their dates."""
+    latest = np.argsort(days, kind="stable")[-tuned.SERIES_ROWS :]
+    recent = np.sum(days[latest] > days.max() - tuned.SERIES_DAYS)
+    return latest[-max(recent, tuned.LEAST_SERIES_ROWS) :] if cycles else latest
 
 
 def _best(
@@ -70,24 +85,26 @@ def _best(
     return best if len(few) == len(y) else _fitted(X, y, best.warp, cycles, limits)
 
 
-def _fitted(X: Array, y: Array, warp: Warp, cycles: list[float], limits: Limits) -> Forecaster:
-    z = warp(y) - warp(y).mean()
-    search = Search(_started(X[:, 0], z, cycles), np.ones(X.shape[1]))
+def _fitted(X: Array, y: Array, warp: Warp, cycles: list[float], limits: Limits, noises: Array | None = None) -> Forecaster:
+    """The noise is learned, unless the `noises` of the rows are given."""
+    z = warp(y) - np.average(warp(y), weights=None if noises is None else 1 / noises)
+    search = Search(_started(X[:, 0], z, cycles, noises), np.ones(X.shape[1]))
     usual, free = log_values(search.first), search.free
     kinds = np.array([name for leaf in search.first.leaves() for name in leaf.learned])
     precisions = free / np.array([tuned.SERIES_PRIOR_SD[name] for name in kinds]) ** 2
 
     def objective(kernel: Kernel) -> tuple[float, Array]:
-        value, gradient = remembered(partial(dense.evidence, kernel, X, z))
+        value, gradient = remembered(partial(dense.evidence, kernel, X, z, noises=noises))
         offsets = log_values(kernel) - usual
         return value - 0.5 * precisions @ offsets**2, gradient - precisions * offsets
 
     def curvature(kernel: Kernel) -> Array:
-        return dense.information(kernel, X, z, free) + np.diag(precisions[free])
+        return dense.information(kernel, X, z, free, noises) + np.diag(precisions[free])
 
     found = search.maximise(objective, search.first, limits, curvature(search.first))
-    level = (Constant(z.var() / len(z) or 1.0) + Noise(z.var() or 1.0)).settled(X.shape[1])
-    if (still := dense.Dense(level, X, z).log_evidence(Pool())) > found.objective:
+    noise = Noise((z.var() or 1.0) if noises is None else 1.0)
+    level = (Constant(z.var() / len(z) or 1.0) + noise).settled(X.shape[1])
+    if (still := dense.Dense(level, X, z, noises).log_evidence(Pool())) > found.objective:
         return Forecaster(warp, replace(found, kernel=level, objective=still), 1.0)
     doubts = np.zeros(len(free))
     doubts[free] = np.linalg.inv(curvature(found.kernel)).diagonal()
@@ -97,13 +114,15 @@ def _fitted(X: Array, y: Array, warp: Warp, cycles: list[float], limits: Limits)
     return Forecaster(warp, found, float(free.sum() - precisions @ doubts))
 
 
-def _started(days: Array, y: Array, cycles: list[float]) -> Kernel:
+def _started(days: Array, y: Array, cycles: list[float], noises: Array | None) -> Kernel:
     """Values are in units of the longest cycle, and of how far the target moves in one."""
     span = np.ptp(days) or 1.0
     unit = min(max(cycles), span / 2) if cycles else span / tuned.SERIES_PARTS
     earlier = np.interp(days - unit, days, y)
     moves = float(np.mean((y - earlier)[days - unit >= days[0]] ** 2)) or float(y.var()) or 1.0
     swing = float(np.var(y - np.polynomial.Polynomial.fit(days, y, 1)(days))) or moves
+    if noises is not None:
+        moves = max(moves - 2 * noises.mean(), tuned.LASTING * moves)
     trend, slope, walk, short, noise = moves * np.array(tuned.SERIES_SHARES)
     slowest, slow, long, brief, drift = unit * np.array(tuned.SERIES_LENGTHS)
     kernel = (
@@ -115,4 +134,4 @@ def _started(days: Array, y: Array, cycles: list[float]) -> Kernel:
     for period in cycles:
         season = Periodic(Start(tuned.SEASON_LENGTH), period, Start(swing / len(cycles)), [0])
         kernel += season * Matern(Start(drift), 1.0, [0], nu=0.5)
-    return kernel + Noise(Start(noise))
+    return kernel + Noise(Start(noise) if noises is None else 1.0)

@@ -85,7 +85,7 @@ class Solved:
         some = slice(tuned.LEFT_OUT_ROWS[self.name])
         X, y, noises = self.X[some], self.y[some], noises[some]
         if isinstance(solver, Projected):
-            return solver.left_out(X, y, lambda left: 1 / (noises + left))
+            return solver.left_out(X, y, lambda left: 1 / (noises + left), pool)
         return scoring.cavities(solver.predict(X, pool), y, 1 / noises)
 
 
@@ -94,27 +94,28 @@ def solve(
     kernel: Kernel,
     learned: Learned | None = None,
     noises: Array | None = None,
-    name: str | None = None,
+    like: Solved | None = None,
 ) -> Solved:
-    """A gross outlier has a noise as large as itself.
+    """A gross outlier has a noise as large as itself. `like` lends its solver and inducing rows.
 
     A learned `Tabular` kernel takes inducing rows unless they would leave much unexplained.
     """
     X, y, (n, width), device = problem.X, problem.y, problem.X.shape, problem.device
     if not problem.tame.all():
         noises = np.where(problem.tame, 1.0 if noises is None else noises, y**2 / kernel.white)
-    asked = name or problem.solver
+    asked = like.name if like else problem.solver
     name = choose_solver(asked, kernel, n, width, device)
     free = learned and asked == "auto" and n > tuned.EXACT_ROWS and device is HOST
     if not (free or name == "inducing-points" or (name == "vecchia" and learned)):
         return Solved(name, kernel, X, y, noises, device=device if name == "cholesky" else HOST)
     each = (kernel.white or 1e-10 * y.var()) * (np.ones(n) if noises is None else noises)
-    # One pass over the rows affords more inducing rows, which count where no exact solver does.
-    most = int(np.clip(np.sqrt(tuned.ONE_PASS_WORK / n), *tuned.ONE_PASS_RANGE))
-    most = inducing.affordable(n) if name == "cholesky" else most
-    span, unexplained = Span.chosen(kernel, X, 1 / each, most)
-    if free and unexplained < tuned.TOLERATED[name]:
-        name = "inducing-points"
+    if like and like.function:
+        span = Span(kernel, like.function.rows)
+    else:  # one pass over the rows affords more, which count where no exact solver does
+        most = int(np.clip(np.sqrt(tuned.ONE_PASS_WORK / n), *tuned.ONE_PASS_RANGE))
+        most = inducing.affordable(n) if name == "cholesky" else most
+        span, unexplained = Span.chosen(kernel, X, 1 / each, most)
+        name = "inducing-points" if free and unexplained < tuned.TOLERATED[name] else name
     if name == "cholesky":
         return Solved(name, kernel, X, y, noises)
     gram = inducing.gram_of(span, X, y, each, problem.pool)
