@@ -101,7 +101,7 @@ def test_the_state_space_form_is_exact(nu, monkeypatch):
 def test_vecchia_covers_each_row_once_and_is_near_the_exact_answer():
     rng, kernel = np.random.default_rng(1), (Matern(0.15, 1.0) + Noise(0.01)).settled(2)
     rows = rng.random((700, 2))
-    y = kernel.sample(rows, random_state=rng)[:, 0]
+    y = rng.multivariate_normal(np.zeros(700), kernel(rows), method="eigh")
     near, exact = Vecchia(kernel, rows, y), dense.Dense(kernel, rows, y)
     own = np.concatenate([block[given:] for block, given in near.blocks()])
     np.testing.assert_array_equal(np.sort(own), np.arange(700))

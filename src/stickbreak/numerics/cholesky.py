@@ -7,7 +7,7 @@ from typing import Any
 
 import array_api_compat as compat
 import numpy as np
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.devices import beside, identity, namespace, to_host
@@ -146,5 +146,6 @@ def inverse(lower: Array) -> Array:
 
 def normal_draws(covariance: Array, count: int, rng: np.random.Generator) -> Array:
     """Draws of mean zero, shaped (row, draw). The covariance may be singular."""
-    values, vectors = np.linalg.eigh(covariance)
-    return (vectors * np.sqrt(values.clip(0))) @ rng.standard_normal((len(values), count))
+    lower, pivots, rank, _ = lapack.dpstrf(covariance, lower=1)
+    standard = rng.standard_normal((len(covariance), count))[:rank]
+    return (np.tril(lower)[:, :rank] @ standard)[np.argsort(pivots)]

@@ -64,7 +64,9 @@ class Effects:
         self.numbers = {name: _numbers(self.X[name]) for name in names if is_ordered(X[name])}
         self.predictions = self._predict(self.X.head(_LEVEL_ROWS))
         ranks = pl.DataFrame(self.numbers, nan_to_null=True).select(pl.all().rank())
-        self.ranks = ranks.fill_null(strategy="mean").head(_LEVEL_ROWS)
+        centred = ranks.head(_LEVEL_ROWS).select(pl.all() - pl.all().mean()).fill_null(0).to_numpy()
+        self.ranks = (centred / np.linalg.norm(centred, axis=0).clip(1e-300)).T
+        """Of each number, centred and of length one, so that their products are correlations."""
 
     def curves(self, names: list[str], level: float) -> list[Curve]:
         """For those of these columns that move the prediction most, strongest first."""
@@ -79,10 +81,12 @@ class Effects:
                 for s, a in zip(rough.values(), parts, strict=True)
             ]
             rough = {name: rough[name] for name in np.array(list(rough))[np.argsort(sizes)[::-1]]}
-        found: list[tuple[float, Curve]] = []
+        chosen = list[str]()
         for name in sorted(rough, key=lambda n: self._first_twin(n, list(rough))):
-            if len(found) < _MOST_CURVES and not any(name in c.twins for _, c in found):
-                found.append(self._curve(name, level))
+            if len(chosen) < _MOST_CURVES and not any(name in self._twins(n) for n in chosen):
+                chosen.append(name)
+        with self.model._pool() as pool:
+            found = list(pool.map(lambda name: self._curve(name, level), chosen))
         return [curve for _, curve in sorted(found, key=lambda each: -each[0])]
 
     def _first_twin(self, name: str, ranked: list[str]) -> tuple[int, int]:
@@ -162,9 +166,9 @@ class Effects:
         """With 1 for those that rise with the column, and -1 for those that fall."""
         if name not in self.numbers:
             return {}
-        found = self.ranks.select(pl.corr(other, name).alias(other) for other in self.numbers)
-        pairs = found.drop(name).row(0, named=True).items() if found.width > 1 else ()
-        return {other: np.sign(r) for other, r in pairs if r is not None and abs(r) >= _TWINS}
+        own = self.ranks[list(self.numbers).index(name)]
+        pairs = zip(self.numbers, self.ranks @ own, strict=True)
+        return {other: np.sign(r) for other, r in pairs if other != name and abs(r) >= _TWINS}
 
     def _predict(self, X: pl.DataFrame) -> Array:
         """Shaped (row, line)."""

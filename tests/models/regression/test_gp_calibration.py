@@ -94,6 +94,60 @@ def test_repeated_rows_do_not_make_noise_look_like_signal(kind, width):
     assert inside(model, X[150:], y[150:]).mean() > 0.85
 
 
+def near_copies(kind, rng):
+    """Three of each of 150 rows, which interact, and 1,000 new rows."""
+    X = rng.normal(size=(1150, 4))
+    y = 2 * X[:, 0] * X[:, 1] + 2 * X[:, 0] + rng.normal(size=1150)
+    rows, jitter = np.arange(450) % 150, rng.normal(size=(450, 5))
+    sizes = {
+        "jittered": [0.03] * 4 + [0],
+        "target too": [0.02] * 5,
+        "target only": [0] * 4 + [0.05],
+        "one column": [0, 0, 0, 1, 0],
+    }[kind]
+    both = np.column_stack([X, y])[rows] + sizes * jitter
+    return both[:, :4], both[:, 4], X[150:], y[150:]
+
+
+@pytest.mark.parametrize("kind", ["jittered", "target too", "target only", "one column"])
+def test_rows_that_nearly_repeat_count_once(kind):
+    X, y, new, truth = near_copies(kind, np.random.default_rng(0))
+    model = fitted(X, y)
+    assert 285 <= len(model.copies_) <= 310
+    assert np.std(model.predict(new) - truth) < 1.3
+    assert inside(model, new, truth).mean() > 0.85
+
+
+@pytest.mark.parametrize("kind", ["jittered", "one column"])
+def test_classes_that_nearly_repeat_count_once(kind):
+    X, y, _, _ = near_copies(kind, np.random.default_rng(0))
+    assert 285 <= len(sb.GPClassifier(random_state=0).fit(X, y > 0).copies_) <= 320
+
+
+@pytest.mark.parametrize(("jitter", "noise"), [(0.02, 0), (0, 0.1), (0, 1), (0.02, 1)])
+def test_replicates_and_smooth_functions_have_no_copies(jitter, noise):
+    rng = np.random.default_rng(0)
+    X = np.tile(rng.normal(size=(80, 3)), (3, 1)) + rng.normal(0, jitter, (240, 3))
+    assert not len(fitted(X, 3 * np.sin(X[:, 0]) * X[:, 1] + rng.normal(0, noise, 240)).copies_)
+
+
+@pytest.mark.parametrize("more", [False, True])
+def test_a_target_that_a_category_sets_is_learned(more):
+    rng = np.random.default_rng(0)
+    codes, prices = np.arange(200) % 20, rng.normal(size=20)
+    X = pd.DataFrame({"product": pd.Categorical(codes.astype(str)), "week": more * rng.random(200)})
+    np.testing.assert_allclose(fitted(X, prices[codes]).predict(X[:20]), prices, atol=0.05)
+
+
+def test_forecasts_of_counts_allow_for_a_wandering_level():
+    X, shares = pd.DataFrame({"month": pd.date_range("1990", periods=120, freq="MS")}), []
+    rng, season = np.random.default_rng(0), 0.5 * np.sin(np.arange(120) * np.pi / 6)
+    for _ in range(12):
+        y = rng.poisson(np.exp(1.2 + season + np.cumsum(rng.normal(0, 0.06, 120))))
+        shares.append(inside(fitted(X[:84], y[:84]), X[84:], y[84:]).mean())
+    assert 0.86 < np.mean(shares) < 0.97
+
+
 def test_close_pairs_of_readings_do_not_hide_a_slow_curve():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(650, 1))

@@ -80,7 +80,9 @@ def log_density(lower: Array, whitened: Array, given: int = 0) -> float:
     return float(-0.5 * (rest @ rest + len(rest) * LOG_TAU) - np.log(pivots).sum())
 
 
-def evidence(kernel: Kernel, X: Array, y: Array, given: int = 0, noises: Array | None = None) -> tuple[float, Array]:
+def evidence(
+    kernel: Kernel, X: Array, y: Array, given: int = 0, noises: Array | None = None
+) -> tuple[float, Array]:
     """`log_density`, and its gradient in the log hyperparameters. With `noises`, noise is fixed."""
     lower = factor(kernel, X, noises)
     whitened = cholesky.solve(lower, y)
@@ -98,7 +100,9 @@ def evidence(kernel: Kernel, X: Array, y: Array, given: int = 0, noises: Array |
     )
 
 
-def information(kernel: Kernel, X: Array, y: Array, free: Array, noises: Array | None = None) -> Array:
+def information(
+    kernel: Kernel, X: Array, y: Array, free: Array, noises: Array | None = None
+) -> Array:
     """The mean of the observed and expected information in the `free` log hyperparameters.
 
     That is the average information (Gilmour, Thompson and Cullis, 1995), half of

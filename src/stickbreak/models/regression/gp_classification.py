@@ -106,7 +106,8 @@ class GPClassifier(Classifier):
                 )
             labels, engine = self._labels(y), ENGINES[self.inference]
             layout, kept = self._layout, originals(X, labels)
-            kept = kept[np.unique(sources(X[kept], labels[kept], layout.owners))]
+            if self.kernel is None:
+                kept = kept[np.unique(sources(X[kept], labels[kept], layout.owners))]
             order, self.copies_ = self._rng().permutation(kept), np.delete(rows, kept)
             X, targets = X[order], self._signs(labels[order])
             inner = pool if len(targets) == 1 else Pool()  # else the classes have the threads

@@ -123,7 +123,9 @@ class Projected:
         means, variances, left = self._spanned(X)
         return np.array([means, variances + left])
 
-    def left_out(self, X: Array, targets: Array, precisions: Callable[[Array], Array], pool: Pool) -> Array:
+    def left_out(
+        self, X: Array, targets: Array, precisions: Callable[[Array], Array], pool: Pool
+    ) -> Array:
         """`marginals` of fitted rows without their targets, whose precisions follow from `left`."""
         found = scoring.by_chunks(self._spanned, X, pool)
         cavity = scoring.cavities(found[:2], targets, precisions(left := found[2]))

@@ -66,7 +66,9 @@ def _repeated(X: Array, y: Array, strict: bool) -> Array:
     same = (np.bincount(cells, y == y[firsts[cells]]) - 1)[repeated] / (sizes[repeated] - 1)
     if strict or _tie_chance(y[firsts]) > tuned.RARE_TIES:
         chances = map(_tie_chance, X[firsts].T)
-        if same.mean() < tuned.COPY_SHARE or math.prod(chances) > tuned.RARE_TIES * _tie_chance(cells):
+        if same.mean() < tuned.COPY_SHARE or math.prod(chances) > tuned.RARE_TIES * _tie_chance(
+            cells
+        ):
             return _NO_PAIRS
     asked, scales = firsts[_spaced(repeated)], spreads(X)
     near = KDTree(X[firsts] / scales).query(X[asked] / scales, 2)[1][:, 1]
@@ -103,7 +105,7 @@ def _tied(points: Array, y: Array, starts: Array) -> Array:
         return pairs[(y[pairs[:, 0]] == y[pairs[:, 1]]) == tied]
 
     def compared(pairs: Array) -> tuple[Array, Array]:
-        """The log volume of the box between two rows, and whether all its sides but one are short."""
+        """The log volume of the box between two rows, and whether at most one side is long."""
         sides = np.maximum.reduceat(np.ptp(points[pairs], axis=1), starts, axis=1)
         return np.log(sides + tuned.ROUNDING).sum(axis=1), (sides > tuned.JITTER).sum(axis=1) < 2
 
@@ -136,8 +138,10 @@ def _clumped(points: Array, y: Array) -> Array:
     close = tuned.AGREEMENT * beyond.mean()
     repeats = (within == 0) & (points[own] == points[nearest]).all(axis=1)  # judged already
     agree = (within < close) & ~repeats
-    share = tuned.COPY_SHARE if np.mean(beyond == 0) > tuned.RARE_TIES else 0
-    if not (_mostly(agree) and agree.mean() >= share and _far_more(agree, beyond < close)):
+    plain = agree.mean() >= tuned.COPY_SHARE and 2 * len(rows) > len(asked)
+    if np.mean(beyond == 0) > tuned.RARE_TIES and not plain:  # as classes agree by chance
+        return _NO_PAIRS
+    if not (_mostly(agree) and _far_more(agree, beyond < close)):
         return _NO_PAIRS
     reach = tuned.CLUMP_REACH * np.quantile(distances[rows, last][agree], 0.9) + tuned.ROUNDING
     near = KDTree(points).query(points, most, distance_upper_bound=reach)[1]

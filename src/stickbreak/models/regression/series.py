@@ -14,10 +14,10 @@ from functools import partial
 import numpy as np
 
 from stickbreak.kernels import Constant, Kernel, Matern, Noise, Periodic, Start
+from stickbreak.kernels.base import Sum
 from stickbreak.kernels.learning import Limits, Optimum, Search, log_values, with_log_values
 from stickbreak.models.regression import dense, warps
 from stickbreak.models.regression import heuristics as tuned
-from stickbreak.kernels.base import Sum
 from stickbreak.models.regression.scoring import Working
 from stickbreak.models.regression.warps import Warp
 from stickbreak.numerics.arrays import Array
@@ -85,7 +85,9 @@ def _best(
     return best if len(few) == len(y) else _fitted(X, y, best.warp, cycles, limits)
 
 
-def _fitted(X: Array, y: Array, warp: Warp, cycles: list[float], limits: Limits, noises: Array | None = None) -> Forecaster:
+def _fitted(
+    X: Array, y: Array, warp: Warp, cycles: list[float], limits: Limits, noises: Array | None = None
+) -> Forecaster:
     """The noise is learned, unless the `noises` of the rows are given."""
     z = warp(y) - np.average(warp(y), weights=None if noises is None else 1 / noises)
     search = Search(_started(X[:, 0], z, cycles, noises), np.ones(X.shape[1]))
