@@ -24,7 +24,7 @@ from sklearn.preprocessing import normalize
 
 import stickbreak as sb
 from stickbreak import kernels
-from stickbreak.base.drift import Observed, drift_of, reference_of
+from stickbreak.base.drift import Observed, drift_of
 
 FOLDER = Path(__file__).parent / "models"
 
@@ -140,12 +140,7 @@ class _Ratings(Entry):
 
 
 class _Watched(Entry):
-    """With the reference for drift that the command gives a model."""
-
-    def fit(self, frame, labels):
-        model = clone(self.model).fit(frame)
-        model._reference = reference_of(Observed.of(model, pl.from_pandas(frame)))
-        return model
+    """With its reference for drift."""
 
     def answer(self, model, frame):
         moved = Observed.of(model, pl.from_pandas(frame.assign(x1=frame.x1 + 100)))

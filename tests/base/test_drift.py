@@ -1,5 +1,6 @@
 """Drift: found in the columns that have it, and seldom in fresh rows from the same source."""
 
+import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -85,14 +86,20 @@ def test_the_reference_holds_no_cell():
 def test_a_mixture_with_no_reference_is_judged_by_its_own_rows():
     rng = np.random.default_rng(0)
     old, new = (table(rng, 600).drop("claims") for _ in range(2))
-    model = sb.DirichletProcessMixture(random_state=0).fit(old)
+    model = sb.DirichletProcessMixture(random_state=0).partial_fit(old)
     for frame, names in (new, []), (new.with_columns(pl.col("money") * 100), ["money"]):
         assert list(drift_of(model, Observed.of(model, frame, (), KINDS)).columns) == names
 
 
-def test_a_new_fit_forgets_the_reference():
-    frame = series(np.random.default_rng(0), 100)
+def test_a_new_fit_has_a_new_reference_and_a_stream_none():
+    frame = table(np.random.default_rng(0), 300).select("money")
     model = sb.DPMeans(random_state=0).fit(frame)
-    model._reference = reference_of(Observed.of(model, frame))
-    assert drift_of(model, Observed.of(model, frame)).checked
-    assert not drift_of(model.fit(frame * 2), Observed.of(model, frame)).checked
+    assert drift_of(model, Observed.of(model, frame)) == ({}, True)
+    assert list(drift_of(model.fit(frame * 100), Observed.of(model, frame)).columns) == ["money"]
+    assert not drift_of(model.partial_fit(frame), Observed.of(model, frame)).checked
+
+
+def test_a_pickle_holds_the_reference_and_no_row():
+    X = np.random.default_rng(0).normal(size=(300, 1))
+    assert X[7].tobytes() not in (held := pickle.dumps(sb.DPMeans().fit(X)._reference))
+    assert pickle.loads(held)[0].counts.sum() == 300

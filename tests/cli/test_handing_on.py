@@ -4,6 +4,7 @@ import datetime
 import json
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import openpyxl
 import polars as pl
@@ -11,6 +12,7 @@ import pytest
 from bs4 import BeautifulSoup
 from helpers import blobs
 from series_helpers import planted
+from sklearn.feature_extraction.text import CountVectorizer
 
 import stickbreak as sb
 from stickbreak.cli import reading
@@ -238,17 +240,71 @@ def test_apply_notices_other_texts_and_other_ties():
             {"source": first, "target": (first + step * rng.integers(1, 30, 900)) % 90}
         )
 
+    def counts(frame):
+        return CountVectorizer(vocabulary=words).transform(frame["text"])
+
+    words, edges = np.ravel(themes).tolist(), ties(3).cast(pl.String).rows()
+    in_python = {
+        "topics": sb.HDPTopicModel(random_state=0).fit(counts(texts(30)), vocabulary=words),
+        "communities": sb.NetworkCommunities(random_state=0).fit(nx.Graph(edges)),
+    }
     for verb, name, same, other in (
         ("topics", "text", lambda: texts(30), texts(3)),
         ("communities", "edges", lambda: ties(3), ties(1)),
     ):
         run(f"{verb} t.csv", same())
-        assert run("apply out t.csv", same(), "new")["drifted"] == []
-        assert run("apply out t.csv", other, "new")["drifted"] == [name]
+        in_python[verb].save("model.npz")
+        for model in "out", "model.npz":
+            assert run(f"apply {model} t.csv", same(), "new")["drifted"] == []
+            assert run(f"apply {model} t.csv", other, "new")["drifted"] == [name]
+    assert run("apply out t.csv --count 1", ties(3), "new")["drifted"] == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("DirichletProcessMixture", "HierarchicalDirichletProcessMixture", "DPMeans", "HDPMeans"),
+        *("BPMeans", "HDPHMM", "Segmenter", "BayesianLinearRegression", "GPRegressor"),
+    ],
+)
+def test_a_model_fitted_in_python_notices_drift(name):
+    frame = FRAME.sample(fraction=1, shuffle=True, seed=0)
+    old, new, more = frame[:150], frame[150:].with_columns(g=pl.lit("east")), {}
+    if "Regress" in name:
+        more["y"] = old["a"].alias("y") + old["c"] ** 2
+    elif name.startswith(("Hier", "HDPM")):
+        more["groups"] = pl.DataFrame({"g": ["east", "west"] * 75})
+    (model := getattr(sb, name)()).random_state = 0
+    model.fit(old, **more).save("model.npz")
+    for rows, drifted in (new, []), (new.with_columns(pl.col("b") * 100), ["b"]):
+        summary = run("apply model.npz t.csv", rows)
+        assert (summary["drifted"], summary["drift_checked"]) == (drifted, True)
+
+
+@pytest.mark.parametrize("kind", [sb.DirichletProcessMixture, sb.BayesianLinearRegression])
+def test_flags_are_the_same_as_text_and_as_booleans(kind):
+    frame = FRAME.with_columns(member=pl.col("a") > 4, y=pl.col("b") + 5 * (pl.col("a") > 4))
+    X, y = frame.drop("y"), frame["y"]
+    spelled = X.with_columns(pl.col("member").cast(pl.String).str.to_uppercase())
+    for fitted, other in (X, spelled), (spelled, X):
+        model = kind().fit(fitted, y)
+        answer = getattr(model, "score_samples", model.predict)
+        assert np.array_equal(answer(fitted), answer(other))
+        model.save("model.npz")
+        assert run("apply model.npz t.csv", other)["drifted"] == []
+
+
+def test_a_spelled_flag_is_filled_as_it_is_spelled():
+    X = FRAME.with_columns(member=pl.col("a") > 4)
+    spelled = X["member"].cast(pl.String)
+    gapped = X.with_columns(spelled.clone().scatter([0, 299], None))
+    assert (
+        sb.DirichletProcessMixture(random_state=0).fit(X).impute(gapped)["member"].equals(spelled)
+    )
 
 
 def test_a_model_with_no_reference_still_applies(capsys):
-    sb.DPMeans(random_state=0).fit(FRAME).save("model.npz")
+    sb.DPMeans(random_state=0).fit(FRAME).partial_fit(FRAME).save("model.npz")
     summary = run("apply model.npz t.csv", FRAME)
     assert (summary["drifted"], summary["drift_checked"]) == ([], False)
     assert "Drift was not checked" in capsys.readouterr().out

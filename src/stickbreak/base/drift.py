@@ -7,7 +7,9 @@ chance and more than slight. The rows of a series count as fewer, by their autoc
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import narwhals as nw
@@ -15,7 +17,8 @@ import numpy as np
 from scipy.special import rel_entr
 
 from stickbreak.data.phrases import number, percent, short
-from stickbreak.data.schema import cells_of, codes, distinct
+from stickbreak.data.rows import Rows
+from stickbreak.data.schema import cells_of, codes, numbers_of
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import require, serializable
 
@@ -25,7 +28,7 @@ ROUGH = 0.8  # the same, where the reference is only roughly what fresh rows wou
 _LEVELS = np.r_[0.01, 0.03, np.linspace(0.1, 0.9, 9), 0.97, 0.99]
 _ROWS, _CELLS = 5000, 2_000_000  # that are looked at: all up to the larger of the two
 _BEYOND = 0.6  # of a series, outside all that the fit saw
-_STEPS = "\0steps"
+_STEPS, TARGET = "\0steps", "\0target"
 _LISTED = 5
 
 
@@ -68,12 +71,20 @@ class Observed:
                 coded[key] = list(categories[series.name])
                 columns[key] = codes(cells_of(series), coded[key])
             elif not series.dtype.is_temporal():
-                if (cells := cells_of(series)).dtype != object:
-                    columns[key] = cells
-                elif not distinct(cells):
-                    columns[key] = np.full(len(cells), np.nan)
+                with suppress(ValueError):
+                    columns[key] = numbers_of(cells_of(series), key)
             names[key] = series.name
         return cls(columns, names, coded, is_series)
+
+    @classmethod
+    def of_rows(
+        cls, rows: Rows, keys: Sequence[Any], categories: Mapping[Any, Any], is_series: bool = False
+    ) -> Self:
+        """Of a copy of some dense rows, whose categories are coded."""
+        index = looked_at(len(rows), len(keys), is_series)
+        columns = dict(zip(keys, rows.read(index)[0].T, strict=True))
+        coded = {key: list(categories[key]) for key in keys if key in categories}
+        return cls(columns, {}, coded, is_series, is_whole=len(index) == len(rows))
 
     @classmethod
     def made(
@@ -94,6 +105,15 @@ class Observed:
                 self.is_series and self.is_whole and key not in self.categories
             ):  # a change of unit shows in these
                 yield f"{key}{_STEPS}", key, np.abs(np.diff(values))
+
+
+def looked_at(n: int, width: int, is_series: bool = False) -> Array:
+    """The rows from which a fit makes its reference."""
+    most = max(_CELLS // max(width, 1), _ROWS // 10)
+    if is_series:
+        return np.arange(0, n, 1 + (n - 1) // most)
+    most = min(most, _ROWS)
+    return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, False))
 
 
 @serializable("histogram")
@@ -146,7 +166,30 @@ def _memory(values: Array) -> float:
     return float(2 * (2 * lags[: (lags <= 0).argmax()].sum() / lags[0] - 1))
 
 
-Reference = dict[Any, Histogram]
+Reference = Mapping[Any, Histogram]
+
+
+class Deferred(Reference):
+    """A reference that is made when it is first read, as most fits never need theirs."""
+
+    def __init__(self, observed: Observed) -> None:
+        self._observed = observed
+
+    @cached_property
+    def _made(self) -> Reference:
+        return reference_of(self._observed)
+
+    def __getitem__(self, key: Any) -> Histogram:
+        return self._made[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._made)
+
+    def __len__(self) -> int:
+        return len(self._made)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self._made,)  # so that a pickle holds no row
 
 
 def checked_reference(found: Any) -> Reference:
@@ -196,6 +239,8 @@ def drift_of(model: Any, observed: Observed) -> Drift:
             return Drift({}, checked=False)
         reference, slight, exact = _simulated(model, observed), ROUGH, False
     measures = [each for each in observed.measures() if each[0] in reference and len(each[2])]
+    if not any(key in reference for key in observed.columns):
+        return Drift({}, checked=False)
     tests = sum(len(reference[key].counts) for key, _, _ in measures)
     found: dict[str, tuple[float, str]] = {}
     for key, column, values in measures:

@@ -1,7 +1,7 @@
 """What every estimator does with its input, its seed, its printed form and its file."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
@@ -9,15 +9,17 @@ from typing import Any, ClassVar, Self, cast
 
 import narwhals as nw
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import stickbreak
-from stickbreak.base.drift import checked_reference
+from stickbreak.base.drift import Deferred, Observed, Reference, checked_reference
 from stickbreak.base.progress import progress_bar
 from stickbreak.base.summary import summarise
 from stickbreak.data.filling import with_gaps_filled
 from stickbreak.data.out_of_core import as_out_of_core, is_path
+from stickbreak.data.rows import Rows
 from stickbreak.data.schema import Schema, cells_of
 from stickbreak.data.table import FittedColumns, Table, as_frame, gathered
 from stickbreak.numerics.arrays import Array
@@ -36,7 +38,9 @@ class Estimator(BaseEstimator):
     random_state: Any
     n_jobs: int | None
     n_features_in_: int
+    _reference: Reference
 
+    _takes_series: ClassVar[bool] = False
     _saved: ClassVar[tuple[str, ...]]
     """The fitted attributes that a model file holds."""
 
@@ -50,11 +54,11 @@ class Estimator(BaseEstimator):
         make a fitted model of that, which it must do without a pass over the rows.
         """
         before, fitted = dict(vars(self)), False
+        self.__dict__.pop("_reference", None)  # which was of other rows
         try:
             with progress_bar(), checkpoints.offers() as offers, self._pool(X) as pool:
                 yield pool
             fitted = True
-            self.__dict__.pop("_reference", None)  # which was of other rows
         except KeyboardInterrupt as error:
             if fitted := bool(offers and salvage and salvage(offers)):
                 raise checkpoints.Interrupted(self) from None
@@ -65,6 +69,16 @@ class Estimator(BaseEstimator):
             if not fitted:
                 self.__dict__.clear()
                 self.__dict__.update(before)
+
+    def _watch(
+        self, rows: Rows, places: Any = None, categories: Mapping[int, Any] | None = None
+    ) -> None:
+        """Keep an account of the fitted rows, which hold the columns at `places`, to find drift."""
+        if not sparse.issparse(rows.values):
+            names = self._names
+            keys = list(names) if places is None else [names[j] for j in places]
+            coded = {names[j]: own for j, own in (categories or {}).items()}
+            self._reference = Deferred(Observed.of_rows(rows, keys, coded, self._takes_series))
 
     def _rng(self) -> np.random.Generator:
         return generator(self.random_state)
@@ -136,6 +150,7 @@ class Estimator(BaseEstimator):
         """A copy that predicts on one thread and holds nothing for each row, to send to workers."""
         light = copy(self).set_params(n_jobs=1)
         by_row = {"labels_", "_optional", "_partitions", "_hierarchy", "_short", "_fitted"}
+        by_row.add("_reference")
         vars(light).update(dict.fromkeys(vars(self).keys() & by_row))
         return light
 
@@ -171,6 +186,8 @@ class Estimator(BaseEstimator):
             parameters["random_state"] = None
         names = (*self._saved, "n_features_in_", "feature_names_in_", "_headings", "_reference")
         fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        if "_reference" in fitted:
+            fitted["_reference"] = dict(self._reference)
         content = {"parameters": parameters, "fitted": self._for_file(fitted)}
         archive.write(path, type(self).__name__, content)
 

@@ -120,7 +120,9 @@ class Tabular(Estimator):
         """Decide on a family for each column."""
         names, (declared, numeric, _) = list(self._names), self._declared()
         self._design, family = Design.plan(declared, numeric, schema, rows, names, rng)
-        return family, self._design.thinned(rows.select(self._design.used))
+        rows = rows.select(used := self._design.used)
+        self._watch(rows, used, self._design.schema.categories)
+        return family, self._design.thinned(rows)
 
     def _rows(self, X: Any, pool: Pool, unknown: int | None = None) -> Rows:
         """The columns that the model uses. That at place `unknown` is left blank."""

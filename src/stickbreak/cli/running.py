@@ -230,9 +230,7 @@ def _watched(result: Result, contents: dict[str, Any], is_new: bool) -> Result:
     drift = drift_of(model, observed)
     contents[SUMMARY] |= {"drifted": list(drift.columns), "drift_checked": drift.checked}
     contents[REPORT] = with_notice(contents[REPORT], drift.lines())
-    unchecked = [
-        "Drift was not checked: the model holds no account of its data. Fit it by the command."
-    ]
+    unchecked = ["Drift was not checked: the model holds no account of its data. Fit it again."]
     return result._replace(lines=[*drift.lines(), *result.lines, *unchecked * (not drift.checked)])
 
 

@@ -56,6 +56,8 @@ def _whole(values: Array, kind: str) -> list[int]:
 def _filled(column: Any, cells: Array, rows: Array, new: Array) -> Any:
     """The native column with `new` at `rows`. A category is copied from a row that has it."""
     order, present = np.arange(len(cells)), np.flatnonzero(~is_missing(cells))
+    if new.dtype != object and cells.dtype == object and len(present):  # flags, spelled out
+        new = (new > 0.5).astype(object)
     if new.dtype == object:
         wanted = list(dict.fromkeys(new.tolist()))
         sources = np.full(len(wanted) + 1, -1)

@@ -17,6 +17,7 @@ from stickbreak.persistence.archive import serializable
 
 MOST_CATEGORIES = 1000
 FEW_CATEGORIES = 20  # this many are categories however few rows there are
+_FLAGS = {"false": 0, "true": 1, "0": 0, "1": 1}
 DATE = re.compile(
     r"\d{4}[-/.]\d\d?([-/.]\d\d?)?([T ].*)?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?( .*)?|\d\d?:\d\d.*"
     r"|\d\d?/\d{4}|((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\d\d?(st|nd|rd|th|\.)?[- ]?)?"
@@ -153,9 +154,7 @@ class Schema:
             if j in self.categories:
                 matrix[:, j] = codes(cells, self.categories[j])
             elif j not in self.skipped:
-                if cells.dtype == object and (found := distinct(cells)):
-                    raise ValueError(f"column {names[j]!r} holds {found[0]!r}, not numbers")
-                matrix[:, j] = cells.astype(float)
+                matrix[:, j] = numbers_of(cells, names[j])
         return matrix
 
     def decode(self, values: Array, column: int) -> Array:
@@ -173,6 +172,15 @@ class Schema:
             raise ValueError("the columns are not given by place")
 
 
+def numbers_of(cells: Array, name: Any) -> Array:
+    """The cells of a column that must hold numbers. A file spells a flag as true or false."""
+    if cells.dtype != object:
+        return cells
+    if odd := [value for value in distinct(cells) if str(value).lower() not in _FLAGS]:
+        raise ValueError(f"column {name!r} holds {odd[0]!r}, not numbers")
+    return codes(cells, (0, 1))
+
+
 def codes(cells: Array, categories: Iterable[Any]) -> Array:
     """The place of each cell among `categories`, their number if it is none of them, or NaN."""
     places = {category_key(value): float(place) for place, value in enumerate(categories)}
@@ -180,5 +188,11 @@ def codes(cells: Array, categories: Iterable[Any]) -> Array:
         values, which = np.unique(cells, return_inverse=True)
         cells_or_none = np.array([None if v != v else v for v in values.tolist()], object)
         return codes(cells_or_none, categories)[which]
-    found = {cell: places.get(category_key(cell), len(places)) for cell in set(cells.tolist())}
+    flags = {_FLAGS[key.lower()]: at for key, at in places.items() if key.lower() in _FLAGS}
+    found = {
+        cell: places.get(
+            key := category_key(cell), flags.get(_FLAGS.get(key.lower(), -1), len(places))
+        )
+        for cell in set(cells.tolist())
+    }
     return np.fromiter(map((found | {None: np.nan}).get, cells), float, len(cells))

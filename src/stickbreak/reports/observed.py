@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stickbreak.base.drift import Observed
+from stickbreak.base.drift import TARGET, Observed
+from stickbreak.models.networks.adjacency import Named, some_ties
+from stickbreak.models.topics.usage import common_words, usage
 from stickbreak.numerics.arrays import Array
-
-_COMMON = 200  # words, or a tenth of a small vocabulary: the fit flatters its rarer ones
 
 
 def of_series(found: Any) -> Observed:
@@ -31,8 +31,8 @@ def of_regression(found: Any) -> Observed:
     own = Observed.of(model, used, found.X.columns, model.categories_)
     if y is None or found.classes or not y.count() or not y.dtype.is_numeric():
         return own
-    target = Observed.of(model, y.drop_nulls().to_frame())
-    return replace(own, columns=own.columns | target.columns, names=own.names | target.names)
+    target = {TARGET: y.drop_nulls().cast(pl.Float64).to_numpy()}
+    return replace(own, columns=own.columns | target, names=own.names | {TARGET: y.name or "y"})
 
 
 def of_features(found: Any) -> Observed:
@@ -43,28 +43,18 @@ def of_features(found: Any) -> Observed:
 
 
 def of_texts(found: Any, column: str | None) -> Observed:
-    """How much of each document is the model's commonest words."""
-    model, documents = found.model, found.documents
-    shares = model.weights_ @ (model.components_ / model.components_.sum(axis=1, keepdims=True))
-    shares += getattr(model, "background_share_", 0) and model.background_share_ * model.background_
-    common = np.argsort(-shares, kind="stable")[: min(_COMMON, 10 + len(shares) // 10)]
+    """Also beside the whole length of each document, unknown words included."""
+    documents, common = found.documents, common_words(found.model)
     key = "a word" if documents.texts is None else "a letter"
-    lengths = np.ravel(
-        documents.counts.sum(axis=1) if key == "a word" else [*map(len, documents.texts)]
-    )
-    rates = np.ravel(found.counts[:, common].sum(axis=1))[lengths > 0] / lengths[lengths > 0]
-    return Observed.made(
-        column or "text", "it uses the fit's commonest words at another rate", {key: rates}
-    )
+    lengths = documents.counts.sum(axis=1) if key == "a word" else [*map(len, documents.texts)]
+    return usage(found.counts, common, column or "text", {key: np.ravel(lengths)})
 
 
 def of_network(found: Any) -> Observed:
-    """Whether each edge lies within a community."""
-    first, second = (found.labels[ends] for ends in found.adjacency.nonzero())
-    inside = ((first == second) & (first >= 0))[::2]
-    return Observed.made(
-        "edges", "another share of them lies within communities", {"inside": inside}
-    )
+    model, labels = found.model, found.labels
+    if model.n_clusters_ != (default := model._tree.default):  # the reference is of that level
+        labels = model.cut(default).predict(Named(found.adjacency, found.nodes))
+    return model._observed(some_ties(found.adjacency), labels)
 
 
 def of_sound(cepstra: Array) -> Observed:

@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 
 from stickbreak.data.phrases import number, percent, short
-from stickbreak.data.schema import cells_of, codes, distinct, unusable
+from stickbreak.data.schema import cells_of, codes, distinct, numbers_of, unusable
 from stickbreak.numerics.arrays import Array
 
 STANDS_OUT = 0.5  # a smaller effect is slight, and goes unmentioned
@@ -67,7 +67,8 @@ def values_of(frame: pl.DataFrame, columns: Sequence[Column]) -> Array:
     native, values = nw.from_native(frame), np.empty((frame.height, len(columns)), order="F")
     for cells, column in zip(values.T, columns, strict=True):
         found = cells_of(native.get_column(column.name))
-        cells[:] = found if column.categories is None else codes(found, column.categories[:-1])
+        known = column.categories
+        cells[:] = numbers_of(found, column.name) if known is None else codes(found, known[:-1])
     return values
 
 

@@ -147,11 +147,13 @@ class DPMeans(ClusterMixin, Estimator):
         """Many rows are left out of core, unless they are to be `held` here."""
         stays, weights = not held and device is HOST, by_row(X, weights, "sample_weight")
         values = out_of_core_numbers(self, X, fitting, pool, 2 * tuned.DRAWN) if stays else None
-        if values is not None:
-            return OutOfCorePoints(Rows(values, check_weights(weights, values.shape[0]), pool=pool))
-        X = Resident.of(X, pool) if device is not HOST and on_device(X) else X
-        values = numbers(self, X, fitting)
-        return points_on(device, values, check_weights(weights, values.shape[0]), pool)
+        if not (stays := values is not None):
+            X = Resident.of(X, pool) if device is not HOST and on_device(X) else X
+            values = numbers(self, X, fitting)
+        rows = Rows(values, check_weights(weights, values.shape[0]), pool=pool)
+        if fitting:
+            self._watch(rows)
+        return OutOfCorePoints(rows) if stays else points_on(device, values, rows.weights, pool)
 
     def _adopt(self, found: Solution, labels: Array, reason: str | None = None) -> None:
         self.cluster_centers_, self.weights_ = found.centres, found.sizes / found.sizes.sum()
@@ -329,6 +331,7 @@ class HDPMeans(ClusterMixin, Estimator):
         with self._fitting(X) as pool:
             X, cells = apart(X, groups, pool)
             values = numbers(self, X, fitting=True)
+            self._watch(Rows(values))
             self._group_names, leaves = GroupNames.of(cells, len(values))
             codes = leaves.astype(np.int64)
             pooled = DPMeans(**settings).fit(values)

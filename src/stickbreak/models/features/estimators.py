@@ -86,6 +86,7 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         values = np.require(values, np.float64, ("C", "W"))
         if fitting:
             self._refuse_vast(values)
+            self._watch(Rows(values))
         return values
 
     def _refuse_vast(self, values: Array) -> None:

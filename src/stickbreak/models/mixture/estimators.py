@@ -151,7 +151,8 @@ class DirichletProcessMixture(Mixture):
         run = Run(trace=np.array([found.log_posterior]), n_iter=1, stop_reason="converged")
         self._adopt(Result(replace(clustering, labels=labels), self._prior(), found.power, run))
         self._fitted.stored = Cells.whole(self._predictor)  # its leaves are fine already
-        self._hold(rows.select(self._design.used), None)
+        self._hold(rows := rows.select(self._design.used), None)
+        self._watch(rows, self._design.used)
         return True
 
     def _learn_embeddings(self, X: Any, sample_weight: Any, half_life: Any, pool: Pool) -> bool:

@@ -76,3 +76,9 @@ def tamed(adjacency: Any) -> Any:
         return adjacency
     weights = np.log1p(weights / np.median(weights[:: 1 + len(weights) // 100_000]))
     return sparse.csr_array((weights, adjacency.indices, adjacency.indptr), adjacency.shape)
+
+
+def some_ties(adjacency: Any) -> tuple[Array, Array]:
+    """The ends of up to 100,000 ties, evenly spread. Each stands twice in the matrix."""
+    places = np.arange(0, adjacency.nnz, max(2, -(-adjacency.nnz // 100_000)))
+    return adjacency.indptr.searchsorted(places, "right") - 1, adjacency.indices[places]

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
+from stickbreak.base.drift import Observed, reference_of
 from stickbreak.base.estimator import Estimator
 from stickbreak.base.levels import Levels
 from stickbreak.engine.block_model import Graph, by_part, log_posterior
@@ -21,7 +22,7 @@ from stickbreak.engine.communities import (
 )
 from stickbreak.engine.stability import subsets
 from stickbreak.engine.tree import Tree, parts
-from stickbreak.models.networks.adjacency import adjacency_of, tamed
+from stickbreak.models.networks.adjacency import adjacency_of, some_ties, tamed
 from stickbreak.numerics.arrays import Array
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,7 @@ class NetworkCommunities(ClusterMixin, Levels, Estimator):
                 raise ValueError("the network has no edge between two different nodes")
             self.n_features_in_ = n = len(self.nodes_)
             graph = Graph.of(tamed(adjacency if len(linked) == n else adjacency[linked][:, linked]))
+            ties = some_ties(adjacency)
             del adjacency
             labels = best_partition(graph, rng)
             log.info("building the tree")
@@ -101,7 +103,15 @@ class NetworkCommunities(ClusterMixin, Levels, Estimator):
             self._leaf, self._part = np.full((2, n), -1, np.int32)
             self._leaf[linked], self._part[linked] = leaves, finest
             self._regroup(Tree.around(groups, average_links(inner), average_links(outer)))
+            self._reference = reference_of(self._observed(ties, self.labels_))
         return self
+
+    @staticmethod
+    def _observed(ties: tuple[Array, Array], labels: Array) -> Observed:
+        """Whether each tie lies within a community, by which drift is judged."""
+        first, second = labels[ties[0]], labels[ties[1]]
+        about = "another share of them lies within communities"
+        return Observed.made("edges", about, {"inside": (first == second) & (first >= 0)})
 
     def predict(self, X: Any) -> Array:
         """The community of each node of a network that shares nodes with the fitted one.

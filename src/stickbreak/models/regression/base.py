@@ -12,12 +12,13 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from stickbreak.base.drift import TARGET, Deferred, Observed, looked_at
 from stickbreak.base.estimator import Estimator
 from stickbreak.base.inputs import require_usable
 from stickbreak.base.targets import Scored, known_targets
 from stickbreak.data.columns import LARGEST
 from stickbreak.data.personal import is_phone
-from stickbreak.data.schema import Schema, cells_of
+from stickbreak.data.schema import Schema, cells_of, codes, numbers_of
 from stickbreak.data.table import as_frame, require_columns
 from stickbreak.kernels import Kernel
 from stickbreak.models.regression import heuristics as tuned
@@ -257,7 +258,20 @@ class Supervised(Estimator):
         if len(y) < 2:
             raise ValueError("a fit needs at least two rows, but there is 1 sample")
         self._features = Features.learn(columns, list(self._names), dates)
+        self._reference = Deferred(self._observed(columns, y))
         return columns, y, rows
+
+    def _observed(self, columns: dict[int, Array], y: Array) -> Observed:
+        """Some of the training rows, by which drift is judged."""
+        index, coded = looked_at(len(y), len(columns)), self.categories_
+        cells, found = dict(zip(self._names, columns.values(), strict=True)), {}
+        for name, kind in self.kinds_.items():
+            own = cells[name][index]
+            if kind != "date":
+                found[name] = codes(own, coded[name]) if name in coded else numbers_of(own, name)
+        if y.ndim == 1 and y.dtype.kind in "iuf" and not isinstance(self, ClassifierMixin):
+            found[TARGET] = y[index].astype(float)
+        return Observed(found, {}, coded)
 
     def _inputs(self, X: Any) -> Array:
         columns, names = self._columns(X)

@@ -172,6 +172,7 @@ class SequenceModel(ClusterMixin, Tabular):
 
     layout_: tuple[str | None, ...] = (None, None, None)
     """The command's --sequence, --time and --date-format, for `apply`."""
+    _takes_series = True
     _saved: ClassVar[tuple[str, ...]] = (
         "_design",
         "_predictor",

@@ -107,6 +107,7 @@ class Segmenter(ClusterMixin, Levels, Tabular):
 
     layout_ = SequenceModel.layout_
     stop_reason_ = "converged"
+    _takes_series = True
     _saved = (
         *("_design", "model_", "scores_", "_tree", "_leaf", "_atoms", "_runs", "_moments"),
         *("_times", "layout_", "stop_reason_"),

@@ -12,18 +12,21 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
+from stickbreak.base.drift import reference_of
 from stickbreak.base.estimator import Estimator
 from stickbreak.base.inputs import numbers
 from stickbreak.data.out_of_core import OutOfCoreTable, Remote, as_out_of_core
 from stickbreak.data.table import first_row, gathered
 from stickbreak.models.topics.corpus import LONGEST_DOCUMENT, MOST_TOKENS, Fixed
 from stickbreak.models.topics.predictive import completion
+from stickbreak.models.topics.usage import common_words, usage
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_chains, positive, whole
 from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.archive import require
 
 MOST_WORDS = 2_000_000
+_WATCHED = 5000  # documents
 _ADVICE = {
     "max_iter": "the number of topics was still changing fast: raise n_warmup",
     "topic_limit": "the fit reached the most topics that it can hold, so there may be more: "
@@ -253,6 +256,8 @@ class SampledTopics(TopicModel):
             check_size(lengths)
             self._name_words(vocabulary)
             self._fit(counts, (lengths, frequencies), pool)
+            some = thinned(counts, len(lengths) / _WATCHED)
+            self._reference = reference_of(usage(some, common_words(self)))
         return self._advise()
 
     def _restore(self, fitted: dict[str, Any]) -> None:
