@@ -5,6 +5,8 @@ All were set by hand. The benchmark runs them on six bnlearn networks and three 
 
 # The junction tree
 CHEAP_ENTRIES = 2**21  # below which a second elimination order costs more than it could save
+LONG_MODEL = 1000  # variables, from which the declared order is tried first
+NARROW_ENTRIES = 128  # for each variable, below which no search for an order would repay its time
 
 # Belief propagation
 PATIENCE = 5  # sweeps without a new least change, after which damping begins or grows

@@ -39,9 +39,18 @@ class Elimination(NamedTuple):
 
 
 def triangulate(graph: Graph, max_memory: float) -> Elimination:
-    """The cheaper of a least-fill order and a breadth-first one, which suits lattices."""
+    """The cheaper of a least-fill order and a breadth-first one, which suits lattices.
+
+    A long model that was declared step by step, such as one through time, is best undone from its
+    end. Least fill starts in many places there, and leaves wide cliques where its fronts meet.
+    """
     max_memory = min(max_memory, 2.0**50)  # so that no index can overflow
-    cap = _REACH * max_memory / 8
+    cap, n = _REACH * max_memory / 8, len(graph.sizes)
+    if n >= heuristics.LONG_MODEL:
+        narrow = min(heuristics.NARROW_ENTRIES * n, max_memory / 8)
+        best = Elimination(*_eliminate(graph, np.arange(n)[::-1].copy(), float(narrow)))
+        if best.entries <= narrow:
+            return best
     best = Elimination(*_eliminate(graph, graph.order[:0], cap))
     if 8 * best.entries > min(8 * heuristics.CHEAP_ENTRIES, max_memory):
         other = Elimination(*_eliminate(graph, np.argsort(graph.order), min(cap, best.entries)))
