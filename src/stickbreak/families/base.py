@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from stickbreak.data.columns import LARGEST, ColumnSummary
+from stickbreak.families.hyperprior import Hyperparameters
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.matrices import collect, project
 
@@ -40,6 +41,8 @@ class Block:
     table: Array
     dof: float = 0.0
     tied: int = 1
+    sampled: Hyperparameters | None = None
+    """Those of a GRAM block, if the collapsed sampler may step them between its sweeps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +220,10 @@ class Family(ABC):
         A family that has none keeps, in a sampler, what it learned in a variational fit.
         """
         return self
+
+    def stepped_to(self, state: Hyperparameters | None) -> "Family":
+        """With the state of a `Block.sampled` or, for None, with those hyperparameters fixed."""
+        return self.adapted(lambda family: family.stepped_to(state))
 
     def log_hyperprior(self) -> float:
         """The log density of the learned hyperparameters, up to a constant."""

@@ -135,7 +135,7 @@ class SharedNormal(Quadratic):
         counts, drawn = {"covariance": stats[:, 0].sum(), "mean_covariance": len(stats)}, {}
         for name in self.learned:
             scatter = scatters[name] + heuristics.SHARED_HYPERPRIOR[name] * np.eye(d)
-            drawn[name] = np.linalg.inv(wishart(d + 1 + counts[name], scatter, rng))
+            drawn[name] = np.linalg.inv(wishart(d + 1.0 + counts[name], scatter, rng))
         return replace(self, **cast(Any, drawn))
 
     def learn(self, stats: Array) -> Self:

@@ -9,25 +9,28 @@ Diagonal and spherical covariances have inverse gammas instead (Murphy, 2007). T
 """
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import stats as distributions
+from scipy.special import gammaln
 
 from stickbreak.data.columns import ColumnSummary, Extent
 from stickbreak.data.rows import Rows
 from stickbreak.families import heuristics
 from stickbreak.families.base import GRAM, SPHERE, Block, Blocks, Family
 from stickbreak.families.conjugate import ConjugateSpec, as_matrix, per_column
-from stickbreak.families.niw import LEAST_VARIANCE, Normal, Student, StudentColumns
+from stickbreak.families.hyperprior import LEAST_VARIANCE, Hyperparameters, write_table
+from stickbreak.families.niw import Normal, Student, StudentColumns
 from stickbreak.families.projected import Projected, Subspace
 from stickbreak.families.robust import RobustBaseMeasure
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive
-from stickbreak.numerics.draws import log_gamma, wishart
+from stickbreak.numerics.draws import log_gamma
 from stickbreak.numerics.gram import RELATIVE_FLOOR
 from stickbreak.numerics.learning import metropolis_steps
 from stickbreak.persistence.archive import serializable
@@ -76,13 +79,8 @@ class FullNormal(Normal):
         covariance = factor @ factor.T
         return covariance + np.diag(1e-12 * covariance.diagonal() + LEAST_VARIANCE)
 
-    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
-        """It is conjugate to the components' precisions, which are drawn for that."""
-        d, components = self.d, self.draw(stats, rng).sum(axis=0)
-        precisions = gram.unpack(-2 * components / gram.multiplicity(d + 1))[1:, 1:]
-        rate = self.dof * precisions + np.eye(d) * (d + 1) / heuristics.HYPERPRIOR_VARIANCE
-        covariance = wishart(d + 1 + len(stats) * self.dof, rate, rng)
-        return covariance + np.diag(1e-12 * covariance.diagonal() + LEAST_VARIANCE)
+    def stepped_to(self, state: Hyperparameters | None) -> Self:
+        return replace(self, learned=()) if state is None else self._with_state(state)
 
     @cached_property
     def _root(self) -> Array:
@@ -102,12 +100,11 @@ class FullNormal(Normal):
         return means, matrices[:, 1:, 1:] - matrices[:, 1:, :1] * means[:, None]
 
     def collapse(self, rows: Array, power: float) -> Blocks:
-        # The determinant of the Gram matrix is that of the scale matrix times the count.
-        counts = power * np.arange(len(rows) + 2)
-        table = self._table(len(rows), power, self.n_columns)
-        table += 0.5 * (counts + self.dof) * np.log(counts + self.mean_precision)
+        table = np.empty(len(rows) + 2)
+        write_table(float(self.mean_precision), float(self.dof), self.d, float(power), table)
         floor = gram.pack(np.diag(np.append(0.0, self.units.floor)))
-        block = Block(GRAM, self.width, table, self.dof)
+        sampled = self.hyperparameters if self.learned else None
+        block = Block(GRAM, self.width, table, self.dof, sampled=sampled)
         return Blocks.of_dense(self.unrounded().expand(rows).T, [block], self.prior, floor)
 
 
@@ -156,10 +153,9 @@ class DiagonalNormal(Normal):
         shape = (scatter * inverse).sum(axis=0) / (pooled * inverse).sum(axis=0)
         return self.covariance * np.clip(size * shape, 1e-3, 1e3) + LEAST_VARIANCE
 
-    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
-        precisions = -2 * self.draw(stats, rng)[:, self.d + 1 :].sum(axis=0)
-        rates = self.dof * precisions / 2 + 1 / heuristics.HYPERPRIOR_VARIANCE
-        return rng.standard_gamma(1 + len(stats) * self.dof / 2, self.d) / rates + LEAST_VARIANCE
+    def _grams(self, stats: Array) -> Array:
+        sums, squares = np.split(stats[:, 1:], 2, axis=1)
+        return np.stack(np.broadcast_arrays(stats[:, :1], sums, squares), axis=2)
 
     def proposal_embeddings(self, rows: Array) -> list[Array]:
         points = self.points(rows)
@@ -198,7 +194,10 @@ class DiagonalNormal(Normal):
         prior[:, -1] += tied * self.dof
         floor = np.zeros_like(prior)
         floor[:, -1] = (self.units.floor / self.covariance).reshape(-1, tied).sum(axis=1)
-        block = Block(SPHERE, tied + 2, self._table(len(rows), power, tied), self.dof, tied)
+        counts = power * np.arange(len(rows) + 2)
+        table = gammaln(0.5 * tied * (counts + self.dof))
+        table -= 0.5 * tied * np.log(counts + self.mean_precision)
+        block = Block(SPHERE, tied + 2, table, self.dof, tied)
         dense = terms(self.units.standardise(rows)).reshape(len(rows), -1)
         return Blocks.of_dense(dense, [block] * len(prior), prior.ravel(), floor.ravel())
 
@@ -215,15 +214,28 @@ class SphericalNormal(DiagonalNormal):
     def _tie(self, scales: Array) -> Array:
         return self.covariance * (scales / self.covariance).mean(axis=1, keepdims=True)
 
-    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
-        """It is in the likelihood too, so it walks."""
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        """`covariance` is in the likelihood too, so it walks, like the two numbers."""
 
-        def density(covariance: Array) -> Array:
-            prior = np.log(covariance) - covariance / heuristics.HYPERPRIOR_VARIANCE
-            return np.array(replace(self, covariance=covariance).elbo_term(stats) + prior.sum())
+        def walked(changed: Callable[[Any], Self], start: Any, sizes: Iterable[float]) -> Self:
+            def density(value: Array) -> Array:
+                own = (trial := changed(value)).covariance
+                prior = (np.log(own) - own / heuristics.HYPERPRIOR_VARIANCE).sum()
+                return np.array(trial.elbo_term(stats) + prior * ("covariance" in self.learned))
 
-        sizes = [2.4 / math.sqrt(self.d * (1 + stats[:, 0].sum() / 2))] * 4
-        return metropolis_steps(density, self.covariance, sizes, rng)
+            return changed(metropolis_steps(density, np.asarray(start, float), sizes, rng))
+
+        now, sizes = self, np.array(heuristics.METROPOLIS_STEPS)
+        if "covariance" in self.learned:
+            small = [2.4 / math.sqrt(self.d * (1 + stats[:, 0].sum() / 2))] * 4
+            now = walked(lambda own: replace(now, covariance=own), now.covariance, small)
+            scaled = sizes / (2 * math.sqrt(self.d))
+            now = walked(lambda size: replace(now, covariance=size * now.covariance), 1, scaled)
+        if "mean_precision" in self.learned:
+            now = walked(lambda k: replace(now, mean_precision=float(k)), now.mean_precision, sizes)
+        if "dof" in self.learned:
+            now = walked(lambda dof: now._with_dof(float(dof)), now.dof, sizes)
+        return now
 
 
 MOST_FULL_COLUMNS = 500

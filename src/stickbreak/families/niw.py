@@ -19,7 +19,6 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import ClassVar, Self
 
 import numpy as np
@@ -29,6 +28,7 @@ from scipy.special import digamma, gammaln
 from stickbreak.data.columns import Units
 from stickbreak.families import heuristics
 from stickbreak.families.base import Family, Parametric, Predictive
+from stickbreak.families.hyperprior import NAMES, Hyperparameters, step
 from stickbreak.families.missing import WithMissing
 from stickbreak.numerics import gram
 from stickbreak.numerics.arrays import Array
@@ -201,9 +201,6 @@ class NormalInverseWishart(Quadratic):
         return self.components_of(factors[:, :, 1:], -factors[:, :, 0], log_dets.sum(axis=1))
 
 
-LEAST_VARIANCE = 1e-20  # of the learned prior, which exact duplicates would drive to zero
-
-
 @dataclass(frozen=True, eq=False)
 class Normal(NormalInverseWishart):
     """The case m = 1, with a prior learned by empirical Bayes, for any structure of covariance."""
@@ -222,10 +219,6 @@ class Normal(NormalInverseWishart):
         """One fixed-point step towards the `covariance` of highest evidence."""
 
     @abstractmethod
-    def _drawn_covariance(self, stats: Array, rng: np.random.Generator) -> Array:
-        """A Markov step on `covariance`, under the hyperprior that `heuristics.py` states."""
-
-    @abstractmethod
     def moments(self, posterior: Array) -> tuple[Array, Array]:
         """Each posterior's mean, and its scale matrix or the diagonal of that."""
 
@@ -234,12 +227,6 @@ class Normal(NormalInverseWishart):
 
     def student(self, posterior: Array, dof: Array) -> "Student":
         return Student(self, posterior, dof)
-
-    def _table(self, n: int, power: float, columns: int) -> Array:
-        """The part of the evidence of some of the columns that depends on the count alone."""
-        counts, fraction = power * np.arange(n + 2), columns / self.n_columns
-        gammas = fraction * self._over_gammas(gammaln, counts + self.dof)
-        return np.asarray(gammas - 0.5 * columns * np.log(counts + self.mean_precision))
 
     @property
     def learns(self) -> bool:
@@ -286,42 +273,32 @@ class Normal(NormalInverseWishart):
         excess = newton_step(objective, np.array(best.dof - best.least_dof), np.array(elbo))
         return best._with_dof(best.least_dof + float(excess))
 
-    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
-        """A step on `covariance`, then a walk on its size and on the two numbers."""
-        now = self
-        if "covariance" in self.learned:
-            now = replace(self, covariance=self._drawn_covariance(stats, rng))
-        current = now._log_posterior(stats)
-        for name, size in product(self.learned, heuristics.METROPOLIS_STEPS):
-            trial, jacobian = now._scaled(name, size * rng.standard_normal())
-            found = trial._log_posterior(stats)
-            if rng.standard_exponential() > current - found - jacobian:
-                now, current = trial, found
-        return now
-
-    def _log_posterior(self, stats: Array) -> float:
-        """Of the hyperparameters, but for the determinant in the hyperprior of `covariance`."""
-        value = float(self.log_evidence(stats).sum()) + Normal.log_hyperprior(self)
-        if "covariance" not in self.learned:
-            return value
-        rate = ((self.d + 1) / 2 if self.cross else 1.0) / heuristics.HYPERPRIOR_VARIANCE
-        return value - rate * float(
-            self.covariance.trace() if self.cross else self.covariance.sum()
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        """A copy, for the compiled step."""
+        d = self.d if self.cross else 1
+        return Hyperparameters(
+            np.array([self.mean_precision, self.dof], float),
+            np.array(self.mean, float).reshape(-1, d),
+            np.array(self.covariance, float, order="C").reshape(-1, d, d),
+            np.array([name in self.learned for name in NAMES]),
+            gram.workspace(d + 1),
         )
 
-    def _scaled(self, name: str, step: float) -> tuple[Self, float]:
-        """With one hyperparameter moved on a log scale, and the log Jacobian of that."""
-        if name == "dof":
-            return self._with_dof(
-                self.least_dof + (self.dof - self.least_dof) * math.exp(step)
-            ), 0.0
-        if name == "mean_precision":
-            return replace(self, mean_precision=self.mean_precision * math.exp(step)), 0.0
-        step /= 2 * math.sqrt(self.d)
-        # The means keep their spread, which is the covariance over `mean_precision`.
-        precision = self.mean_precision * math.exp(step * ("mean_precision" in self.learned))
-        trial = replace(self, covariance=self.covariance * math.exp(step), mean_precision=precision)
-        return trial, step * (self.d * (self.d + 1) / 2 if self.cross else self.d)
+    def _with_state(self, state: Hyperparameters) -> Self:
+        (kappa, dof), shape = state.numbers.tolist(), self.covariance.shape
+        covariance = state.covariances.reshape(shape).copy()
+        return replace(self, mean_precision=kappa, dof=dof, covariance=covariance)
+
+    def resampled(self, stats: Array, rng: np.random.Generator) -> Self:
+        if not self.learned:
+            return self
+        step(state := self.hyperparameters, np.ascontiguousarray(self._grams(stats)), rng)
+        return self._with_state(state)
+
+    def _grams(self, stats: Array) -> Array:
+        """(groups, blocks of correlated columns, terms)"""
+        return stats[:, None]
 
     def _next_mean_precision(self, stats: Array) -> float:
         """An EM step, so it needs no check."""

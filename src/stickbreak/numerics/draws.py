@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.jit import inner_kernel, vector_kernel
+from stickbreak.numerics.jit import inner_kernel, kernel, vector_kernel
 from stickbreak.numerics.simd import LANES, exp2, full, if_greater, load, store
 
 
@@ -35,13 +35,35 @@ def log_beta(a: ArrayLike, b: ArrayLike, rng: np.random.Generator) -> tuple[Arra
     return logs[..., 0], logs[..., 1]
 
 
+@kernel
 def wishart(dof: float, rate: Array, rng: np.random.Generator) -> Array:
-    """A matrix with mean `dof` times the inverse of `rate`, by Bartlett's decomposition."""
+    """A matrix with mean `dof` times the inverse of `rate`, of which the lower triangle is read.
+
+    By Bartlett's decomposition, in loops, as LAPACK's calls cost more than a small matrix does.
+    """
     d = len(rate)
-    factor = np.tril(rng.standard_normal((d, d)), -1)
-    factor += np.diag(np.sqrt(rng.chisquare(dof - np.arange(d))))
-    root = np.linalg.solve(np.linalg.cholesky(rate).T, factor)
-    return np.asarray(root @ root.T)
+    cholesky, root, drawn = np.zeros((d, d)), np.zeros((d, d)), np.empty((d, d))
+    for i in range(d):
+        for j in range(i + 1):
+            rest = rate[i, j]
+            for p in range(j):
+                rest -= cholesky[i, p] * cholesky[j, p]
+            own = math.sqrt(max(rest, 1e-15 * rate[i, i])) if i == j else rest / cholesky[j, j]
+            cholesky[i, j] = own
+            root[i, j] = rng.standard_normal() if i > j else math.sqrt(rng.chisquare(dof - i))
+    for i in range(d - 1, -1, -1):  # solve with the transposed factor
+        for p in range(d):
+            root[i, p] /= cholesky[i, i]
+        for j in range(i):
+            for p in range(d):
+                root[j, p] -= cholesky[i, j] * root[i, p]
+    for i in range(d):
+        for j in range(i + 1):
+            total = 0.0
+            for p in range(d):
+                total += root[i, p] * root[j, p]
+            drawn[i, j] = drawn[j, i] = total
+    return drawn
 
 
 def log_sticks(a: ArrayLike, b: ArrayLike, rng: np.random.Generator) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from stickbreak.numerics.arrays import Array
 
+LOG_WIDTH = 2.0
 _STEP = 0.1
 
 
@@ -39,6 +40,6 @@ def metropolis_steps(
     return values
 
 
-def log_normal(values: Array | float, median: Array | float, width: float = 2.0) -> Array:
+def log_normal(values: Array | float, median: Array | float, width: float = LOG_WIDTH) -> Array:
     """A log-normal hyperprior, as a density of the logarithm and up to a constant."""
     return np.asarray(-0.5 * (np.log(np.divide(values, median)) / width) ** 2)

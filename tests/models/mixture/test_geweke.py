@@ -15,7 +15,7 @@ from stickbreak.data.rows import Rows
 from stickbreak.engine.allocations import Sticks
 from stickbreak.families import heuristics
 from stickbreak.models.grouped.gibbs import GroupedChain
-from stickbreak.models.mixture.collapsed import CollapsedChain
+from stickbreak.models.mixture.collapsed_chain import CollapsedChain
 from stickbreak.models.mixture.uncollapsed import AuxiliaryChain, SlicedChain
 
 ROOMS = [(0, 0), (1, 0), (0, 0), (0, 1)]
@@ -71,7 +71,7 @@ def grouped(*first):
     return GroupedChain(*first, *Nesting.of(np.array(ROOMS)), np.array([1.5, 2.5]), False)
 
 
-def scores(kind, name, steps=2000):
+def scores(kind, name, steps=4000):
     """How many standard errors each mean, and each mean square, lies from the prior's."""
     (family, facts), rng = FAMILIES[name](), np.random.default_rng(0)
     if kind is grouped:
@@ -99,6 +99,7 @@ def scores(kind, name, steps=2000):
     [
         *((CollapsedChain, name) for name in ("full", "diagonal", "spherical", "shared")),
         (SlicedChain, "binomial"),
+        (SlicedChain, "full"),
         (AuxiliaryChain, "Poisson"),
         (grouped, "binomial"),
     ],

@@ -14,7 +14,7 @@ from stickbreak.engine.allocations import Finite, Sticks
 from stickbreak.families.missing import WithMissing
 from stickbreak.families.product import Joint
 from stickbreak.models.mixture.chain import split_or_merge
-from stickbreak.models.mixture.collapsed import CollapsedChain
+from stickbreak.models.mixture.collapsed_chain import CollapsedChain
 from stickbreak.models.mixture.uncollapsed import AuxiliaryChain, SlicedChain
 from stickbreak.processes import ChineseRestaurant, FiniteDirichlet, MixtureOfFinite
 
@@ -170,6 +170,39 @@ def test_concentration_and_discount_are_sampled():
     )
     sticks = Sticks(1.0, 0.1, ("concentration", "discount"))
     assert_matches(expected, (CollapsedChain, 0.25, 60_000, 0.025), family, sticks, X[:4])
+
+
+def test_a_concentration_that_is_integrated_out():
+    (family, X), grid = family_of("full"), np.arange(0.005, 20, 0.01)
+
+    @functools.cache
+    def log_joints(sizes):
+        return np.array([ChineseRestaurant(c).log_prob_of_sizes(sizes) - c for c in grid])
+
+    expected = enumerated(
+        lambda r: family.log_evidence(totals(family, X[list(r)]))[0],
+        lambda sizes: special.logsumexp(log_joints(sizes)),
+        4,
+    )
+    sticks = Sticks(1.0, 0.0, ("concentration",))
+    chain = assert_matches(expected, (CollapsedChain, 0.25, 60_000, 0.02), family, sticks, X[:4])
+    counts = chain.advance(20_000)[1][:, 0]
+    for sizes in (3, 1), (2, 1, 1):
+        drawn = chain.sampled["concentration"][counts == len(sizes)]
+        cdf = functools.partial(np.interp, xp=grid, fp=special.softmax(log_joints(sizes)).cumsum())
+        assert stats.kstest(drawn - 0.005, cdf).pvalue > 0.001
+
+
+@pytest.mark.parametrize("power", [1.0, 0.6])
+def test_the_kernel_keeps_the_evidence_of_the_base_measure_that_it_steps(power):
+    X = np.random.default_rng(0).normal(size=(30, 4))
+    first, (second, counts) = bound(sb.Gaussian("full"), X).for_sampling(), family_of("poisson")
+    rows = Rows(np.column_stack((X, np.resize(counts, (30, counts.shape[1])))), power=power)
+    rng = np.random.default_rng(0)
+    chain = CollapsedChain(Joint((first, second)), Sticks(), rows, np.arange(30) % 3, rng, 1.0)
+    measured = chain.advance(20)[1][-1, 1]
+    assert chain.family.parts[0].dof != first.dof
+    assert measured == pytest.approx(chain.family.log_evidence(chain.count_up()).sum())
 
 
 @pytest.mark.parametrize(

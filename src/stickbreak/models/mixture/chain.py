@@ -76,8 +76,8 @@ class Chain(ABC):
         return int(due) if len(self.labels) > 1 else 0
 
     @property
-    def sampled(self) -> dict[str, float]:
-        """The hyperparameters that are not fixed."""
+    def sampled(self) -> dict[str, Any]:
+        """The prior's hyperparameters that are not fixed: now, or at each of the latest draws."""
         return self.allocation.sampled
 
     def resample_prior(self) -> None:

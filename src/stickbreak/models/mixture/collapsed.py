@@ -11,23 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from stickbreak.families.base import KNOWN
-from stickbreak.models.mixture.chain import Chain, too_many_clusters
+from stickbreak.families.hyperprior import Hyperparameters, step, write_prior, write_table
 from stickbreak.models.mixture.cluster_table import (
     SPARE,
     Clusters,
     Data,
-    as_data,
     cell_gain,
     copy,
     evidence,
     gain,
-    make_clusters,
     refresh,
     shift,
 )
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import BITS, pick
-from stickbreak.numerics.jit import bare_kernel
+from stickbreak.numerics.jit import bare_kernel, kernel
 from stickbreak.numerics.simd import LANES, full, if_greater, load, log2, store
 
 FULL = -1
@@ -224,10 +222,10 @@ def run(
     Writes the labels and `MEASURES` after each sweep. Returns False if the slots ran out.
     """
     count, moved, n = recount(data, clusters, labels), 0, len(labels)
-    for step in range(len(kept)):
+    for turn in range(len(kept)):
         if uniforms.shape[1]:
-            count = sweep(data, prior, clusters, labels, count, uniforms[step], bits)
-        while count != FULL and moved * len(kept) < (step + 1) * len(move_uniforms):
+            count = sweep(data, prior, clusters, labels, count, uniforms[turn], bits)
+        while count != FULL and moved * len(kept) < (turn + 1) * len(move_uniforms):
             count = split_merge(data, prior, clusters, labels, count, move_uniforms[moved], rows)
             moved += 1
         if count == FULL:
@@ -236,79 +234,45 @@ def run(
         for k in range(count):
             fit += evidence(data, clusters, k) / BITS
             entropy -= clusters.sizes[k] / n * math.log(clusters.sizes[k] / n)
-        measures[step, 0], measures[step, 1], measures[step, 2] = count, fit, entropy
+        measures[turn, 0], measures[turn, 1], measures[turn, 2] = count, fit, entropy
         for i in range(n):
-            kept[step, i] = labels[i]
+            kept[turn, i] = labels[i]
     return True
 
 
-_CALL_NUMBERS = 1_000_000  # in one call of the kernel, if nothing else has to change meanwhile
-_SHORT_CALL_ROWS = 2000  # between two steps on the hyperparameters or the missing cells
-_SWEEPS_PER_PRIOR = 4  # recorded in one call, where the base measure is sampled
+ROUND = 4  # sweeps for each step on the base measure
 
 
-class CollapsedChain(Chain):
-    scans = True
-    """Whether to sweep. Without, the split-merge move runs alone."""
-
-    _sized = "prior", "clusters", "scratch"
-    _constant = ("data",)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.data, self.prior = self._data(), self._prior()
-        self._since_prior = 2 * _SWEEPS_PER_PRIOR  # sweeps since a step on the base measure
-        self.clusters = make_clusters(self.data, self.most)
-        self.scratch = np.zeros(len(self.clusters.sizes)), np.zeros(len(self.labels), np.int64)
-        self._calibrate(self._run(1, False, 0)[1])
-
-    def _calibrate(self, measures: Array) -> None:
-        """The kernel leaves out of the evidence what is the same in every partition."""
-        self.stats = self.count_up()
-        self.constant = self.snapshot()[1][0, 1] - measures[-1, 1]
-
-    def _data(self) -> Data:
-        blocks = self.family.collapse(self.whole.read(slice(None))[0], self.rows.power)
-        assert blocks is not None
-        return as_data(blocks, self.rows.power)
-
-    def _prior(self) -> Prior:
-        return Prior(float(self.allocation.law.size_discount), *self.seating_weights())
-
-    def _run(self, sweeps: int, scans: bool, moves: int) -> tuple[Array, Array]:
-        n = len(self.labels)
-        uniforms = self.rng.random((sweeps, n * scans)), self.rng.random((moves, 2 * n + 3))
-        draws = np.empty((sweeps, n), np.int16), np.empty((sweeps, 3))
-        state = self.data, self.prior, self.clusters, self.labels
-        if not run(*state, *uniforms, *self.scratch, *draws):
-            raise too_many_clusters()
-        return draws
-
-    def advance(self, most: int) -> tuple[Array, Array]:
-        n = len(self.labels)
-        sweeps = _CALL_NUMBERS // (n + self.data.dense.size + self.data.values.size)
-        if self.allocation.sampled:
-            self.allocation = self.allocation.resample(self.sizes, self.rng)
-            self.prior = self._prior()
-        if stepped := self.family.learns and self._since_prior >= 2 * _SWEEPS_PER_PRIOR:
-            self._since_prior, self.stats = 0, self.count_up()
-            self.resample_prior()
-        if len(self.gapped):
-            self.components = self.family.draw(self.stats, self.rng)
-            self.reseat(self.prior.joins)
-        if changed := stepped or len(self.gapped):
-            self.data = self._data()
-        if self.allocation.sampled or len(self.gapped) or self.family.learns:
-            sweeps = min(sweeps, _SHORT_CALL_ROWS // n, 10)
-        if self.family.learns:
-            sweeps = min(sweeps, _SWEEPS_PER_PRIOR)
-            if unrecorded := min(3 * _SWEEPS_PER_PRIOR, _SHORT_CALL_ROWS // n):  # next to free
-                self._run(unrecorded, self.scans, self.moves_due(unrecorded))
-                self._since_prior += unrecorded
-        sweeps = min(max(sweeps, 1), most)
-        labels, measures = self._run(sweeps, self.scans, self.moves_due(sweeps))
-        self._since_prior += sweeps
-        if changed:
-            self._calibrate(measures)
-        measures[:, 1] += self.constant
-        return labels, measures
+@kernel
+def run_and_step(
+    data: Data,
+    prior: Prior,
+    clusters: Clusters,
+    labels: Array,
+    uniforms: Array,
+    move_uniforms: Array,
+    bits: Array,
+    rows: Array,
+    kept: Array,
+    measures: Array,
+    b: int,
+    state: Hyperparameters,
+    rng: np.random.Generator,
+) -> bool:
+    """`run`, with a step on the hyperparameters of block `b` before every `ROUND` sweeps."""
+    count, total, moves = recount(data, clusters, labels), len(kept), len(move_uniforms)
+    start, stop, table = data.blocks[b, 1], data.blocks[b, 2], data.tables[data.blocks[b, 3]]
+    for first in range(0, total, ROUND):
+        stats = clusters.sums[:count, start:stop].copy()
+        step(state, stats.reshape(count, 1, stop - start), rng)
+        kappa, dof = state.numbers[0], state.numbers[1]
+        write_prior(state, 0, kappa, dof, data.prior[start:stop])
+        write_table(kappa, dof, state.means.shape[1], data.power, table)
+        data.exponents[b, 0] = dof / 2
+        end = min(first + ROUND, total)
+        own = uniforms[first:end], move_uniforms[first * moves // total : end * moves // total]
+        draws = kept[first:end], measures[first:end]
+        if not run(data, prior, clusters, labels, own[0], own[1], bits, rows, draws[0], draws[1]):
+            return False
+        count = int(measures[end - 1, 0])
+    return True

@@ -18,7 +18,7 @@ from stickbreak.families.base import Family
 from stickbreak.models.mixture import heuristics
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.chain import MEASURES, Chain, without_gaps
-from stickbreak.models.mixture.collapsed import CollapsedChain
+from stickbreak.models.mixture.collapsed_chain import CollapsedChain
 from stickbreak.models.mixture.moves import Ranker
 from stickbreak.models.mixture.predictive import (
     Clustering,
