@@ -23,13 +23,15 @@ from stickbreak.engine.results import Run
 from stickbreak.engine.streams import fading
 from stickbreak.families.base import Family
 from stickbreak.models.mixture import heuristics
-from stickbreak.models.mixture.base import Engine, Mixture, run_engine
+from stickbreak.models.mixture.base import Mixture
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.cells import Cells
 from stickbreak.models.mixture.embedding_stream import ShortStream, learned
 from stickbreak.models.mixture.embeddings import Prototypes, hierarchy_of, recognised
+from stickbreak.models.mixture.fitting import run_engine
 from stickbreak.models.mixture.hierarchy import Fitted
 from stickbreak.models.mixture.predictive import Result
+from stickbreak.models.mixture.state import Engine
 from stickbreak.models.mixture.variational import bic
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
