@@ -161,4 +161,5 @@ def test_ctrl_c_leaves_the_best_model_so_far(model, message, tmp_path):
     assert model.stop_reason_ == "interrupted"
     assert agreement(model.predict(SMALL, "site"), LABELS[:24_000:80]) > 0.99
     assert (np.ptp(model.group_weights_, axis=0).max() > 0.5) == ("over" not in message)
-    assert list(getattr(model, "group_labels_", [0, 0, 1, 1])) == [0, 0, 1, 1]
+    classes = getattr(model, "group_labels_", [0, 0, 1, 1])  # one draw, which may part like groups
+    assert set(classes[:2]).isdisjoint(classes[2:])

@@ -9,6 +9,7 @@ In the nested mixture, groups fall into classes that share their weights (Denti 
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from stickbreak.base.tabular import Tabular, column_roles, shares_and_periods
 from stickbreak.data.groups import GroupColumns, GroupNames, Nesting, apart, refuse_groups_as
 from stickbreak.data.rows import Rows
+from stickbreak.data.schema import Schema
 from stickbreak.engine.allocations import Sticks
 from stickbreak.engine.consensus import consensus
 from stickbreak.engine.diagnostics import warn_if_unfinished
@@ -41,10 +43,13 @@ from stickbreak.models.grouped.variational import (
     unfinished,
 )
 from stickbreak.models.mixture.cavi import Posterior
+from stickbreak.models.mixture.estimators import DirichletProcessMixture
+from stickbreak.models.mixture.fitting import placed
 from stickbreak.models.mixture.heuristics import sample_size
 from stickbreak.models.mixture.sampling import sampling_family
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import check_numbers, given_power, positive, whole
+from stickbreak.numerics.devices import HOST
 from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.archive import require
 
@@ -148,20 +153,32 @@ class GroupedMixture(ClusterMixin, Tabular):
         After Ctrl-C the estimator holds the best model so far, without labels.
         """
         engine, rng = chosen_engine(self.inference, _ENGINES, Variational | Sampler), self._rng()
-        power = given_power(self.power)
+        power = 1.0 if self.power is None else given_power(self.power)
         refuse_groups_as(y, groups)
         with self._fitting(X, lambda offers: self._salvage(offers, len(leaves))) as pool:
             X, cells = apart(X, groups, pool)
-            family, rows = self._plan(X, lambda n: None, pool, rng)
+            schema, whole = self._coded(X, lambda n: None, pool)
+            family, rows = self._planned(schema, whole, rng)
             self._group_names, leaves = GroupNames.of(cells, len(rows))
             del X, cells
             stays = isinstance(engine, Variational) and len(rows) > 2 * sample_size(family)
             rows = rows.sent() if stays else rows.held()
             data = GroupedRows(rows, Groups.beside(rows, leaves), rng)
+            if self.power in (None, "auto"):
+                data.pooled = partial(self._pooled_labels, schema, whole, rng)
             self._fit = self._run(engine, family, data, power)
             self._describe()
         warn_if_unfinished(self)
         return self
+
+    def _pooled_labels(self, schema: Schema, rows: Rows, rng: np.random.Generator) -> Array:
+        """Those of the default mixture, which knows no groups."""
+        model = DirichletProcessMixture(family=self.family)
+        names = vars(self).keys() & {"n_features_in_", "feature_names_in_"}
+        model.__dict__.update({name: getattr(self, name) for name in names})
+        engine, (family, rows) = Variational(), model._planned(schema, rows, rng)
+        rows = placed(engine, family, rows, HOST)
+        return model._run(engine, family, rows, None, rng).clustering.labels
 
     def _light(self) -> Self:
         light = super()._light()
@@ -246,9 +263,10 @@ class HierarchicalDirichletProcessMixture(GroupedMixture):
         A larger value gives more clusters in all. Left out, learned.
     group_concentration : float, or one for each column of groups, optional
         A larger value keeps a group's weights closer to its parent's. Left out, learned.
-    power : float in (0, 1] or "auto"
-        The power on the likelihood. 1 is the best for densities. With variational inference,
-        "auto" lowers it until clusters that do not quite fit the family stay in one piece.
+    power : float in (0, 1] or "auto", optional
+        The power on the likelihood. Left out it is 1, the best for densities, and variational
+        inference joins components into clusters. "auto" also lowers it, for fewer and broader
+        clusters. With a number, every component is a cluster.
     random_state : int, Generator or RandomState, optional
         One seed gives one result, whatever `n_jobs` is.
     n_jobs : int, optional
@@ -264,7 +282,7 @@ class HierarchicalDirichletProcessMixture(GroupedMixture):
     inference: Any = "variational"
     concentration: float | None = None
     group_concentration: Any = None
-    power: Any = 1.0
+    power: Any = None
     random_state: Any = None
     n_jobs: int | None = None
 

@@ -11,3 +11,8 @@ NEAR_MISS = 20.0  # nats that the groups may still add to a merge's gain
 MERGES, SPLITS = 3, 5  # that are tried one by one
 MOVE_WORK = 1.5e9  # rows times components, over all the steps of the search
 MOST_TRIAL_STEPS = 600
+
+# Groups part two components of one pooled cluster if Pearson's statistic exceeds its mean by
+CLEAR = 6.0  # standard deviations, which allows for its long tail and for many pairs, and by
+SLIGHT = 0.02  # for each row: the share of the variance in membership that the groups explain
+LEAST_ROWS = 10  # in each

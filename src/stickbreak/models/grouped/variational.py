@@ -1,7 +1,7 @@
 """The variational fit of a grouped mixture: from the pooled optimum, by steps and moves."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from stickbreak.engine.results import Run
 from stickbreak.models.grouped import heuristics
 from stickbreak.models.grouped.cavi import GroupedPosterior
 from stickbreak.models.grouped.heuristics import FIRST_CONCENTRATION
+from stickbreak.models.grouped.joining import crossed, joined
 from stickbreak.models.grouped.predictive import MOST_CELLS, GroupedPredictor, Groups, sweep
 from stickbreak.models.mixture import moves
 from stickbreak.models.mixture.cavi import Posterior
@@ -27,6 +28,7 @@ from stickbreak.models.mixture.predictive import (
 from stickbreak.models.mixture.variational import optimum, sample_size
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import serializable
+from stickbreak.persistence.checkpoints import so_far
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,8 @@ class GroupedRows:
     rows: Rows
     groups: Groups
     rng: np.random.Generator
+    pooled: Callable[[], Array] | None = None
+    """Labels the rows without their groups. If there is none, each component is a cluster."""
 
     def step(self, state: GroupedPosterior) -> GroupedPosterior:
         work = max(len(self.rows) * len(state), heuristics.MOVE_WORK / heuristics.MOST_TRIAL_STEPS)
@@ -169,21 +173,36 @@ def unfinished(best: GroupedPosterior | Posterior, nesting: Nesting, n: int) -> 
     return Fit(predictor, found.stats, found.labels, *learned)
 
 
+def _clusters(state: GroupedPosterior, data: GroupedRows, pooled: Array) -> Array:
+    """Of the components, given the cluster of each row when the groups are ignored."""
+    count, rows = len(state), data.rows
+    blind = Predictor.of(state.pooled, np.arange(count)).labels(rows)
+    homes = crossed(blind, pooled, (count, int(pooled.max()) + 1), rows.blocks())
+    counts = crossed(blind, data.groups.of, (count, len(state.counts)), rows.blocks())
+    homes = np.where(homes.any(axis=1), homes.argmax(axis=1), -1 - np.arange(count))
+    return joined(state.family, state.stats, homes, counts)
+
+
 def finish(engine: Variational, state: GroupedPosterior, data: GroupedRows) -> Fit:
-    """Converge, and number the clusters. A component that is best for no row is not one."""
+    """Converge, and number the clusters. One that is best for no row is not one."""
     state, run = data.converged(state, engine)
     if data.rows.power < 1:
         state = _with_whole_rows(state, data)
+    clusters = np.arange(len(state))
+    if data.pooled is not None and len(state) > 1:
+        so_far(state)
+        clusters = np.unique(_clusters(state, data, data.pooled()), return_inverse=True)[1]
     log.info("labelling the rows")
     weights, inner = _weights(state), len(state.counts)
-    predictor = GroupedPredictor(Predictor.of(state.pooled, np.arange(len(state))), weights)
+    predictor = GroupedPredictor(Predictor.of(state.pooled, clusters), weights)
     labels = replace(predictor, weights=weights[-inner:]).labels(data.rows, data.groups.of)
-    sizes = added(np.bincount(labels[b], minlength=len(state)) for b in data.rows.blocks())
-    order = by_falling_size(sizes, state.stats, data.rows.lightest)
+    stats = predictor.shared.claims @ predictor.shared.stats
+    sizes = added(np.bincount(labels[b], minlength=len(stats)) for b in data.rows.blocks())
+    order = by_falling_size(sizes, stats, data.rows.lightest)
     used = order[: np.count_nonzero(sizes)]
     return Fit(
         predictor.with_clusters(used),
-        state.stats[used],
+        stats[used],
         np.minimum(np.argsort(order), len(used) - 1).astype(labels.dtype)[labels],
         state.root.law.concentration,
         state.concentrations,
