@@ -41,7 +41,9 @@ FAINT_COST = 0.15  # off a faint log ratio, for each unit of the log count: in d
 TRUSTED = 0.7  # of the finest count; ranges beyond are noise
 FINER_SAMPLE, FINER_LEAD = 4, 1.2  # a second sample's size, and the factor by which it must win
 FEW_ROWS, REPEATS = 64, 4  # so few distinct rows, repeated so often, may be the clusters
-GAUSSIAN_LEAD, GAUSSIAN_NOISE = 0.05, 2.5  # beat a Gaussian by lead + noise / sqrt(rows)
+GAUSSIAN_LEAD, GAUSSIAN_NOISE = 0.05, 2.5  # beat one cloud by lead + noise / sqrt(rows)
+TAILS = 0.5  # of the error: a clear solution that leaves more is tested against one cloud too
+MODES = 11  # evenly spread ranks, at which a column's mode is tried
 
 # Rare distant groups, for which a chosen penalty is lowered. Set by hand.
 RARE_GROUPS = 8  # at most

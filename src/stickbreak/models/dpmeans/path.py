@@ -3,8 +3,7 @@
 With E(k) the least squared error of k clusters, k minimises E(k) + penalty x k for penalties
 between the slopes of the lower convex hull of E on either side of k: from what one more cluster
 would gain, up to what one fewer would cost. Real groups show as a range that is wide on a log
-scale. A doubtful one is tested against Gaussian rows, as by the gap statistic (Tibshirani, Walther
-and Hastie, 2001).
+scale. A doubtful one is tested against one cloud, in `null.py`.
 """
 
 import math
@@ -15,6 +14,7 @@ import numpy as np
 
 from stickbreak.models.dpmeans import heuristics as tuned
 from stickbreak.models.dpmeans.descent import Descent
+from stickbreak.models.dpmeans.null import beats_one_cloud
 from stickbreak.models.dpmeans.points import Points
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import require, serializable
@@ -109,14 +109,19 @@ def _choose(points: Points, size: int, rng: np.random.Generator, about: int | No
     if about:
         misses = np.maximum(np.abs(np.log(sizes / about)), math.log(tuned.ROUGH_FACTOR))
         best = np.where(misses == misses.min(), scores, -np.inf).argmax() if about > 1 else whole
-    elif (clear & parted).any():
-        best = np.flatnonzero(clear & parted)[-1]
+    elif not parted.any():
+        best = whole
     else:
-        best = np.where(parted, scores, -np.inf).argmax()
-        labels = sample.nearest(centres[whole])[0]
-        bulk = sample.embedded().subset(labels == np.bincount(labels).argmax())
-        if not (parted.any() and _beats_gaussian(bulk, sizes[best] - sizes[whole] + 1, rng)):
-            best = whole
+        sure = np.flatnonzero(clear & parted)
+        best = sure[-1] if len(sure) else np.where(parted, scores, -np.inf).argmax()
+        # The tails of many skewed columns gain alike, and so make a clear range of their own.
+        tails = path.errors[best] > tuned.TAILS * path.errors[whole] and 2 < sizes[best] <= (
+            sizes[whole] + 2 * points.width
+        )
+        if tails or not len(sure):
+            labels = sample.nearest(centres[whole])[0]
+            bulk = sample.embedded().subset(labels == np.bincount(labels).argmax())
+            best = best if beats_one_cloud(bulk, sizes[best] - sizes[whole] + 1, rng) else whole
     return Choice(path, path.middle(int(best)), centres[best], ratios[best])
 
 
@@ -147,20 +152,3 @@ def _resolution(points: Points) -> float:
     steps = np.diff(np.sort(points.take(np.arange(len(points))), axis=0), axis=0)
     step = steps.min(where=steps > 0, initial=math.inf)
     return float(points.weights.mean() * step**2 / 2) if step < math.inf else 0.0
-
-
-def _beats_gaussian(points: Points, count: int, rng: np.random.Generator) -> bool:
-    """Whether `count` clusters fit these rows better than Gaussian rows of the same covariance."""
-    if len(points) < 2 * count:
-        return False
-    root = np.sqrt(points.weights)[:, None]
-    scaled = root * (points.values - Descent(points).start().centres)
-    gram = scaled.T @ scaled if len(points) > points.width else scaled @ scaled.T
-    spectrum = np.maximum(np.linalg.eigvalsh(gram), 0.0)
-    noise = np.linalg.qr(root * rng.normal(size=(len(points), len(spectrum))))[0]
-    errors = []
-    for rows in points, Points(noise * np.sqrt(spectrum) / root, points.weights, points.pool):
-        descent = Descent(rows, count=count, tol=tuned.PATH_TOL)
-        errors.append(descent.converge(descent.start())[0].error)
-    margin = tuned.GAUSSIAN_LEAD + tuned.GAUSSIAN_NOISE / math.sqrt(len(points))
-    return bool(errors[1] - errors[0] > margin * min(errors[1], spectrum.sum() - errors[1]))
