@@ -175,6 +175,11 @@ NOISES = {
     "Cauchy": lambda rng, shape: rng.standard_cauchy(shape),
     "correlated": lambda rng, shape: rng.normal(size=shape) @ rng.normal(size=(shape[1],) * 2),
     "one factor": lambda rng, shape: rng.normal(size=shape) + 3 * rng.normal(size=(shape[0], 1)),
+    "yes or no": lambda rng, shape: 1.0 * (rng.random(shape) < 0.3),
+    "small counts": lambda rng, shape: 1.0 * rng.poisson(0.5, shape),
+    "related ratings": lambda rng, shape: np.round(
+        rng.normal(size=shape) + rng.normal(size=(shape[0], 1))
+    ).clip(-2, 2),
 }
 
 
@@ -199,7 +204,7 @@ def noise(_, seeds=range(100, 103)):
         fits = (ours(sb.IndianBuffetFactorization).fit(X) for X in tables)
         row(name, str([int((model.weights_ < 1).sum()) for model in fits]))
     row("noise deviations between a feature's levels", "200 rows", "2,000 rows")
-    for gap in 3, 4, 5, 6:
+    for gap in 2, 2.5, 3, 4:
         found = [[], []]
         for rng in map(np.random.default_rng, seeds):
             for counts, n in zip(found, (200, 2000), strict=True):

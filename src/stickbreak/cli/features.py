@@ -10,7 +10,8 @@ from stickbreak.cli.reading import open_numbers
 from stickbreak.cli.running import Result, keep, listing, log, writes
 from stickbreak.io.images import Images, are_images, read_images, shapes
 from stickbreak.io.tables.table import Table
-from stickbreak.models.features.estimators import BPMeans, IndianBuffetFactorization
+from stickbreak.models.features.bp_means import BPMeans
+from stickbreak.models.features.factorization import IndianBuffetFactorization
 from stickbreak.numerics.checks import whole
 from stickbreak.reports.features import Featuring
 from stickbreak.reports.groups import named

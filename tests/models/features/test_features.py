@@ -195,7 +195,38 @@ NOISES = {
     "skewed": lambda rng: rng.lognormal(size=(500, 10)),
     "heavy-tailed": lambda rng: rng.standard_t(2, (500, 10)),
     "correlated": lambda rng: rng.normal(size=(500, 10)) @ rng.normal(size=(10, 10)),
+    "few-valued": lambda rng: 1.0 * rng.poisson(0.5, (500, 10)),
 }
+FACTORS = {
+    "normal": lambda rng: rng.normal(size=(500, 1)),
+    "flat": lambda rng: rng.uniform(-2, 2, (500, 1)),
+    "skewed": lambda rng: rng.exponential(size=(500, 1)),
+}
+
+
+@pytest.mark.parametrize("shape", FACTORS)
+def test_a_continuous_factor_is_no_feature(model, shape):
+    rng = np.random.default_rng(1)
+    rows = FACTORS[shape](rng) @ rng.normal(size=(1, 10)) + rng.normal(size=(500, 10))
+    assert (model.fit(rows).weights_ == 1).all()
+
+
+@pytest.mark.parametrize("shared", [0, 1])
+def test_answers_of_yes_or_no_are_no_features(shared):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(500, 10)) + shared * rng.normal(size=(500, 1)) > 0.5
+    assert (sb.BPMeans(random_state=0).fit(1.0 * rows).weights_ == 1).all()
+
+
+@pytest.mark.parametrize(("rows", "length"), [(200, 3), (2000, 2)])
+def test_features_too_faint_for_a_valley_are_found(rows, length):
+    rng = np.random.default_rng(3)
+    truth, axes = rng.random((rows, 4)) < 0.3, np.linalg.qr(rng.normal(size=(20, 4)))[0].T
+    found = sb.BPMeans(random_state=0).fit_transform(
+        length * truth @ axes + rng.normal(size=(rows, 20))
+    )
+    assert (~found.all(axis=0)).sum() == 4
+    assert recovered(found, truth) > 0.78
 
 
 @pytest.mark.parametrize("shape", NOISES)

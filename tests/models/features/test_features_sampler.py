@@ -166,6 +166,12 @@ def test_noise_of_any_shape_has_only_a_base(shape, gaps):
     assert model.noise_ == pytest.approx(np.nanstd(X), rel=0.05)
 
 
+def test_correlated_noise_has_no_features():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(500, 10)) @ rng.normal(size=(10, 10))
+    assert not sb.IndianBuffetFactorization(random_state=0).fit(X).n_components_
+
+
 @pytest.mark.parametrize("values", [8 * np.eye(1, 10), np.full((1, 10), 0.6)])
 def test_one_column_with_two_levels_or_a_faint_feature_is_a_sign(values):
     rng = np.random.default_rng(0)

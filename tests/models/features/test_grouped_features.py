@@ -84,7 +84,8 @@ def test_groups_are_named_saved_and_forgotten(tmp_path):
     assert (loaded.objective_, "4 groups" in repr(loaded)) == (model.objective_, True)
     np.testing.assert_array_equal(loaded.transform(frame, keys), model.transform(frame, keys))
     assert model.fit(X).group_features_ is None
-    np.testing.assert_array_equal(model.transform(X, groups), model.transform(X))
+    with pytest.raises(ValueError, match="fitted without groups"):
+        model.transform(X, groups)
 
 
 def test_groups_in_noise_have_no_features(tmp_path):

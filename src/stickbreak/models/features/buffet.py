@@ -348,7 +348,9 @@ def sample(
     rows = winsorized if missing.any() else narrowed(winsorized)
     gaps = np.ascontiguousarray(missing[:, : rows.shape[1]])
     seeds = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n_chains)]
-    if bare := not (power or "noise" in given) and remembered(lambda: is_bare(winsorized, width)):
+    if bare := not (power or "noise" in given) and remembered(
+        lambda: is_bare(winsorized, width, bool(missing.any()))
+    ):
         guesses = [(rows, Descent(rows, rng).fit(np.ones((len(rows), 1), bool)))] * n_chains
     else:
         guessed = partial(_guess, rows, gaps, width)

@@ -32,9 +32,19 @@ REDUNDANCY_COLUMNS, REDUNDANCY_ROWS = 200, 2000  # wider rows, such as images, a
 
 # The test for a valley. Chosen on seeds 0 to 2 of the `noise` part of benchmarks/small_variance.py.
 VALLEY_CHANCE = 1e-3  # under which a feature is two-valued
-VALLEY_POOLED, VALLEY_ALIKE = 4, 2.0  # the most features pooled, and the ratio of squared lengths
+POOLED, ALIKE = 4, 2.0  # the most features tested together, and the ratio of squared lengths
+MOST_BITS = 0.6  # of those that spell the rows out, for features to be a shorter account
+COARSE = 0.5  # the least step of a column of few values, over its standard deviation
+COARSE_SHARE = 0.6  # of a feature's squared length, from which it lies in such columns
 # The widths of the window at each level and of the valley, where the levels are 1 apart.
 VALLEY_WINDOWS = (1 / 2, 1 / 2), (1 / 2, 1 / 4), (1 / 4, 3 / 4), (1 / 10, 9 / 10), (0.01, 0.99)
+
+# The comparison with continuous factors. The leads were chosen on the same seeds.
+CLEAR_LEAD, LEAST_LEAD = 6.0, -3.0  # in nats: to keep features, and for the buffet to seek any
+FOLDS, GRID, EM_STEPS = 10, 0.1, 30  # of the rows; in deviations of the noise; for the two points
+RAREST, RAREST_ROWS = 0.03, 10  # at the rarer point, for it to be more than a tail
+STRAY = 1e-4  # the share of rows that fit nothing
+FACTOR_POINTS, FACTOR_SCALES = 100, (0.5, 0.7, 0.85, 1.0, 1.15, 1.4)  # times the excess deviation
 
 # A column that may replace a feature of groups. Set by hand.
 UNSPANNED = 0.25  # its squared distance from the features' span, over the rows kept or lost

@@ -22,7 +22,7 @@ from stickbreak.models.dpmeans.path import PenaltyPath
 from stickbreak.models.features import heuristics as tuned
 from stickbreak.models.features.descent import Descent, Factors, encode, narrowed, squares
 from stickbreak.models.features.sweep import MOST_FEATURES
-from stickbreak.models.features.valley import is_two_valued
+from stickbreak.models.features.two_valued import TwoValued
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.kmeans import cut
 from stickbreak.numerics.pool import Pool
@@ -150,8 +150,9 @@ class Steps:
             index = int(widths.argmax())
         if descent is None:
             return path.middle(index)
+        is_two_valued = TwoValued(descent)
         for last in range(index, 0, -1):
-            if is_two_valued(descent, self.best[path.sizes[last]].features):
+            if is_two_valued(self.best[path.sizes[last]].features):
                 return path.middle(next((i for i in range(last, index) if ends[i]), index))
         return path.middle(0)
 

@@ -1,4 +1,4 @@
-"""Whether a feature is two-valued, or only a cut through noise.
+"""Whether the rows leave a valley between lacking a feature and having it.
 
 A cut lowers the squared error of any rows, so the error alone cannot tell. But along a real
 feature the rows gather at two levels, "lacks" and "has", with a valley between them. Noise with one
@@ -38,16 +38,14 @@ def _levels(descent: Descent, state: Factors, k: int) -> Array:
     return np.where(features[judged, k], 1 - along, along)
 
 
-def is_two_valued(descent: Descent, features: Array) -> bool:
-    """Whether the shortest feature is, which is the likeliest to be noise. The first is a base.
+def has_valley(descent: Descent, state: Factors, chosen: Array) -> bool:
+    """Whether the first of these features has one, or the first few when pooled.
 
-    Those nearly as short are pooled with it, since a few rows show little of one faint valley.
+    The first of `state` is a base, and not counted.
     """
-    state, (peak, valley) = descent.fit(features), np.transpose(tuned.VALLEY_WINDOWS)
-    lengths = squares(state.components[1:])
-    shortest = np.argsort(lengths, kind="stable")[: tuned.VALLEY_POOLED]
+    peak, valley = np.transpose(tuned.VALLEY_WINDOWS)
     low, high = np.zeros((2, len(peak)), int)
-    for k in shortest[lengths[shortest] <= tuned.VALLEY_ALIKE * lengths.min()]:
+    for k in chosen:
         levels = _levels(descent, state, 1 + k)[:, None]
         lacks, has, between = (
             (abs(levels - centre) < width / 2).sum(axis=0)
