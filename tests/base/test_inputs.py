@@ -110,6 +110,9 @@ def call(name, method, argument, values):
     given = entry.given(LABELS) if method in ("fit", "score") else {}
     if name == "HierarchicalBetaProcess" and argument == "groups":
         given = {}
+    if name == "BPMeans" and method == "transform":  # which takes groups only after a fit with them
+        model = clone(fitted(name)).fit(X, groups=BY_ROW[argument])
+        return model.transform(X, groups=values)
     if "fit" not in method:
         return getattr(fitted(name), method)(X, **given | {argument: values})
     model = clone(entry.model).set_params(random_state=0, n_jobs=1)
