@@ -51,6 +51,23 @@ def gibbs(data):
         row(name, rate, *against, model.draws_["n_clusters"].mean(), ess, scaled, ess / scaled)
 
 
+def sampled(data):
+    """At the defaults, where the base measure is sampled too."""
+    tables = {"faithful": pd.read_csv(data / "classic/faithful.csv"), "galaxies": galaxies(data)}
+    tables |= {
+        name: pd.read_csv(data / f"uci/{name}.csv").iloc[:, :-1] for name in ("iris", "wine")
+    }
+    row("set", "seconds", "stop", "ESS", "with 20,000 draws a chain: ESS/s")
+    for name, X in tables.items():
+        model = sb.DirichletProcessMixture(inference=sb.Gibbs(10, 10, 1), random_state=0, n_jobs=1)
+        model.fit(X).set_params(inference="gibbs")
+        seconds = timed(lambda model=model, X=X: model.fit(X))[0]
+        usual = seconds, model.stop_reason_, model.diagnostics_["n_clusters"]["ess"]
+        model.set_params(inference=sb.Gibbs(20_000, 500, 2))
+        seconds = timed(lambda model=model, X=X: model.fit(X))[0]
+        row(name, *usual, model.diagnostics_["n_clusters"]["ess"] / seconds)
+
+
 def sliced(_):
     rng = np.random.default_rng(0)
     labels = rng.choice(6, 1_000_000, p=rng.dirichlet(np.full(6, 5.0)))
@@ -96,4 +113,4 @@ def published(data):
 
 
 if __name__ == "__main__":
-    run(__doc__, {part.__name__: part for part in (gibbs, sliced, published)})
+    run(__doc__, {part.__name__: part for part in (gibbs, sampled, sliced, published)})

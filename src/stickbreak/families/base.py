@@ -238,6 +238,11 @@ class Family(ABC):
         """Whether `learn` has anything to do."""
         return False
 
+    @property
+    def rewards_purity(self) -> bool:
+        """Whether its learned prior favours components that hold one category each."""
+        return False
+
     def adapted(self, adapt: Callable[["Family"], "Family"]) -> "Family":
         """A family that wraps others, with `adapt` applied to each of them."""
         return self

@@ -36,6 +36,10 @@ class Trials(CountRows):
         require(self.trials, self.n_columns, positive=True)
         require(self.mean, 2 * self.n_columns)
 
+    @property
+    def rewards_purity(self) -> bool:
+        return self.learns
+
     def totals(self, values: Array) -> Array:
         return values[..., ::2] + values[..., 1::2]
 

@@ -37,6 +37,10 @@ class Categories(DirichletMultinomial):
     def n_parameters(self) -> int:
         return int((self.sizes - 2).sum())
 
+    @property
+    def rewards_purity(self) -> bool:
+        return self.learns
+
     def expand(self, rows: Array) -> Array:
         # A missing cell adds to the second statistic, which is then cleared.
         places = np.fmax(rows + (self.starts + 2), 1.0).astype(np.int64)

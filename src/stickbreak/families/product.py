@@ -64,6 +64,10 @@ class Joint(Family):
     def learns(self) -> bool:
         return any(part.learns for part in self.parts)
 
+    @property
+    def rewards_purity(self) -> bool:
+        return any(part.rewards_purity for part in self.parts)
+
     def cut(self, rows: Array) -> list[Array]:
         """Each part's columns, in a form that it takes."""
         return [

@@ -15,10 +15,6 @@ import numpy as np
 from stickbreak.data.rows import Rows
 from stickbreak.engine.ascent import Point, batches, search
 from stickbreak.engine.statistics import partition_stats
-from stickbreak.families.base import Family
-from stickbreak.families.binomial import Trials
-from stickbreak.families.categorical import Categories
-from stickbreak.families.product import Joint
 from stickbreak.models.mixture import heuristics, moves
 from stickbreak.models.mixture.cavi import Posterior
 from stickbreak.models.mixture.moves import Membership, Move
@@ -59,7 +55,7 @@ class Search:
         others = [many] if many > max(count, 1.5 * len(best)) and crowds and not enough else []
         # Where components overlap heavily, a prior learned from a few broad ones may do better.
         # So it may where components can be pure in a category, which a learned prior rewards.
-        doubtful = best.mean_entropy > heuristics.BLURRED or _has_categories(blank.family)
+        doubtful = best.mean_entropy > heuristics.BLURRED or blank.family.rewards_purity
         others += [1] if doubtful and min(count, len(best)) > 1 else []
         for other in others:
             rival = self._search(start(blank, self.rows, other, self.rng), False, best)
@@ -172,12 +168,6 @@ class Search:
                 labels = cut(view, weights, count, self.rng)
                 cuts.append(Move((k,), partition_stats(posterior.family, rows, labels), 0.0))
         return moves.apply(loose, cuts).learned()
-
-
-def _has_categories(family: Family) -> bool:
-    if isinstance(family, Joint):
-        return any(map(_has_categories, family.parts))
-    return isinstance(family, Categories | Trials) and family.learns
 
 
 def _alike(a: Posterior, b: Posterior) -> bool:
