@@ -78,5 +78,7 @@ def one_cluster(found: Any) -> list[str]:
         tries.append(f"slice the rows anyway, with --count {len(found.finer.grouping.sizes)}")
     elif hasattr(found.model, "penalty_"):
         tries.append("slice the rows anyway, with --rough-count 3")
+    elif hasattr(found.model, "group_weights_") and found.model.power in (None, "auto"):
+        tries.append("slice the rows anyway, with --power 1")
     tries = tries or ["add columns, or rows"]
     return [f"The fit found no separate groups. You can {', or '.join(tries)}."]
