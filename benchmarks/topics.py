@@ -13,6 +13,7 @@ import csv
 import time
 import tracemalloc
 from copy import copy
+from functools import cache
 from importlib.util import find_spec
 
 import datasets
@@ -27,7 +28,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
-from stickbreak.models.topics.corpus import Fixed
+from stickbreak.models.topics.corpus import Corpus, Fixed, tally
 from stickbreak.models.topics.run import first_run
 from stickbreak.models.topics.shards import Shards
 from stickbreak.numerics.pool import Pool
@@ -97,10 +98,15 @@ def labelled(data):
     row("mean", "", "", *np.mean(figures, axis=0))
 
 
-def posts(data, groups, n, seed):
-    table = pd.read_csv(
+@cache
+def newsgroups(data):
+    return pd.read_csv(
         data / "text/20newsgroups.tsv.gz", sep="\t", quoting=csv.QUOTE_NONE, keep_default_na=False
     )
+
+
+def posts(data, groups, n, seed):
+    table = newsgroups(data)
     some = table[table.label.str.contains(groups)].sample(n, random_state=seed)
     return list(some.text), list(some.label)
 
@@ -115,6 +121,31 @@ def fresh(data):
         ("graphics|ibm|autos|baseball|crypt|sci.med|christian|mideast|forsale|space", 2500),
     ]:
         judged(groups.replace("|", ", "), *posts(data, groups, n, 8))
+
+
+def sizes(data):
+    """Themes and mean index for three samples of newsgroups that no rule was chosen on.
+
+    The last column has the words of such posts dealt to them at random.
+    """
+    others = ["graphics", "motorcycles", "hockey", "electronics", "atheism", "guns"]
+    rng, subjects = np.random.default_rng(0), (1, 2, 3, 6)
+    row("posts", *subjects, "shuffled")
+    for n in 100, 300, 450, 1000, 2000:
+        cells = []
+        for count in subjects:
+            found, indices = [], []
+            for seed in range(3 * (n <= 780 * count)):
+                groups = "|".join(rng.choice(others, count, replace=False))
+                texts, classes = posts(data, groups, n, seed)
+                counts = datasets.word_counts(texts)
+                model = sb.HDPTopicModel(random_state=seed, n_jobs=1).fit(counts)
+                found.append(model.n_topics_)
+                indices.append(adjusted_rand_score(classes, model.transform(counts).argmax(axis=1)))
+            cells.append(f"{found} {np.mean(indices):.2f}" if found else "")
+        tokens = Corpus.of(counts)
+        shuffled = tally(tokens.documents, rng.permutation(tokens.words), counts.shape)
+        row(n, *cells, sb.HDPTopicModel(random_state=0, n_jobs=1).fit(shuffled).n_topics_)
 
 
 def few(data):
@@ -289,6 +320,7 @@ if __name__ == "__main__":
     plain = (
         labelled,
         fresh,
+        sizes,
         few,
         embedded,
         ap,

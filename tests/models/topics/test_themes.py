@@ -16,7 +16,9 @@ from sklearn.pipeline import make_pipeline
 
 import stickbreak as sb
 from stickbreak.models.topics import grouping
+from stickbreak.models.topics.agreement import held
 from stickbreak.models.topics.corpus import Fixed
+from stickbreak.models.topics.passages import echoes, in_passages
 from stickbreak.models.topics.single import SingleChain
 from stickbreak.models.topics.themes import ward_links
 from stickbreak.models.topics.ties import Ties
@@ -174,7 +176,8 @@ def test_the_sampler_of_single_topics_matches_enumeration():
     assert_allclose([seen[own] for own in partitions], exact / exact.sum(), atol=0.01)
 
 
-def test_ties_are_the_walks_between_different_documents():
+def test_ties_are_the_walks_between_different_documents(monkeypatch):
+    monkeypatch.setattr("stickbreak.models.topics.ties.echoes", lambda _: 1.0)
     rng = np.random.default_rng(0)
     present, shares = rng.random((9, 12)) < 0.5, rng.dirichlet(np.ones(3), 9)
     steps = present * np.log(10 / present.sum(axis=0))
@@ -182,6 +185,11 @@ def test_ties_are_the_walks_between_different_documents():
     between = (steps / steps.sum(axis=0)) @ steps.T * (1 - np.eye(9))
     ties = Ties.of(sparse.csr_array(3.0 * present), sparse.csr_array(shares))
     assert_allclose(ties.walks, shares.T @ between @ shares)
+
+
+def test_echoes_count_the_words_with_the_same_documents():
+    present = (np.random.default_rng(0).random((200, 3)) < 0.1).repeat([1, 4, 9], axis=1)
+    assert_allclose(echoes(sparse.csr_array(present)), np.repeat([1, 4, 9], [1, 4, 9]))
 
 
 def test_the_tree_is_wards():
@@ -196,3 +204,45 @@ def test_words_can_be_had_from_a_pipeline():
     assert pipeline[-1].top_words(1, pipeline) == [["dog"], ["bond"]]
     pipeline.fit(texts, hdptopicmodel__vocabulary=pipeline[0])
     assert pipeline[-1].top_words(1) == [["dog"], ["bond"]]
+
+
+def test_a_passage_that_documents_repeat_is_background():
+    signed = np.random.default_rng(0).random(len(X)) < 0.3
+    counts = np.hstack((X, np.outer(signed, np.ones(40, int))))
+    found = in_passages(sparse.csr_array(counts, dtype=float)).toarray()
+    assert_array_equal(found[:, 20:], (counts * (np.arange(640) >= 600))[:, 20:])
+    assert not in_passages(sparse.csr_array(X, dtype=float)).nnz
+    model = sb.HDPTopicModel(**QUICK).fit(counts)
+    assert model.n_topics_ == 4
+    assert agreement(THEMES, labels(model, counts)) > 0.98
+    assert model.components_[:, 600:].sum(axis=1).max() < 0.01
+
+
+def test_templates_are_the_themes_where_the_rest_is_noise():
+    rng, truth = np.random.default_rng(0), np.arange(300) % 3
+    counts = np.hstack((np.eye(3, dtype=int)[truth].repeat(10, 1), rng.multinomial(6, ZIPF, 300)))
+    assert agreement(truth, labels(sb.HDPTopicModel(**QUICK).fit(counts), counts)) == 1
+
+
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_pieces_of_a_theme_are_dissolved_and_themes_are_not(pieces):
+    rng = np.random.default_rng(0)
+    given = THEMES + 4 * rng.integers(pieces, size=len(X))
+    alive, found = held(sparse.csr_array(X, dtype=float), given, 4 * pieces, rng)
+    assert sorted(alive % 4) == [0, 1, 2, 3]
+    assert agreement(THEMES, found) > 0.98
+
+
+def test_short_texts_that_mix_many_topics_keep_them():
+    rng = np.random.default_rng(2)
+    topics = rng.dirichlet(np.full(1000, 0.02), 60)
+    counts = rng.multinomial(30, rng.dirichlet(np.full(60, 0.01), 500) @ topics)
+    model = sb.HDPTopicModel(random_state=2).fit(counts)
+    assert model.mixed_
+    assert 58 <= model.n_topics_ <= 61
+
+
+def test_a_theme_may_be_copies_of_one_text():
+    texts = np.hstack((np.eye(32).repeat(4, axis=1), np.eye(4)[np.arange(32) % 4]))
+    counts, given = sparse.csr_array(texts.repeat(5, axis=0)), np.arange(160) // 5
+    assert len(held(counts, given, 32, np.random.default_rng(0))[0]) == 32

@@ -106,8 +106,8 @@ def test_a_resumed_fit_reaches_the_unbroken_result(model, message, count, tmp_pa
 def test_a_fit_is_resumed_after_its_pilot_and_in_its_second_offer(tmp_path):
     blurred = np.random.default_rng(0).multinomial(40, 0.5 * TOPICS[np.arange(300) % 3] + 0.5 / 200)
     many = np.random.default_rng(0).poisson(np.kron(np.eye(40), np.full((6, 10), 3)))
-    for counts, stop in (blurred, ("splitting", 2)), (many, ("warming up", 33)):
-        unbroken, second = resumed(FLAT, tmp_path, *stop, counts)
+    for counts, mixed, stop in (blurred, None, ("splitting", 2)), (many, True, ("warming up", 23)):
+        unbroken, second = resumed(clone(FLAT).set_params(mixed=mixed), tmp_path, *stop, counts)
         assert_array_equal(second.components_, unbroken.components_)
 
 

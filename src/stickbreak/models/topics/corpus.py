@@ -79,6 +79,15 @@ def tally(labels: Array, items: Array, shape: tuple[int, int]) -> Any:
     return sparse.csr_array((np.ones(len(labels)), (labels, items)), shape)
 
 
+def repeats(counts: Any) -> tuple[float, float]:
+    """How often two tokens of one word share a row of CSR `counts`, and how often any two would."""
+    lengths, frequencies = counts.sum(axis=1), counts.sum(axis=0)
+    chance = lengths @ (lengths - 1) / max(lengths.sum() * (lengths.sum() - 1), 1)
+    others = np.maximum(frequencies[counts.indices] - 1, 1)
+    found = counts.data @ ((counts.data - 1) / others)
+    return float(found), float(chance * frequencies[frequencies > 1].sum())
+
+
 def log_rising_by_row(counts: Any, pseudocounts: Array) -> Array:
     """For each row of a CSR matrix, the sum of `log_rising` over its cells."""
     rows = np.arange(counts.shape[0]).repeat(np.diff(counts.indptr))

@@ -11,8 +11,9 @@ from stickbreak.models.topics import grouping
 from stickbreak.models.topics import heuristics as tuned
 from stickbreak.models.topics.base import thinned
 from stickbreak.models.topics.corpus import Corpus, Fixed
+from stickbreak.models.topics.gibbs import most_topics
 from stickbreak.models.topics.predictive import completion, proportions
-from stickbreak.models.topics.run import Snapshot, Topics, finished, first_run
+from stickbreak.models.topics.run import Snapshot, Topics, finished, first_run, offer_for
 from stickbreak.models.topics.shards import Shard, Shards
 from stickbreak.models.topics.single import fit_single
 from stickbreak.models.topics.themes import Themes
@@ -34,11 +35,13 @@ def fit_flat(
     pool: Pool,
 ) -> tuple[Topics, Themes]:
     """Whether documents are `mixed` is chosen, if it is None. `sums` are by row and by column."""
-    n, settings = int(sums[0].sum()), (fixed, first, sweeps, rng)
+    n = int(sums[0].sum())
     pilot, step = thinned(counts, n / tuned.PILOT_TOKENS), n / tuned.THEME_TOKENS
-    if mixed is None:
-        mixed = not sweeps[0] or remembered(lambda: _mixes(pilot, fixed, sweeps, rng), rng)
-    if mixed:
+    if mixed is None and sweeps[0] and _are_short(pilot):
+        mixed, offer = remembered(lambda: _trial(pilot, fixed, sweeps, rng), rng)
+        first = first or (max(offer, offer_for(n, len(sums[1]))) if mixed else None)
+    settings = fixed, first, sweeps, rng
+    if mixed or mixed is None:
         run = finished(first_run(Shards.of(counts, *sums, pool), pilot, *settings))
         snapshot, reason, tokens = run.snapshot(), run.stop_reason, _tokens(run.chain.shards, step)
     else:
@@ -75,13 +78,21 @@ def _shard_tokens(shard: Shard, step: float) -> Array:
     return np.array([corpus.documents[kept], corpus.words[kept], shard.topics[kept]], np.int32)
 
 
-def _mixes(sample: Any, fixed: Fixed, sweeps: tuple[int, int], rng: np.random.Generator) -> bool:
-    """Whether the texts of a CSR sample are long, or mixing clearly helps to predict them."""
-    sample = sample[np.diff(sample.indptr) > 0]
-    n = sample.shape[0]
-    if n < tuned.PILOT_DOCUMENTS or np.median(sample.sum(axis=1)) > tuned.SHORT_TEXT:
-        return True
+def _are_short(sample: Any) -> bool:
+    """Whether a CSR sample has short texts, and enough for a trial."""
+    lengths = sample.sum(axis=1)[np.diff(sample.indptr) > 0]
+    return bool(len(lengths) >= tuned.PILOT_DOCUMENTS and np.median(lengths) <= tuned.SHORT_TEXT)
+
+
+def _trial(
+    sample: Any, fixed: Fixed, sweeps: tuple[int, int], rng: np.random.Generator
+) -> tuple[bool, int]:
+    """Whether mixing helps to predict the texts of a CSR sample, and the topics it was offered.
+
+    Few tokens would get a small offer, and lose for that alone. So it follows the other model.
+    """
     log.info("trying one topic a document on held-out documents")
+    sample = sample[np.diff(sample.indptr) > 0]
     sample = thinned(sample, sample.sum() / tuned.TRIAL_TOKENS)
     out = rng.permutation(sample.shape[0]) % tuned.HELD_OUT == 0
     train, brief = sample[~out], (math.ceil(sweeps[0] / 2), math.ceil(sweeps[1] / 4))
@@ -96,6 +107,8 @@ def _mixes(sample: Any, fixed: Fixed, sweeps: tuple[int, int], rng: np.random.Ge
         return float(total / max(count, 1))
 
     with offers():  # a model on trial is not the best so far
-        many = finished(first_run(Shards.whole(Corpus.of(train)), train, fixed, None, brief, rng))
         one = fit_single(train, int(train.sum()), fixed, None, brief, rng)[0]
-    return score(many.snapshot()) > score(one) + tuned.MIXING_GAIN
+        most = min(tuned.USUAL_SLOTS, most_topics(train.shape[1]) // 2)
+        offer = min(tuned.SHORT_OFFER * len(one.kept), most)
+        many = finished(first_run(Shards.whole(Corpus.of(train)), train, fixed, offer, brief, rng))
+    return score(many.snapshot()) > score(one) - tuned.SINGLE_GAIN, offer

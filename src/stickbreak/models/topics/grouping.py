@@ -2,7 +2,8 @@
 
 `modularity` groups the fine topics. The tokens of a sample then start in their topic's theme, or in
 a background, and the sampler of `gibbs` moves them among just those. That mends the topics which
-straddled two themes.
+straddled two themes. Themes that do not hold, by `agreement`, are then dissolved into the others.
+Repeated `passages` have no part in any of this, and end in the background.
 """
 
 import logging
@@ -16,10 +17,12 @@ from scipy import sparse
 from stickbreak.engine.block_model import compact
 from stickbreak.engine.streams import matched
 from stickbreak.models.topics import heuristics as tuned
-from stickbreak.models.topics.corpus import Corpus, Fixed, tally
+from stickbreak.models.topics.agreement import held
+from stickbreak.models.topics.corpus import Corpus, Fixed, repeats, tally
 from stickbreak.models.topics.gibbs import Franchise, Past
 from stickbreak.models.topics.halves import are_related, has_themes
 from stickbreak.models.topics.modularity import themes_of
+from stickbreak.models.topics.passages import in_passages
 from stickbreak.models.topics.shards import Shards
 from stickbreak.models.topics.themes import Themes, added, are_grouped, by_size, common_of, distinct
 from stickbreak.models.topics.ties import Ties
@@ -54,6 +57,17 @@ class Labelled(NamedTuple):
     def uses(self, n_topics: int) -> Any:
         return tally(self.corpus.documents, self.topics, (self.corpus.n_documents, n_topics))
 
+    def only(self, kept: Array) -> Self:
+        """The `kept` tokens. Documents keep their numbers."""
+        documents, words = self.corpus.documents[kept], self.corpus.words[kept]
+        return type(self)(replace(self.corpus, documents=documents, words=words), self.topics[kept])
+
+    @property
+    def once(self) -> Self:
+        """With one token for each word of a document, or one long table would take a theme over."""
+        corpus = self.corpus
+        return self.only(np.append(True, np.diff([corpus.words, corpus.documents]).any(axis=0)))
+
     def ties(self, n_topics: int) -> Ties:
         return Ties.of(
             self.counts, sparse.diags_array(1 / self.corpus.lengths) @ self.uses(n_topics)
@@ -76,15 +90,12 @@ def found(
     Topics whose number was `limited` by the offer are no answer, so they are grouped with no test.
     """
     log.info("grouping %d topics into themes", n := len(fine))
+    sample, passages = _without_passages(sample, rng)
     one, other = rng.spawn(2)
     tasks = (
         lambda: sample.ties(n),
         lambda: n > 1 and has_themes(sample.counts, one),
-        lambda: (
-            limited
-            or are_related(sample.words(n), other)
-            or are_related(sample.uses(n).T.tocsr(), other)
-        ),
+        lambda: limited or not _are_independent(sample, n, other),
     )
     results: list[Any] = [*pool.map(call, tasks)]
     ties, themed, related = results
@@ -92,45 +103,95 @@ def found(
         return Themes.around(np.zeros(n, int), np.zeros(n, bool), ties)
     homes, general = themes_of(ties, related, rng, pool=pool, finer=tuned.finer(fine.sum()))
     homes, count = by_size(homes, fine.sum(axis=1) * ~general)[homes], homes.max() + 1
-    if not are_grouped(homes, general):
+    single = sample.uses(n).nnz == sample.corpus.n_documents
+    counts, sample, refit = sample.counts, sample.once, None
+    tokens = sample._replace(topics=np.where(general, count, homes)[sample.topics])
+    if are_grouped(homes, general) or (count > 1 and passages.any()):
+        refit = _refitted(tokens, count, sweeps, rng)
+    if count > 2 and (related or single):
+        homes, tokens = _dissolved(counts, sample, refit.tokens if refit else tokens, homes, rng)
+        if homes.max() + 1 < count:
+            refit = _refitted(tokens, count := homes.max() + 1, sweeps, rng)
+    if refit is None:
         return added(homes, general & (count > 1), ties, fine)
-    labels = np.where(general, count, homes)[sample.topics]
-    counts, concentration = _refitted(sample.corpus, labels, count, sweeps, rng)
-    counts = distinct(counts * fine.sum() / counts.sum(), *tuned.DISTINCT)
+    refit.counts[-1] += passages
+    counts = distinct(refit.counts * fine.sum() / refit.counts.sum(), *tuned.DISTINCT)
     numbers = by_size(np.arange(count), counts[:-1].sum(axis=1))
     counts[numbers] = counts[:-1].copy()
     themes = Themes.around(numbers[homes], general, ties)
-    return replace(themes, counts=counts, concentration=concentration)
+    return replace(themes, counts=counts, concentration=refit.concentration)
 
 
-def _refitted(
-    corpus: Corpus, labels: Array, count: int, sweeps: int, rng: np.random.Generator
-) -> tuple[Array, float]:
-    """The mean counts of `count` themes and of the background, and the document concentration.
+def _without_passages(sample: Labelled, rng: np.random.Generator) -> tuple[Labelled, Array]:
+    """Also the documents that lose each word. They stay if the rest of the words has no themes."""
+    corpus, cells = sample.corpus, in_passages(sample.counts)
+    if cells.nnz:
+        kept = cells[corpus.documents, corpus.words] == 0
+        tokens = np.array([corpus.documents, corpus.words, sample.topics])
+        if has_themes((rest := Labelled.of(tokens[:, kept], corpus.n_words)).counts, rng):
+            return rest, cells.sum(axis=0)
+    return sample, np.zeros(corpus.n_words)
 
-    A word counts once in a document, or one long table or signature would take a theme over.
+
+def _dissolved(
+    counts: Any, sample: Labelled, tokens: Labelled, homes: Array, rng: np.random.Generator
+) -> tuple[Array, Labelled]:
+    """The `homes` of a sample's fine topics, and its `tokens` by theme, with only themes that hold.
+
+    The tokens of the others go to their document's theme, and a fine topic follows most of its own.
     """
-    once = np.append(True, (np.diff(corpus.words) != 0) | (np.diff(corpus.documents) != 0))
-    corpus = replace(corpus, documents=corpus.documents[once], words=corpus.words[once])
-    labels = labels[once]
-    first = tally(labels, corpus.words, (count + 1, corpus.n_words)).toarray()
-    common, places = (
-        np.pad(common_of(first[:-1], *tuned.SEEDED), ((0, 1), (0, 0))),
-        (labels, corpus.words),
+    count = homes.max() + 1
+    largest = tokens.uses(count + 1)[:, :count].toarray().argmax(axis=1)
+    alive, largest = held(counts, largest, count, rng)
+    numbers = np.full(count + 1, -1)
+    numbers[[*alive, count]] = np.arange(len(alive) + 1)
+    labels = numbers[tokens.topics]
+    labels = np.where(labels < 0, numbers[largest[tokens.corpus.documents]], labels)
+    hosts = tally(sample.topics, labels, (len(homes), len(alive) + 1)).toarray()[:, :-1].argmax(1)
+    return np.where(numbers[homes] < 0, hosts, numbers[homes]), tokens._replace(topics=labels)
+
+
+def _are_independent(sample: Labelled, n_topics: int, rng: np.random.Generator) -> bool:
+    """Whether the fine topics are what the model takes them for, and so an answer themselves.
+
+    They must each span several documents, explain how those repeat words, and be unrelated.
+    """
+    uses, order = sample.uses(n_topics).T.tocsr(), np.argsort(sample.topics, kind="stable")
+    spread = uses.sum() / (uses.power(2).sum(axis=1) / uses.sum(axis=1).clip(1)).sum()
+    each = np.split(order, np.flatnonzero(np.diff(sample.topics[order])) + 1)
+    found, by_chance = np.sum([repeats(sample.only(own).counts) for own in each], axis=0)
+    return not (
+        spread < tuned.SPREAD
+        or found > tuned.REPEATS * by_chance + tuned.DEVIATIONS * np.sqrt(by_chance)
+        or are_related(sample.words(n_topics), rng)
+        or are_related(uses, rng)
     )
+
+
+class _Refit(NamedTuple):
+    tokens: Labelled
+    counts: Array
+    """The mean over draws, with the background last."""
+    concentration: float
+
+
+def _refitted(tokens: Labelled, count: int, sweeps: int, rng: np.random.Generator) -> _Refit:
+    """From `tokens` that are labelled with one of `count` themes or, last, the background."""
+    (corpus, labels), first = tokens, tokens.words(count + 1).toarray()
+    common = np.pad(common_of(first[:-1], *tuned.SEEDED), ((0, 1), (0, 0)))
+    places = labels, corpus.words
     labels = np.where(rng.random(len(labels)) * first[places] < common[places], count, labels)
-    concentration, prior = (
-        tuned.THEME_START[0],
-        Fixed().first_prior(corpus.frequencies, tuned.THEME_START[1]),
-    )
+    prior = Fixed().first_prior(corpus.frequencies, tuned.THEME_START[1])
     past = Past.none(corpus.n_words).widened(count + 1)  # so that each keeps its slot
-    start = [labels.astype(np.int16)], 1.0, concentration, prior
+    start = [labels.astype(np.int16)], 1.0, tuned.THEME_START[0], prior
     chain = Franchise(Shards.whole(corpus), *start, rng, past, closed=True)
     for sweep in range(sweeps):
         chain.sweep(record=sweep >= sweeps // 2)
         chain.draw_weights(("document_concentration",))
+    chain.anchor()
     counts = chain.sums[:, : count + 1].T / np.float64(sweeps - sweeps // 2)
-    return counts + tuned.THEME_MEMORY * first, chain.document_concentration
+    counts += tuned.THEME_MEMORY * first
+    return _Refit(Labelled(corpus, chain.labels[0]), counts, chain.document_concentration)
 
 
 def followed(

@@ -23,11 +23,16 @@ def has_themes(counts: Any, rng: np.random.Generator) -> bool:
     """
     if np.count_nonzero(counts.sum(axis=0)) < tuned.FEWEST_TESTED_WORDS:
         return True
-    counts = counts[np.diff(counts.indptr) > 1]  # one word cannot lie in both halves
-    if len(firsts := copies_of(counts)[0]) >= tuned.FEWEST_DISTINCT:
-        counts = counts[np.sort(firsts)]
-    counts = counts[np.sort(rng.permutation(counts.shape[0])[: tuned.TESTED_DOCUMENTS])]
+    counts = counts[tested_rows(counts, tuned.TESTED_DOCUMENTS, rng)]
     return _agree([*map(_likeness, _halves(counts))], rng)
+
+
+def tested_rows(counts: Any, most: int, rng: np.random.Generator) -> Array:
+    """At `most` so many of the CSR `counts`, with no copies unless there is little else."""
+    rows = np.flatnonzero(np.diff(counts.indptr) > 1)  # one word cannot lie in both halves
+    if len(firsts := copies_of(counts[rows])[0]) >= tuned.FEWEST_DISTINCT:
+        rows = rows[np.sort(firsts)]
+    return rows[np.sort(rng.permutation(len(rows))[:most])]
 
 
 def are_related(counts: Any, rng: np.random.Generator) -> bool:

@@ -37,7 +37,10 @@ TIE = 0.002  # nats a token. More topics win a tie, as merges can mend that and 
 
 # One topic a document. Set by hand, on the four short corpora of the benchmarks.
 SHORT_TEXT = 40  # the median tokens of a document, up to which it is tried
-MIXING_GAIN = 0.03  # nats a held-out token, by which mixed documents must win
+SINGLE_GAIN = (
+    0.05  # nats a held-out token, by which it must win, as mixed topics can do all it does
+)
+SHORT_OFFER = 2  # times its count of topics, as the offer to mixed ones
 TRIAL_TOKENS, SINGLE_TOKENS = 60_000, 2_000_000  # that the trial, and the fit, take at most
 DOCUMENTS_PER_SLOT, USUAL_SLOTS, SLOTS_PER_ROOT = 6, 300, 2.0  # as for the offer, by documents
 
@@ -63,6 +66,20 @@ def finer(n_tokens: float) -> float:
     Chosen on five subsets of the newsgroups.
     """
     return 1 + 0.08 * min(n_tokens / 250_000, 1) ** 2
+
+
+# Which themes hold. Chosen with the labels in view, on 64 corpora of 30 to 4,000 documents and 1 to
+# 89 classes: the five labelled ones, and samples of ten newsgroups, of AG News and of the tweets.
+HOLDS = 0.7  # the agreement of the fit and two halves of the words on a theme
+BONUS = 0.25  # disagreement may grow as this power of the number of themes
+HALVINGS, JUDGED_DOCUMENTS, THEMES_PER_STEP = 4, 4000, 12  # one in so many is dissolved at a time
+SPREAD, REPEATS = 3, 1.1  # an independent topic's least documents, and most repeats over chance
+
+
+# Repeated passages. Set by hand.
+HASHES = 16, 4  # draws, and the minima that must be equal in each
+PASSAGE_WORDS, PASSAGE_DOCUMENTS = 6, 5  # the least in a core
+OWN_WORDS = 3  # that its documents must have besides, on average
 
 
 # Topics of sentence vectors. Set by hand.

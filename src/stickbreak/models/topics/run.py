@@ -19,7 +19,7 @@ from scipy import sparse
 
 from stickbreak.models.topics import heuristics as tuned
 from stickbreak.models.topics import moves
-from stickbreak.models.topics.corpus import Corpus, DirichletPrior, Fixed
+from stickbreak.models.topics.corpus import Corpus, DirichletPrior, Fixed, repeats
 from stickbreak.models.topics.gibbs import Franchise, Past, most_topics, padded
 from stickbreak.models.topics.predictive import by_blocks, completion, fold_in
 from stickbreak.models.topics.shards import Shard, Shards
@@ -211,12 +211,8 @@ class Run:
 
 
 def lacks_burstiness(counts: Any) -> bool:
-    """Whether two tokens of one word share a document little more often than any two tokens do."""
-    lengths, frequencies = counts.sum(axis=1), counts.sum(axis=0)
-    chance = lengths @ (lengths - 1) / max(lengths.sum() * (lengths.sum() - 1), 1)
-    others = np.maximum(frequencies[counts.indices] - 1, 1)
-    repeats = counts.data @ ((counts.data - 1) / others)
-    return bool(repeats < tuned.BURSTINESS * chance * frequencies[frequencies > 1].sum())
+    found, by_chance = repeats(counts)
+    return found < tuned.BURSTINESS * by_chance
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from stickbreak.models.topics.passages import echoes
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import require, serializable
 
@@ -29,7 +30,10 @@ class Ties:
     @classmethod
     def of(cls, counts: Any, proportions: Any) -> Self:
         """From CSR matrices, (documents, words) and (documents, topics), with no empty row."""
-        shared, (firsts, kinds, copies) = (proportions.T @ proportions).toarray(), copies_of(counts)
+        shared, (firsts, kinds, copies) = (
+            (proportions.T @ proportions).toarray(),
+            copies_of(counts.sign()),
+        )
         means = sparse.csc_array((1 / copies[kinds], kinds, np.arange(len(kinds) + 1)))
         present, proportions = counts[firsts].sign(), (means @ proportions).tocsr()
         steps = present @ sparse.diags_array(rarities_of(present))
@@ -68,15 +72,19 @@ class Ties:
 
 
 def copies_of(counts: Any) -> tuple[Array, Array, Array]:
-    """Of the rows with the same words: the first of each kind, each row's kind, and how many."""
+    """Of equal rows of whole counts: the first of each kind, each row's kind, and how many."""
     keys = np.random.default_rng(0).integers(2**63, size=counts.shape[1], dtype=np.uint64)
-    sums = np.append(np.uint64(0), keys[counts.indices].cumsum())
+    sums = np.append(np.uint64(0), (keys[counts.indices] * counts.data.astype(np.uint64)).cumsum())
     return np.unique(np.diff(sums[counts.indptr]), True, True, True)[1:]
 
 
-def rarities_of(present: Any) -> Array:
-    """The inverse document frequency of each word of a CSR matrix of ones."""
-    return np.log((present.shape[0] + 1) / np.maximum(present.sum(axis=0), 1))
+def rarities_of(present: Any, power: float = 1.0) -> Array:
+    """The inverse document frequency of each word of a CSR matrix of ones.
+
+    It is divided by a `power` of the word's echoes, so that a quotation counts as about one word.
+    """
+    plain = np.log((present.shape[0] + 1) / np.maximum(present.sum(axis=0), 1))
+    return np.asarray(plain / echoes(present) ** power)
 
 
 def _overlaps(by_word: Any, totals: Array) -> Array:
