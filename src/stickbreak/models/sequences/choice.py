@@ -237,12 +237,12 @@ class Contest:
 
     @cached_property
     def _best_order(self) -> tuple[float, HDPHMM]:
-        """The score and the model of states. A lag is tried if the rows repeat each other."""
+        """The score and the model of states, with a lag if that clearly helps."""
         models = [plain := self._fitted(self._sample)]
         if not self.inputs.numbers.any():
             return 0.0, plain
         long = self._sample.lengths.max() >= heuristics.LEAST_REGRESSED
-        if long and can_regress(self.family) and (plain.power_ < 1 or plain.n_states_ == 1):
+        if long and can_regress(self.family):
             # One lag takes up part of the dependence, and leaves heavy tails that look like states.
             lagged = self._fitted(self._sample, 1, math.sqrt(plain.power_))
             if np.median(stays_of(lagged.labels_)[1]) >= heuristics.LEAST_LAGGED_STAY:

@@ -38,19 +38,19 @@ def sample_size(cost: int) -> int:
 
 
 # The power
-FIRST_POWER = 0.4  # at least
-LEAST_EVIDENCE = 30.0  # a chosen power leaves all the rows worth at least this many
+POWER_RATIO = 0.7  # between neighbours on the ladder of powers
+FIRST_RUNG, LAST_RUNG = 3, 24
+LEAST_JUDGED = 30  # rows. With no more, the power is 1
+BLOCKS, FOLDS = 60, 3
+CLEARLY_BEHIND = 3.0  # standard errors
+LEAST_ERROR = 1.0  # nats, added to each of those
+SURE_GAIN = 10.0  # nats by which states beat a single one, even if all come from one block
+MEMORY_RATES = np.array([1.0, 0.5, 0.15, 0.03])  # of the averages of a visit's errors
+MOST_JUDGED = 24  # columns, beyond which their leading components are
+FARTHEST = 12.0  # deviations
+WORST_ROW = 50.0  # nats, and two a column, that a row can score below the median
+RIDGE_ROWS, SHARED_ROWS = 1.0, 2.0  # that the pooled mean, and covariance, count as in a state's
 ROUNDING = 6.0  # the square of a count's step over this is added to each squared error
-MORE_STATES = 1, 2, 4, 8  # in the fits at power 1 that check a lower power
-FAR_BEHIND = 0.3  # nats a row by which such a fit loses, for no more to be tried
-DIRECTIONS, LAGS = 48, 25  # in which the score's autocorrelation is measured
-
-
-def power_for(inflation: float, n: float) -> float:
-    """The inflation is a mean over `n` scores, while a birth picks the one that drifts most."""
-    if inflation < 1.1 + 3 * np.sqrt(LAGS / n):
-        return 1.0  # chance could give as much
-    return float(1 / min(4 * inflation - 3, 1.5 * inflation + 2))
 
 
 def speaker_power(n: int) -> float:
@@ -66,13 +66,13 @@ BIRTHS = 6  # sequences offered a birth or a death in each sweep
 BLOCK = 10  # averaged into one row
 PAUSE = 30  # of quiet within which speech is taken to go on
 LEAST_SOUND = 8  # anything shorter is a click
-LEAST_CONTRAST = 6.0  # decibels between the loud frames and the quiet ones
-FAINT_SOUND = 1 / 7, 1 / 14  # of the way from quiet to loud: where speech begins, and goes on
+SILENT, LONG_PAUSE = 1 / 14, 50  # of the way from quiet to loud, and frames below that
 LIKELY_SPEECH = 0.15  # a detector's chance, down to which speech goes on
 REACH = 150  # by which a change of speaker may move
 PAUSE_ODDS = 6.0  # nats for a change at a pause, times the log of its length
 HANGOVER = 8  # added on either side of speech
 ENCODED, HOP = 150, 25  # in a window for a speaker encoder, and between windows
+ENCODED_POWER = 0.25  # at most, as such windows share most of their sound
 VOICE_COMPONENTS = 10  # that are kept of its vectors
 
 

@@ -209,7 +209,12 @@ class Search:
         so_far(best := remembered(run, self.rng))
         return best
 
-    def restarted(self, best: Posterior, shakes: int) -> Posterior:
+    def finished(self, found: Posterior) -> Posterior:
+        """After as many restarts as are cheap, and a patient search from the best."""
+        work = len(self.series) * (found.family.cost + 4 * found.least + 40) * (len(found) + 8)
+        return self.improved(self._restarted(found, int(np.clip(1e8 // work, 1, 6))), 3)
+
+    def _restarted(self, best: Posterior, shakes: int) -> Posterior:
         """The best of `best` and of searches from fresh starts with too many states.
 
         It stops early once two of those have ended where the best did.

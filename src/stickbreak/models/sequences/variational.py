@@ -1,17 +1,7 @@
-"""The stages of a variational HDP-HMM: search on stretches, choose the power, converge on all rows.
-
-Within a state the model takes rows as independent, given their earlier values if it is
-autoregressive. If neighbours in fact repeat each other, n rows hold the evidence of fewer. The
-inflation is the long-run variance of the score function over its variance, as in the magnitude
-adjustment of composite likelihoods. It is 1 where the model is right, and it sets the power.
-
-States that overlap look like dependence too, and bands of a drift look like independence. So the
-result is checked by how it predicts: against a fit at power 1, and against one autoregression.
-"""
+"""The stages of a variational HDP-HMM: choose the power, search on stretches, converge on all."""
 
 import logging
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,56 +9,13 @@ import numpy as np
 from stickbreak.engine.ascent import converge
 from stickbreak.engine.options import Variational
 from stickbreak.engine.results import Run
-from stickbreak.families.product import Joint
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import Posterior
+from stickbreak.models.sequences.power import FIRST_POWER, chosen
 from stickbreak.models.sequences.search import MOST_STATES, Search, start
 from stickbreak.models.sequences.series import Series
-from stickbreak.models.sequences.signals import Components, interpolated, resolution
-from stickbreak.models.sequences.switching import can_regress, switching_score
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.checkpoints import remembered, so_far
-
-
-def supported_power(
-    posterior: Posterior, series: Series, labels: Array, rng: np.random.Generator
-) -> float:
-    """The power that the rows bear along a path through these states."""
-    family = posterior.family
-    lagged, sizes = (
-        np.zeros(heuristics.LAGS + 1),
-        np.bincount(labels, series.rows.read(slice(None))[1]),
-    )
-    for state in np.flatnonzero(sizes > heuristics.LAGS).tolist():
-        own = series.subset(np.flatnonzero(labels == state))
-        values, weights = own.rows.read(slice(None))
-        # Two draws from a posterior differ in a random direction, whitened by the information.
-        stats = posterior.stats[posterior.owners == state].sum(axis=0) / series.power
-        drawn = family.draw(np.tile(stats, (heuristics.DIRECTIONS + 1, 1)), rng)
-        scores = np.diff(family.log_likelihood(drawn, family.expand(values)), axis=0)
-        lagged += _autocovariances(scores[:, weights > 0], own.starts[:-1].cumsum()[weights > 0])
-    if lagged[0] == 0:
-        return series.power
-    inflation = 1 + 2 * max(lagged[1:].cumsum().max(), 0.0) / lagged[0]
-    return heuristics.power_for(
-        inflation, sizes.sum() * min(family.n_parameters, heuristics.DIRECTIONS)
-    )
-
-
-def _autocovariances(scores: Array, segments: Array) -> Array:
-    """Sums of products of standardised `scores` (directions, rows) within segments, by lag."""
-    # The least spread keeps the rounding error of a stuck sensor's scores from counting.
-    spreads = scores.std(axis=1) + 1e-6
-    scores = np.ascontiguousarray((scores.T - scores.mean(axis=1)) / spreads)
-    n = len(scores)
-    return np.array(
-        [
-            np.einsum("ij,ij->i", scores[lag:], scores[: n - lag])
-            @ (segments[lag:] == segments[: n - lag])
-            for lag in range(heuristics.LAGS + 1)
-        ]
-    )
-
 
 log = logging.getLogger(__name__)
 
@@ -114,26 +61,14 @@ def _structure(
     if not engine.moves:
         return start(blank, sample, engine.init_clusters or heuristics.FIRST_STATES, rng)
 
-    if power is None:
-        borne = _power(_first(blank, sample, None, rng), sample, rng)
-        sample = sample.at_power(max(borne, heuristics.FIRST_POWER))
-    search = Search(sample, rng)
-    posterior = search.improved(_first(blank, sample, engine.init_clusters, rng), 0)
-    for _ in range(6 if power is None else 0):
-        # States that merge too soon look like dependence, which would lower the power further.
-        borne = max(_power(posterior, sample, rng), sample.power / 2)
-        if borne == sample.power or (borne < 1 and 0.97 < borne / sample.power < 1.1):
-            break  # it comes from above, so stopping sooner would leave it too high
-        log.info("trying power %.3g", borne)
-        search = Search(sample := sample.at_power(borne), rng)
-        posterior = search.improved(posterior.at_power(borne), 0)
-    work = len(sample) * (blank.family.cost + 4 * blank.least + 40) * (len(posterior) + 8)
-    posterior = search.improved(search.restarted(posterior, int(np.clip(1e8 // work, 1, 6))), 3)
-    if power is None:
-        posterior = _checked(blank, posterior, sample, rng)
-        sample = sample.at_power(posterior.power)
+    if power is None and sample.rows.read(slice(None))[1].sum() > heuristics.LEAST_JUDGED:
+        first = _first(blank, sample.at_power(FIRST_POWER), engine.init_clusters, rng)
+        posterior = chosen(first, sample, rng)
+    else:
+        search, first = Search(sample, rng), _first(blank, sample, engine.init_clusters, rng)
+        posterior = search.finished(search.improved(first, 0))
     if len(sample) < len(series):
-        posterior = _with_rare(posterior, series.at_power(sample.power), index, rng)
+        posterior = _with_rare(posterior, series.at_power(posterior.power), index, rng)
     return posterior
 
 
@@ -147,40 +82,6 @@ def _first(
     )
     so_far(best := max(rivals, key=lambda posterior: posterior.elbo))
     return best
-
-
-def _checked(
-    blank: Posterior, found: Posterior, sample: Series, rng: np.random.Generator
-) -> Posterior:
-    """`found`, unless states at power 1 or else no states at all predict the rows better."""
-    if not can_regress(found.family) or isinstance(found.family, Joint):
-        return found
-    values, whole = sample.rows.read(slice(None))[0], sample.at_power(1.0)
-    values = Components.of(values, values.shape[1])(values)
-    floors = np.array([resolution(y) ** 2 / heuristics.ROUNDING + 1e-8 for y in values.T])
-    score = partial(
-        switching_score, interpolated(values).T, ~np.isnan(values.T), floors, sample.starts
-    )
-    one, drawn = np.zeros((2, len(sample)), np.int64)
-    best, alone = score(found.over(sample).best_path()), score(one)
-    for more in heuristics.MORE_STATES if found.power < 1 else ():
-        rival = start(blank, whole, min(len(found) + more, MOST_STATES), rng).settled(whole)
-        # Given a drawn path, the rows of a true model are independent however its states overlap.
-        rival.over(whole).drawn(drawn, rng)
-        if (own := score(rival.over(whole).best_path())) < best - heuristics.FAR_BEHIND * len(one):
-            break
-        if own > max(best, alone) and supported_power(rival, whole, drawn, rng) == 1:
-            return Search(whole, rng).improved(rival, 3)
-    if len(found) == 1 or best > alone:
-        return found
-    found = blank.of_path(sample, one).settled(sample)
-    sample = sample.at_power(_power(found, sample, rng))
-    return found.at_power(sample.power).settled(sample)
-
-
-def _power(posterior: Posterior, sample: Series, rng: np.random.Generator) -> float:
-    borne = supported_power(posterior, sample, posterior.over(sample).best_path(), rng)
-    return min(1.0, max(borne, heuristics.LEAST_EVIDENCE / len(sample)))
 
 
 def _stretches(n: int, size: int, rng: np.random.Generator) -> Array:

@@ -1,0 +1,89 @@
+"""The power on the emissions: that whose states best predict held-out blocks (`held_out`).
+
+States are fitted on a ladder of powers, each from its neighbour, for as long as the score holds.
+Among fits that the blocks cannot tell apart, the plain answers go first: power 1, then no states
+to tell apart. Otherwise the power is the middle of theirs.
+"""
+
+import logging
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stickbreak.models.sequences import heuristics
+from stickbreak.models.sequences.cavi import Posterior
+from stickbreak.models.sequences.held_out import HeldOut
+from stickbreak.models.sequences.search import Search
+from stickbreak.models.sequences.series import Series
+from stickbreak.numerics.arrays import Array
+
+log = logging.getLogger(__name__)
+
+FIRST_POWER = heuristics.POWER_RATIO**heuristics.FIRST_RUNG
+
+
+def chosen(first: Posterior, series: Series, rng: np.random.Generator) -> Posterior:
+    """The finished search at the best power, from a start at `FIRST_POWER`."""
+    ladder = _Ladder(series, HeldOut.of(first.family, series), rng)
+    fits, start = ladder.fits, heuristics.FIRST_RUNG
+    ladder.add(start, first)
+    while (top := min(fits)) and (ladder.holds(top) or len(fits[top]) <= len(fits[ladder.best])):
+        ladder.add(top - 1, fits[top])
+    alone = ladder.score(np.zeros(len(series), np.int64))
+
+    def untempered() -> bool:
+        rivals = ladder.scores[ladder.best], alone
+        plain = 0 in fits and len(fits[0]) <= len(fits[ladder.best])
+        return plain and all(_behind(ladder.scores[0], rival) < 1 for rival in rivals)
+
+    def steady(rival: Array | None = None) -> bool:
+        """Whether one state does as well as the `rival`, or else as the best rung."""
+        rival = ladder.scores[ladder.best] if rival is None else rival
+        return _behind(alone, rival) < 1 and (rival - alone).sum() < heuristics.SURE_GAIN
+
+    while len(fits[low := max(fits)]) > 1 and low < heuristics.LAST_RUNG and not untempered():
+        if not (ladder.holds(low) or ladder.holds(max(low - 1, min(fits))) or steady()):
+            break  # one poor rung may be the search's bad luck
+        ladder.add(low + 1, fits[low])
+    if untempered() or steady():
+        found = fits[0 if untempered() else low]
+    else:
+        good = [rung for rung in fits if ladder.holds(rung) and len(fits[rung]) > 1]
+        near = fits[math.ceil(middle := (min(good) + max(good)) / 2)]
+        found = near if middle.is_integer() else ladder.fitted(middle, near)
+    finished = Search(series.at_power(found.power), rng).finished(found)
+    return found if len(found) == 1 and steady(ladder.scored(finished)) else finished
+
+
+def _behind(blocks: Array, rival: Array) -> float:
+    """By how many standard errors the sum of `blocks` falls short."""
+    gaps = rival - blocks
+    return float(gaps.sum() / (gaps.std() * math.sqrt(len(gaps)) + heuristics.LEAST_ERROR))
+
+
+@dataclass(eq=False)
+class _Ladder:
+    series: Series
+    score: HeldOut
+    rng: np.random.Generator
+    fits: dict[int, Posterior] = field(default_factory=dict)
+    scores: dict[int, Array] = field(default_factory=dict)
+
+    def fitted(self, rung: float, near: Posterior) -> Posterior:
+        log.info("trying power %.3g", power := heuristics.POWER_RATIO**rung)
+        return Search(self.series.at_power(power), self.rng).improved(near.at_power(power), 0)
+
+    def add(self, rung: int, near: Posterior) -> None:
+        self.fits[rung] = fit = self.fitted(rung, near)
+        self.scores[rung] = self.scored(fit)
+
+    def scored(self, fit: Posterior) -> Array:
+        return self.score(fit.over(self.series.at_power(fit.power)).best_path())
+
+    @property
+    def best(self) -> int:
+        return max(self.scores, key=lambda rung: self.scores[rung].sum())
+
+    def holds(self, rung: int) -> bool:
+        return _behind(self.scores[rung], self.scores[self.best]) < heuristics.CLEARLY_BEHIND
