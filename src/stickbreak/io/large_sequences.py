@@ -1,13 +1,21 @@
 """Sequences in files larger than memory, which are passed over a block at a time."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from stickbreak.data.out_of_core import OutOfCoreTable
-from stickbreak.io.sequences import Layout, Sequences, arranged_as_named, sequence_names, times_in
+from stickbreak.io.sequences import (
+    Layout,
+    Sequences,
+    arranged,
+    arranged_as_named,
+    sequence_names,
+    times_in,
+)
 from stickbreak.io.tables.large import Large
 from stickbreak.io.tables.reader import match
 from stickbreak.numerics.arrays import Array
@@ -50,8 +58,19 @@ class Stream:
 
 
 def streamed(table: Large, layout: Layout, asked: bool) -> Stream | None:
-    """None unless each sequence's rows lie together and in order, as sorting needs them all."""
-    head = arranged_as_named(table, layout, asked)
+    """None unless each sequence's rows lie together and in order, as sorting needs them all.
+
+    A time that the first rows suggest serves only if all the rows bear it out.
+    """
+    named = arranged_as_named(table, layout, asked)
+    if named.times is None and (guessed := arranged(table, layout, asked)).times is not None:
+        with suppress(ValueError):  # such as a later cell that is no date
+            if stream := _in_order(guessed, table, layout):
+                return stream
+    return _in_order(named, table, layout)
+
+
+def _in_order(head: Sequences, table: Large, layout: Layout) -> Stream | None:
     roles = {why: match(name, table.frame.columns) for name, why in head.set_aside.items()}
     key, clock = (roles.get(f"the {role} of each row", "") for role in ("sequence", "time"))
     if key is None or clock is None:
