@@ -10,7 +10,6 @@ import resource
 import time
 import warnings
 from functools import partial
-from itertools import product
 
 import datasets
 import numpy as np
@@ -218,14 +217,14 @@ def threads(data):
 def conversations(data):
     """`stickbreak diarize` on real voices. Speech that is missed counts as wrong."""
     from stickbreak.io.audio import frames_of
-    from stickbreak.io.speech import silero_file
+    from stickbreak.io.speech import Detector
     from stickbreak.models.sequences.speakers import find_speakers, find_speech, turns_of
 
-    row("noise", "detector", "Hamming", "right counts of 7", "CPU seconds a minute")
-    for noise, silero in product((0.0, 0.006), (False, True)[: 1 + bool(silero_file())]):
+    row("noise", "Hamming", "right counts of 7", "CPU seconds a minute")
+    for noise in 0.0, 0.006:
         found = []
         for samples, truth in datasets.conversations(data, noise):
-            start, frames = time.process_time(), frames_of([samples], 16_000, silero)
+            start, frames = time.process_time(), frames_of([samples], 16_000, Detector())
             speech = find_speech(frames.decibels, frames.chances)
             turns = turns_of(find_speakers(frames.cepstra, speech, random_state=0)[0], 1)
             labels = np.full(len(truth), -1)
@@ -235,9 +234,7 @@ def conversations(data):
             pace = (time.process_time() - start) * 6000 / len(truth)
             found.append((error, labels.max() + 1 == len(set(truth) - {-1}), pace))
         error, right, _ = np.mean(found, axis=0).tolist()
-        row(
-            noise, "Silero" if silero else "loudness", error, 7 * right, np.median(found, axis=0)[2]
-        )
+        row(noise, error, 7 * right, np.median(found, axis=0)[2])
 
 
 def clips(data):

@@ -12,7 +12,7 @@ from series_helpers import hamming, planted
 
 from stickbreak.cli.main import main
 from stickbreak.io.audio import voices
-from stickbreak.io.speech import silero_file
+from stickbreak.io.speech import DETECTOR, Detector
 from stickbreak.io.times import as_times
 
 X, LABELS = planted(400)
@@ -137,6 +137,7 @@ def test_a_large_file_is_streamed_unless_it_needs_sorting(name, shuffled, monkey
         {"sequence": np.arange(30_000) // 20_000, "time": times, "y": rng.normal(12 * states)}
     )
     order = rng.permutation(30_000) if shuffled else np.arange(30_000)
+    table = table.rename({"time": "time" if shuffled else "taken"})  # which is found unasked
     table = table[np.r_[0, order[order > 0]]].with_columns(truth=pl.col("y") > 6)
     if name.endswith("csv"):
         table.write_csv(name)
@@ -205,12 +206,20 @@ def soundfile():
     return pytest.importorskip("soundfile")
 
 
+@pytest.fixture
+def detector(soundfile):
+    """The default one, from the hub. Only a hub that cannot be reached skips a test."""
+    try:
+        return Detector()
+    except ValueError as error:
+        if "could not be had" not in str(error):
+            raise
+        pytest.skip("the hub cannot be reached")
+
+
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
 @pytest.mark.parametrize("voices", [["en-us"], ["en-us+m1", "en+f2", "en-gb-scotland+m7"]])
-@pytest.mark.parametrize("detector", ["loudness", "silero"])
 def test_a_synthesised_conversation(voices, detector, soundfile):
-    if detector == "silero" and not silero_file():
-        pytest.skip("needs silero-vad")
     metrics = pytest.importorskip("pyannote.metrics.diarization")
     from pyannote.core import Annotation, Segment, Timeline
     from pyannote.database.util import load_rttm
@@ -225,14 +234,14 @@ def test_a_synthesised_conversation(voices, detector, soundfile):
         now = sum(map(len, parts)) / rate
     sound = np.concatenate(parts)
     soundfile.write("our talk.wav", sound[:, None] + rng.normal(0, 0.002, (len(sound), 2)), rate)
-    assert main(["diarize", "our talk.wav", "--detector", detector, "--out", "out", "--quiet"]) == 0
+    assert main(["diarize", "our talk.wav", "--out", "out", "--quiet"]) == 0
     found = load_rttm("out/speakers.rttm")["our_talk"]
     assert len(found.labels()) == len(voices)
     error = metrics.DiarizationErrorRate(collar=0.25)(truth, found, uem=Timeline([Segment(0, now)]))
     assert error < 0.05
 
 
-def test_sound_without_speech_is_refused(soundfile, capsys):
+def test_sound_without_speech_is_refused(soundfile, detector, capsys):
     soundfile.write("silence.wav", np.zeros(32_000), 16_000)
     soundfile.write("empty.wav", np.zeros(0), 16_000)
     for name, message in ("silence.wav", "silent"), ("empty.wav", "short"), ("table.csv", "WAV"):
@@ -240,7 +249,7 @@ def test_sound_without_speech_is_refused(soundfile, capsys):
         assert message in capsys.readouterr().err
 
 
-def test_a_model_of_speakers_knows_them_in_another_recording(soundfile, capsys):
+def test_a_model_of_speakers_knows_them_in_another_recording(soundfile, detector, capsys):
     samples, rate = voices()
     soundfile.write("end.wav", samples[len(samples) // 2 :], rate)
     soundfile.write("slow.wav", samples, 6000)
@@ -261,26 +270,23 @@ def turns_are_right(folder):
     return len(set(speakers)) == 3 and speakers == 4 * speakers[:3]
 
 
-def test_faint_speech_in_noise_is_kept(soundfile):
-    samples, rate = voices()
-    swell = np.where(np.arange(len(samples)) // (rate // 2) % 3, 1.0, 0.15)
-    noise = np.random.default_rng(0).normal(0, 0.009, len(samples))
-    soundfile.write("noisy.wav", samples * swell + noise, rate)
-    assert main(["diarize", "noisy.wav", "--detector", "loudness", "--out", "out", "--quiet"]) == 0
-    spoken = pl.read_csv("out/segments.csv").select(pl.col("end") - pl.col("start")).sum().item()
-    assert len(samples) / rate - 6.5 < spoken < len(samples) / rate - 2
-    assert turns_are_right("out")
+def test_noise_and_music_are_not_speech(soundfile, detector, capsys):
+    rng = np.random.default_rng(0)
+    chord = np.sin(np.outer(np.arange(80_000), [0.1, 0.125, 0.15])).sum(axis=1) / 10
+    soundfile.write("other.wav", np.r_[rng.normal(0, 0.1, 80_000), np.zeros(16_000), chord], 16_000)
+    assert main(["diarize", "other.wav"]) == 1
+    assert "no speech was found" in capsys.readouterr().err
 
 
-def test_silero_takes_no_noise_for_speech(soundfile, capsys, monkeypatch):
-    bursts = np.random.default_rng(0).normal(0, 0.1, 80_000) * (np.arange(80_000) // 8000 % 2)
-    soundfile.write("bursts.wav", bursts, 16_000)
-    if silero_file():
-        assert main(["diarize", "bursts.wav"]) == 1
-        assert "no speech was found" in capsys.readouterr().err
-    monkeypatch.setattr("stickbreak.io.speech.silero_file", lambda: None)
-    assert main(["diarize", "bursts.wav", "--detector", "silero"]) == 1
-    assert "pip install --no-deps" in capsys.readouterr().err
+def test_the_detector_keeps_time_however_the_sound_is_cut(detector):
+    sound, rate = voices()
+    sound, seconds, other = sound[: 27 * rate].copy(), np.arange(2700) / 100, Detector()
+    sound[17 * rate : 19 * rate] = 0.0
+    detector.hear(sound)
+    for block in np.array_split(sound, 7):
+        other.hear(block)
+    np.testing.assert_array_equal(chances := detector.chances(seconds), other.chances(seconds))
+    assert chances[1730:1870].max() < 0.5 < np.median(chances)
 
 
 def write_encoder(path, shape):
@@ -321,3 +327,23 @@ def test_a_speaker_encoder_from_a_folder(soundfile, capsys):
     ):
         assert main(["apply", "out", *example, *given]) == 1
         assert message in capsys.readouterr().err
+    assert main(["diarize", "table.csv", "--detector", "bands.onnx"]) == 1
+    assert "is no detector of speech" in capsys.readouterr().err
+
+
+def test_a_speaker_encoder_from_the_hubs_cache_and_a_hub_out_of_reach(
+    soundfile, capsys, monkeypatch
+):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(Path("cache").resolve()))
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    for name in "refs", "snapshots":
+        Path("cache/models--some--encoder", name).mkdir(parents=True)
+    Path("cache/models--some--encoder/refs/main").write_text("a" * 40)
+    write_encoder(f"cache/models--some--encoder/snapshots/{'a' * 40}/voices.onnx", "n, t")
+    assert main(["diarize", "--example", "voices", "--speaker-model", "some/encoder"]) == 0
+    assert turns_are_right("stickbreak-out")
+    assert main(["diarize", "table.csv"]) == 1
+    message = capsys.readouterr().err
+    assert DETECTOR in message
+    assert "give that to --detector" in message

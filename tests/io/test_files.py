@@ -307,6 +307,7 @@ def test_other_verbs_read_standard_input_and_survive_a_full_disk(verb, capsys, m
         pytest.importorskip("kaldi_native_fbank")
         from stickbreak.io.audio import voices
 
+        monkeypatch.setattr("stickbreak.cli.diarize.Detector", lambda *_: None)  # needs no hub
         sound = voices(8000)[0][:60_000]
         pytest.importorskip("soundfile").write(file := io.BytesIO(), sound, 8000, format="WAV")
         content = file.getvalue()

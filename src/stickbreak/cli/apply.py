@@ -60,8 +60,9 @@ def run(arguments: Namespace) -> None:
             raise ValueError(f"{flag(given[0])} is for {takers}, and does nothing for this {name}")
     if not hasattr(model, "cut") and (arguments.count, arguments.split) != (None, None):
         raise ValueError(f"--count and --split do nothing for this {name}: it has no tree")
-    if arguments.speaker_model is not None and verb != "diarize":
-        raise ValueError(f"--speaker-model is for models from diarize, not for this {name}")
+    for option in "speaker_model", "detector":
+        if getattr(arguments, option) is not None and verb != "diarize":
+            raise ValueError(f"{flag(option)} is for models from diarize, not for this {name}")
     own_example = (
         None if arguments.example in TABLE_EXAMPLES + MIXED_EXAMPLES else arguments.example
     )

@@ -10,7 +10,7 @@ from stickbreak.cli.running import Result, keep, log, writes
 from stickbreak.data.phrases import counted
 from stickbreak.data.text import name_of
 from stickbreak.io.audio import Frames, frames_of, highest_frequency, read_frames, rttm, voices
-from stickbreak.io.speech import Encoder, silero_file
+from stickbreak.io.speech import DETECTOR, Detector, Encoder
 from stickbreak.models.sequences.estimators import HDPHMM
 from stickbreak.models.sequences.speakers import (
     Speech,
@@ -29,24 +29,17 @@ from stickbreak.reports.segmentation import draw_timeline
 
 FILES = ["report.html", "summary.json", "speakers.rttm", "segments.csv", "model.npz"]
 _LONGEST_MINIMUM = 60.0
-_DETECTORS = {
-    "silero": "Speech was found by Silero's detector.",
-    "loudness": "Speech was found by loudness, so music and noise count too (--detector).",
-}
 
 
 @writes(FILES)
 def run(arguments: Namespace) -> Result:
     if not 0 <= arguments.min_duration <= _LONGEST_MINIMUM:
         raise ValueError(f"--min-duration must be from 0 to {_LONGEST_MINIMUM:g} seconds")
-    # The voices of the example are buzzes, which Silero does not take for speech.
-    detector = arguments.detector or ("silero" if arguments.files and silero_file() else "loudness")
-    frames, speech, vectors = _heard(arguments, detector)
+    frames, speech, vectors = _heard(arguments)
     settings = {"power": arguments.power, "rate": frames.rate, **common_settings(arguments)}
     labels, model = find_speakers(
         frames.cepstra, speech, arguments.min_duration, vectors=vectors, **settings
     )
-    model.hearing_["detector"] = detector
     return _result(keep(model), labels, frames, arguments)
 
 
@@ -55,7 +48,7 @@ def apply(arguments: Namespace, model: HDPHMM) -> Result:
     if ("projection" in model.hearing_) != (encoded := arguments.speaker_model is not None):
         how = "without --speaker-model" if encoded else "with --speaker-model: give the same one"
         raise ValueError(f"the model was fitted {how}")
-    frames, speech, vectors = _heard(arguments, model.hearing_.get("detector"))
+    frames, speech, vectors = _heard(arguments)
     rate = model.sound_rate_ or 0
     if not encoded and highest_frequency(frames.rate) != highest_frequency(rate):
         raise ValueError(
@@ -67,22 +60,26 @@ def apply(arguments: Namespace, model: HDPHMM) -> Result:
     return _result(model, labels, frames, arguments)._replace(closing=[note])
 
 
-def _heard(arguments: Namespace, detector: str | None) -> tuple[Frames, Speech, Array | None]:
-    """The recording, its speech, and an encoder's vectors. With no `detector`, only loud frames."""
+def _heard(arguments: Namespace) -> tuple[Frames, Speech, Array | None]:
+    """The recording, its speech, and an encoder's vectors."""
     if len(arguments.files) > 1:
         raise ValueError("diarize takes one recording at a time")
-    named = arguments.speaker_model
-    encoder = None if named is None else Encoder(named, Pool(threads(arguments.jobs)).threads)
-    log.info("reading the sound")
-    wanted = detector == "silero", encoder is not None
+    named, count = arguments.speaker_model, Pool(threads(arguments.jobs)).threads
+    encoder = None if named is None else Encoder(named, count)
     if arguments.files:
-        frames = read_frames(arguments.files[0], *wanted)
+        detector = Detector(arguments.detector or DETECTOR, count)
+        log.info("reading the sound")
+        frames = read_frames(arguments.files[0], detector, encoder is not None)
     else:
         samples, rate = voices()
-        frames = frames_of([samples], rate, *wanted)
-    speech = find_speech(frames.decibels, frames.chances)
+        frames = frames_of([samples], rate, None, encoder is not None)
+    # The example's voices are buzzes with silence between, so it needs no detector.
+    chances = (
+        frames.decibels > frames.decibels.max() - 20 if frames.chances is None else frames.chances
+    )
+    speech = find_speech(frames.decibels, chances)
     if encoder is None or frames.sound is None:
-        return frames, speech if detector else Speech(speech.clear, speech.clear), None
+        return frames, speech, None
     log.info("encoding the voices")
     return frames, speech, encoder(windows_of(frames.sound, speech))
 
@@ -99,7 +96,6 @@ def _result(model: HDPHMM, labels: Array, frames: Frames, arguments: Namespace) 
         "seconds": round(seconds, 3),
         "speakers": speakers,
         "power": model.power_,
-        "detector": (detector := model.hearing_.get("detector", "loudness")),
         "stop_reason": model.stop_reason_,
     }
     timeline = image(0.8 + 0.35 * len(speakers), draw_timeline, turns, len(speakers), seconds)
@@ -110,7 +106,6 @@ def _result(model: HDPHMM, labels: Array, frames: Frames, arguments: Namespace) 
         timeline=timeline,
         speakers=speakers,
         encoded=arguments.speaker_model is not None,
-        detected=_DETECTORS[detector],
     )
     named = ((start, end, f"speaker_{k}") for start, end, k in turns.rows())
     contents = [page, summary, rttm(Path(name_of(path)).stem, named), turns, model]
@@ -119,6 +114,6 @@ def _result(model: HDPHMM, labels: Array, frames: Frames, arguments: Namespace) 
     rows = ["  speaker {speaker:<3} {seconds:9,.1f} s {share:7.1%}".format(**s) for s in speakers]
     return Result(
         contents,
-        [headline, read, _DETECTORS[detector], *rows],
+        [headline, read, *rows],
         observed=of_sound(frames.cepstra[labels >= 0]),
     )

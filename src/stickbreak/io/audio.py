@@ -29,7 +29,7 @@ class Frames:
     step: float
     rate: int
     chances: Array | None = None
-    """Of speech in each frame, by Silero's detector."""
+    """Of speech in each frame, if a detector heard them."""
     sound: Array | None = None
     """(frames, 160): their samples, at 16,000 a second."""
 
@@ -43,13 +43,13 @@ def _libraries() -> tuple[Any, Any]:
     return soundfile, kaldi_native_fbank
 
 
-def read_frames(path: Path, detect: bool = False, keep: bool = False) -> Frames:
+def read_frames(path: Path, detector: Detector | None = None, keep: bool = False) -> Frames:
     """Channels are averaged. Unless it is to `keep` them, few samples are in memory at a time."""
     soundfile = _libraries()[0]
     with blaming(path), seekable(path) as file:
         try:
             with soundfile.SoundFile(file) as sound:
-                return frames_of(_samples(sound), sound.samplerate, detect, keep)
+                return frames_of(_samples(sound), sound.samplerate, detector, keep)
         except soundfile.LibsndfileError as error:
             raise ValueError(f"{error.error_string} Convert it to WAV or FLAC") from error
 
@@ -70,7 +70,7 @@ def highest_frequency(rate: int) -> float:
 
 
 def frames_of(
-    blocks: Iterable[Array], rate: int, detect: bool = False, keep: bool = False
+    blocks: Iterable[Array], rate: int, detector: Detector | None = None, keep: bool = False
 ) -> Frames:
     """19 cepstral coefficients from 26 mel bands up to 7.6 kHz, and each frame's loudness."""
     if rate < _LEAST_RATE:
@@ -81,12 +81,12 @@ def frames_of(
     options.frame_opts.snip_edges, options.num_ceps = False, 20
     options.mel_opts.num_bins, options.mel_opts.high_freq = 26, highest_frequency(rate)
     computer, rows = kaldi.OnlineMfcc(options), [np.zeros((0, 20))]
-    done, detector, kept = 0, Detector() if detect else None, [np.zeros(0, np.float32)]
+    done, kept = 0, [np.zeros(0, np.float32)]
     for block in blocks:
         if not np.isfinite(block).all():
             raise ValueError("it holds samples that are not finite")
         resampled = (
-            signal.resample_poly(block, RATE, rate) if (detect or keep) and len(block) else block
+            signal.resample_poly(block, RATE, rate) if (detector or keep) and len(block) else block
         )
         if detector:
             detector.hear(resampled)

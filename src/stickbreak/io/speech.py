@@ -1,26 +1,37 @@
-"""Pretrained networks for speech, on ONNX Runtime: Silero's detector, and speaker encoders."""
+"""Pretrained networks for speech, on ONNX Runtime: pyannote's detector, and speaker encoders."""
 
-import importlib.util
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import softmax
 
 from stickbreak.numerics.arrays import Array
 
+log = logging.getLogger(__name__)
+
 RATE = 16_000  # samples a second, for both
-_FRAME, _CONTEXT = 512, 64  # of the detector
+DETECTOR = "onnx-community/pyannote-segmentation-3.0"
+_HEARD, _MARGIN = (
+    10 * RATE,
+    RATE,
+)  # samples that it hears at a time, and those that only give context
+_SPAN, _STEP = 990, 270  # samples in one of its frames, and between them
+_CLASSES = 7  # nobody, then each one and each two of three voices
 _BANDS = 80
 _BATCH = 32
 
 
-def _session(path: Path, threads: int) -> Any:
+def _session(model: str, threads: int) -> Any:
     try:
+        import huggingface_hub  # noqa: F401
         import onnxruntime
     except ImportError as error:
         raise ValueError('sound needs an extra: pip install "stickbreak[audio]"') from error
+    path = _graph(model)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     onnxruntime.disable_telemetry_events()
@@ -30,38 +41,36 @@ def _session(path: Path, threads: int) -> Any:
         raise ValueError(f"{path} cannot be read as an ONNX model: {error}") from error
 
 
-def silero_file() -> Path | None:
-    """The network in the package silero-vad. Importing that would load PyTorch."""
-    found = importlib.util.find_spec("silero_vad")
-    path = Path(found.origin or "").parent / "data/silero_vad_16k_sequence.onnx" if found else None
-    return path if path and path.is_file() else None
-
-
 class Detector:
-    """Silero's voice activity detector, which hears a recording a block at a time."""
+    """pyannote's segmentation network (Plaquet and Bredin, 2023), fed a block at a time."""
 
-    def __init__(self) -> None:
-        if (path := silero_file()) is None:
-            raise ValueError(
-                'Silero\'s detector is missing: pip install --no-deps "silero-vad>=6.3"'
-            )
-        self._session, self._memory = _session(path, 1), list(np.zeros((2, 1, 1, 128), np.float32))
-        self._waiting, self._chances = np.zeros(_CONTEXT, np.float32), [np.zeros(0)]
+    def __init__(self, model: str = DETECTOR, threads: int = 1) -> None:
+        self._session = _session(model, threads)
+        inputs, shape = self._session.get_inputs(), self._session.get_outputs()[0].shape
+        if [len(each.shape) for each in inputs] != [3] or shape[2:] != [_CLASSES]:
+            raise ValueError(f"{model} is no detector of speech like {DETECTOR}")
+        self._input, self._waiting, self._done = inputs[0].name, np.zeros(0, np.float32), 0
+        self._found = [np.zeros((2, 0))]
 
     def hear(self, samples: Array) -> None:
-        sound = np.concatenate((self._waiting, samples), dtype=np.float32)
-        count = (len(sound) - _CONTEXT) // _FRAME
-        if count:
-            frames = sliding_window_view(sound, _CONTEXT + _FRAME)[::_FRAME].copy()
-            given = {"input": frames, "h": self._memory[0], "c": self._memory[1]}
-            chances, *self._memory = self._session.run(["speech_probs", "hn", "cn"], given)
-            self._chances.append(chances.ravel())
-        self._waiting = sound[count * _FRAME :]
+        self._waiting = np.concatenate((self._waiting, samples), dtype=np.float32)
+        while len(self._waiting) >= _HEARD:
+            self._found.append(self._judged(self._waiting[:_HEARD], _HEARD - _MARGIN))
+            self._waiting = self._waiting[_HEARD - 2 * _MARGIN :]
+            self._done += _HEARD - 2 * _MARGIN
+
+    def _judged(self, sound: Array, stop: int) -> Array:
+        """(2, frames): the sample at the middle of each frame up to `stop`, and its chance."""
+        logits = self._session.run(None, {self._input: sound[None, None]})[0][0]
+        middles = _SPAN // 2 + _STEP * np.arange(len(logits))
+        kept = (middles >= _MARGIN * bool(self._done)) & (middles < stop)
+        return np.array([self._done + middles, 1 - softmax(logits, axis=1)[:, 0]])[:, kept]
 
     def chances(self, seconds: Array) -> Array:
-        """Of speech, at these times."""
-        heard = np.append(np.concatenate(self._chances), 0.0)
-        return np.asarray(np.interp(seconds, (np.arange(len(heard)) + 0.5) * _FRAME / RATE, heard))
+        """Of speech, at these times of all that it has heard."""
+        rest = np.pad(self._waiting, (0, max(2 * _MARGIN - len(self._waiting), 0)))
+        middles, chances = np.hstack((*self._found, self._judged(rest, len(rest))))
+        return np.asarray(np.interp(seconds * RATE, middles, chances))
 
 
 class Encoder:
@@ -72,7 +81,7 @@ class Encoder:
     """
 
     def __init__(self, model: str, threads: int) -> None:
-        self._name, self._session = model, _session(_graph(model), threads)
+        self._name, self._session = model, _session(model, threads)
         inputs = self._session.get_inputs()
         shape = inputs[0].shape if len(inputs) == 1 else []
         if len(shape) != 2 and not (len(shape) == 3 and shape[2] == _BANDS):
@@ -105,20 +114,36 @@ class Encoder:
 def _graph(model: str) -> Path:
     if (path := Path(model)).is_file():
         return path
-    if not path.is_dir():
-        try:
-            from huggingface_hub import snapshot_download
-
-            path = Path(snapshot_download(model, allow_patterns=["*.onnx", "*.onnx_data"]))
-        except Exception as error:  # the hub's errors and those of its HTTP client share no class
-            raise ValueError(
-                f"{model!r} is no file or folder, and could not be had from the Hugging Face hub "
-                f"({type(error).__name__})"
-            ) from error
-    graphs = sorted(path.rglob("model.onnx")) or sorted(path.rglob("*.onnx"))
+    graphs = _graphs_in(path) if path.is_dir() else _downloaded(model)
     if len(graphs) != 1:
-        raise ValueError(f"{path} holds {len(graphs)} ONNX files: give the path of one")
+        raise ValueError(f"{model} holds {len(graphs)} ONNX files: give the path of one")
     return graphs[0]
+
+
+def _graphs_in(folder: Path | str) -> list[Path]:
+    return sorted(Path(folder).rglob("model.onnx")) or sorted(Path(folder).rglob("*.onnx"))
+
+
+def _downloaded(model: str) -> list[Path]:
+    """From the hub's cache, or else from the hub. Variants of a model.onnx are not fetched."""
+    from huggingface_hub import snapshot_download, utils
+
+    utils.disable_progress_bars()
+    with suppress(Exception):  # the hub's errors and those of its HTTP client share no class
+        if graphs := _graphs_in(snapshot_download(model, local_files_only=True)):
+            return graphs
+    log.info("downloading %s", model)
+    try:
+        for names in ["model.onnx*", "*/model.onnx*"], ["*.onnx", "*.onnx_data"]:
+            if graphs := _graphs_in(snapshot_download(model, allow_patterns=names)):
+                break
+    except Exception as error:
+        raise ValueError(
+            f"{model!r} is no file or folder, and could not be had from the Hugging Face hub "
+            f"({type(error).__name__}). With no network, copy its ONNX file, and give that to "
+            + ("--detector" if model == DETECTOR else "the option")
+        ) from error
+    return graphs
 
 
 def _bands(window: Array) -> Array:

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from stickbreak.cli.options.regress import REGRESS
-from stickbreak.cli.options.series import DIARIZE, FORECAST, LAYOUT, SEGMENT, SPEAKER_MODEL
+from stickbreak.cli.options.series import (
+    DETECTOR,
+    DIARIZE,
+    FORECAST,
+    LAYOUT,
+    SEGMENT,
+    SPEAKER_MODEL,
+)
 from stickbreak.cli.options.shared import (
     CATEGORIES,
     DATE_FORMAT,
@@ -143,6 +150,7 @@ APPLY = Verb(
     INTERVALS,
     *LAYOUT,
     FORECAST,
+    DETECTOR,
     SPEAKER_MODEL,
     *DOCUMENTS,
     *EDGES,

@@ -44,12 +44,15 @@ SEGMENT = Verb(
 SPEAKER_MODEL = Option(
     "--speaker-model MODEL", str, "an ONNX speaker encoder: a file, a folder or a name on the hub"
 )
+DETECTOR = Option(
+    "--detector MODEL", str, "a copy of the detector of speech, for use with no network"
+)
 DIARIZE = Verb(
     "find who spoke when in a recording",
     "one recording: WAV, FLAC, Ogg or MP3",
     ["voices"],
     Option("--min-duration SECONDS", float, "the least speech in a turn (default: 1)", default=1.0),
     power("lower gives fewer speakers"),
-    Option("--detector", ["silero", "loudness"], "of speech (default: silero, if it is installed)"),
+    DETECTOR,
     SPEAKER_MODEL,
 )

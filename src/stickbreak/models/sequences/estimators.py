@@ -56,7 +56,7 @@ class HDPHMM(SequenceModel):
     sound_rate_: int | None = field(default=None, init=False)
     """Set for a model of speakers: the samples a second of its recording."""
     hearing_: dict[str, Any] = field(init=False)
-    """For a model of speakers: its "detector" of speech, and any "projection" of embeddings."""
+    """For a model of speakers: any "projection" of embeddings."""
 
     order: int = 0
     _: KW_ONLY
@@ -76,8 +76,6 @@ class HDPHMM(SequenceModel):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore({"hearing_": {}} | fitted)
-        if self.hearing_.get("detector") not in (None, "silero", "loudness"):
-            raise ValueError("this version does not know its detector of speech")
         if (projection := self.hearing_.get("projection")) is not None:
             require(projection, len(projection), self.n_features_in_)
 

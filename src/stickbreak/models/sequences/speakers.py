@@ -22,33 +22,23 @@ class Speech(NamedTuple):
     """Those, and the faint ones around them, which go to the nearest voice."""
 
 
-def find_speech(decibels: Array, chances: Array | None = None) -> Speech:
-    """From the loudness of each frame and, if there is a detector, its `chances` of speech.
+def find_speech(decibels: Array, chances: Array) -> Speech:
+    """From the loudness of each frame and a detector's `chances` of speech.
 
     A clear frame is a third of the way up from the noise, and within 35 dB of the top.
     """
     if len(decibels) < 100:
         raise ValueError("the recording is too short to hold speech")
     quiet, loud = np.quantile(decibels, [0.02, 0.995])
-    if loud - quiet < heuristics.LEAST_CONTRAST and (chances is None or chances.max() < 0.5):
-        raise ValueError("no speech was found: the recording is silent, or evenly loud")
     least = max(quiet + (loud - quiet) / 3, loud - 35)
     clear = ndimage.binary_opening(decibels > least, np.ones(heuristics.LEAST_SOUND))
-    if chances is None:
-        smooth = ndimage.uniform_filter1d(decibels, 5)
-        sure, likely = (
-            smooth > max(quiet + share * (loud - quiet), loud - 35)
-            for share in heuristics.FAINT_SOUND
-        )
-        sure = ndimage.binary_opening(sure, np.ones(heuristics.LEAST_SOUND)) | clear
-    else:
-        sure, likely = chances > 0.5, chances > heuristics.LIKELY_SPEECH
-    spoken = ndimage.binary_propagation(sure, mask=likely | sure)
+    spoken = ndimage.binary_propagation(chances > 0.5, mask=chances > heuristics.LIKELY_SPEECH)
+    # The detector hears a turn as going on through its pauses.
+    silent = ndimage.uniform_filter1d(decibels, 5) < quiet + heuristics.SILENT * (loud - quiet)
+    spoken &= ~ndimage.binary_opening(silent, np.ones(heuristics.LONG_PAUSE))
     spoken = ndimage.binary_dilation(spoken, iterations=heuristics.HANGOVER)
     if not spoken.any():
-        raise ValueError(
-            "no speech was found" + ": try --detector loudness" * (chances is not None)
-        )
+        raise ValueError("no speech was found: the recording is silent, or holds other sounds")
     clear &= spoken
     return Speech(clear if clear.sum() > spoken.sum() / 4 else spoken, spoken)
 
@@ -88,7 +78,9 @@ def find_speakers(
         rows = vectors @ hearing["projection"]
     model = HDPHMM(min_duration=max(1, round(100 * shortest / block)), power=power, **parameters)
     model.sound_rate_, model.hearing_ = rate, hearing
-    return _by_frame(model, model.fit(rows).labels_, cepstra, speech), model
+    if model.fit(rows).power_ > heuristics.ENCODED_POWER and power == "auto":
+        model.set_params(power=heuristics.ENCODED_POWER).fit(rows)
+    return _by_frame(model, model.labels_, cepstra, speech), model
 
 
 def known_speakers(
