@@ -73,7 +73,8 @@ def fit(problem: Problem, layout: Layout, plain: bool) -> Chosen:
     else:
         found = _kernel(problem, layout, pilot, sd, not plain)
     solved = solvers.solve(problem, found.kernel, found.learned)
-    if found.learned and solved.name == "vecchia" and len(y) > tuned.DENSE_ROWS:
+    narrow = X.shape[1] <= tuned.SMOOTHER_COLUMNS
+    if found.learned and solved.name == "vecchia" and len(y) > tuned.DENSE_ROWS and narrow:
         found, solved = _smoother(problem, found, solved)
     if plain:
         return Chosen(solved, mean, None, found.n_iter, found.converged)

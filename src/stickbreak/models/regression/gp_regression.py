@@ -116,26 +116,30 @@ class GPRegressor(Scored, RegressorMixin, Supervised):
             X, y, rows = self._training(X, y)
             solvers.choose_solver(self.solver, kernel, len(X), X.shape[1], device)
             y, learned = numeric_target(y), _has_learned_noise(kernel)
-            kept = originals(X, y) if learned else np.arange(len(y))
-            tame, order = self._tame(X, y, rows, learned), self._rng().permutation(len(kept))
-
-            def fit_to(rows: Array) -> None:
-                chosen = X[rows], y[rows], tame[rows]
-                self._fit(Problem(*chosen, self.solver, limits, pool, device), kernel)
-
-            first = kept[sources(X[kept], y[kept], self._layout.owners)] if learned else kept
-            if (suspects := first != kept).any():
-                fit_to(kept[order][~suspects[order]])
-                pairs = np.array([kept, first])[:, order[suspects[order]][: tuned.ASKED_ROWS]]
-                fitted = (self._given(X[p], *self._solver.predict(X[p], pool)) for p in pairs)
-                suspects &= share_noise(*(y[pairs] - [each.mean() for each in fitted]))
-            if not suspects.any():
-                fit_to(kept[order])
-            self.copies_ = np.delete(rows, kept[~suspects])
-            self.stop_reason_ = stop_reason(self._converged)
+            tame = self._tame(X, y, rows, learned)
+            problem = Problem(X, y, tame, self.solver, limits, pool, device)
+            if learned:
+                kept, found = self._fit_without_copies(problem, kernel)
+            else:
+                kept = self._rng().permutation(len(y))
+                found = self._fit(problem.at_rows(kept), kernel)
+            self.copies_, self.stop_reason_ = np.delete(rows, kept), stop_reason(found.converged)
         return self
 
-    def _fit(self, problem: Problem, kernel: Kernel) -> None:
+    def _fit_without_copies(self, problem: Problem, kernel: Kernel) -> tuple[Array, Chosen]:
+        """With the rows that were kept. Copies would shrink a learned noise to nothing."""
+        X, y, kept = problem.X, problem.y, originals(problem.X, problem.y)
+        firsts = kept[sources(X[kept], y[kept], self._layout.owners)]
+        kept, firsts = np.array([kept, firsts])[:, self._rng().permutation(len(kept))]
+        if (suspects := firsts != kept).any():
+            found = self._fit(problem.at_rows(kept[~suspects]), kernel)
+            pairs = np.array([kept, firsts])[:, suspects][:, : tuned.ASKED_ROWS]
+            fitted = (self._given(X[p], *self._solver.predict(X[p], problem.pool)) for p in pairs)
+            if share_noise(*(y[pairs] - [each.mean() for each in fitted])):
+                return kept[~suspects], found
+        return kept, self._fit(problem.at_rows(kept), kernel)
+
+    def _fit(self, problem: Problem, kernel: Kernel) -> Chosen:
         unstated = self.kernel is None and self.noise is None and self.mean is None
         if unstated and np.ptp(problem.y[problem.tame]):
             found = choice.fit(problem, self._layout, self.likelihood == "gaussian")
@@ -147,7 +151,8 @@ class GPRegressor(Scored, RegressorMixin, Supervised):
         kept = slice(0 if solved.name == "inducing-points" else None)
         self._X, self._y, self._function = solved.X[kept], solved.y[kept], solved.function
         self._noises = None if solved.noises is None else solved.noises[kept]
-        self._scatter, self.n_iter_, self._converged = found.scatter, found.n_iter, found.converged
+        self._scatter, self.n_iter_ = found.scatter, found.n_iter
+        return found
 
     def _stated(self, problem: Problem, kernel: Kernel) -> Chosen:
         mean = float(problem.y[problem.tame].mean() if self.mean is None else self.mean)

@@ -21,6 +21,7 @@ GENERATION = 4  # the rows before a generation, over its own
 LEARNING_BLOCKS, BLOCK_FILL = 400, 0.75  # that the kernel is learned on, and how full they are
 FIRST_STEPS = 5  # of learning, before the neighbours are found again
 NEAR_PER_COLUMN, NEAR_RANGE = 32, (96, 256)  # rows that predict a new one
+SMOOTHER_COLUMNS = 40  # up to which a plain Matern is tried too, with a length scale for each
 JOINT_NEIGHBOURS = 4000  # rows that a joint draw is conditioned on
 FEW_COLUMNS, CANDIDATES = 4, 4  # in fewer, a block's rows share neighbours; sought for each kept
 

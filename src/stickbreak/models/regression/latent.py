@@ -77,8 +77,7 @@ def posterior(
 ) -> Posterior:
     """For any kernel: over all the rows or, for many, over the span of some."""
     if len(X) <= tuned.CLASSIFIER_DENSE_ROWS:
-        fit = engine(space := FunctionSpace(device.put(kernel(X))), sites)
-        return Posterior(Latent(kernel, X, fit.belief.alpha, space.root(fit.belief)), fit)
+        return _exact(kernel, X, lambda space: engine(space, sites), device)
     span, _ = Span.chosen(kernel, X, np.ones(len(X)), tuned.INDUCING_ROWS, 0.0)
     design, left = _features(span, X, pool)
     fit = engine(WeightSpace(design), Blurred(sites.y, sites, left + kernel.white))
@@ -97,25 +96,27 @@ def tabular_posterior(
     """The same, from the sites of an additive model, and with only the inducing rows it needs."""
     kernel, sites = learned.kernel, working.sites
     tol = {"tol": tuned.EP_TOL} if engine is expectation_propagation else {}
-    space: FunctionSpace | WeightSpace
     if len(X) <= (tuned.TABULAR_DENSE_ROWS if device is HOST else tuned.CLASSIFIER_DENSE_ROWS):
-        space = FunctionSpace(device.put(kernel(X)))
-        fit = engine(space, sites, working, **tol)
-        function: Latent | Projected = Latent(kernel, X, fit.belief.alpha, space.root(fit.belief))
-    else:
-        most = inducing.affordable(len(X), tuned.LATENT_ROOTS)
-        span, _ = Span.chosen(kernel, X, working.precisions, most)
-        design, left = _features(span, X, pool)
-        working.sites = Blurred(sites.y, sites, left)
-        groups, prior = inducing.relearning(span, learned)
-        _, weights = scoring.latent_variances(
-            design, working, groups, 0 * prior.mean, prior, limits, pool
-        )
-        design *= weights.scales
-        space, left = WeightSpace(design), left * weights.scales[-1] ** 2
-        fit = engine(space, Blurred(sites.y, working.sites.sites, left), working, **tol)
-        function = _projected(inducing.relearned(span, weights), design, fit.belief)
-    return Posterior(function, fit)
+        return _exact(kernel, X, lambda space: engine(space, sites, working, **tol), device)
+    most = inducing.affordable(len(X), tuned.LATENT_ROOTS)
+    span, _ = Span.chosen(kernel, X, working.precisions, most)
+    design, left = _features(span, X, pool)
+    working.sites = Blurred(sites.y, sites, left)
+    groups, prior = inducing.relearning(span, learned)
+    _, weights = scoring.latent_variances(
+        design, working, groups, 0 * prior.mean, prior, limits, pool
+    )
+    design *= weights.scales
+    blurred = Blurred(sites.y, working.sites.sites, left * weights.scales[-1] ** 2)
+    fit = engine(WeightSpace(design), blurred, working, **tol)
+    return Posterior(_projected(inducing.relearned(span, weights), design, fit.belief), fit)
+
+
+def _exact(
+    kernel: Kernel, X: Array, infer: Callable[[FunctionSpace], Fit], device: Device
+) -> Posterior:
+    fit = infer(space := FunctionSpace(device.put(kernel(X))))
+    return Posterior(Latent(kernel, X, fit.belief.alpha, space.root(fit.belief)), fit)
 
 
 def left_out(found: Posterior, X: Array, pool: Pool) -> Array:
@@ -128,11 +129,8 @@ def left_out(found: Posterior, X: Array, pool: Pool) -> Array:
 
 
 def _features(span: Span, X: Array, pool: Pool) -> tuple[Array, Array]:
-    design, left, chunks = (
-        np.empty((len(X), span.size)),
-        np.empty(len(X)),
-        scoring.in_chunks(len(X)),
-    )
+    design, left = np.empty((len(X), span.size)), np.empty(len(X))
+    chunks = scoring.in_chunks(len(X))
     for rows, found in zip(chunks, pool.map(span.features, [X[c] for c in chunks]), strict=True):
         design[rows], left[rows] = found
     return design, left

@@ -164,11 +164,10 @@ class Scatter:
 
     @property
     def name(self) -> str:
-        parts = [f"on the {self.warp.name} of the target"] if self.warp.name else []
-        parts += ["with a spread that varies"] if self.spread else []
-        return " ".join(["Student t" if self.dof < tuned.DOFS[-1] else "normal", *parts[:1]]) + (
-            f", {parts[1]}" if len(parts) > 1 else ""
-        )
+        name = "Student t" if self.dof < tuned.DOFS[-1] else "normal"
+        if self.warp.name:
+            name += f" on the {self.warp.name} of the target" + "," * bool(self.spread)
+        return name + " with a spread that varies" * bool(self.spread)
 
 
 def drawn_back(means: Array, high: float, variances: Array, usual: float) -> Array:

@@ -1,9 +1,9 @@
 """The solvers for normal noise: which one serves, learning a stated kernel, and the posterior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Problem:
     limits: Limits
     pool: Pool
     device: Device
+
+    def at_rows(self, rows: Array) -> Self:
+        return replace(self, X=self.X[rows], y=self.y[rows], tame=self.tame[rows])
 
 
 @dataclass(eq=False)
@@ -147,12 +150,8 @@ def learn(problem: Problem, kernel: Kernel) -> Optimum:
 
     Only the last run uses the device.
     """
-    X, y, limits, pool = (
-        problem.X[problem.tame],
-        problem.y[problem.tame],
-        problem.limits,
-        problem.pool,
-    )
+    X, y = problem.X[problem.tame], problem.y[problem.tame]
+    limits, pool = problem.limits, problem.pool
     solver = choose_solver(problem.solver, kernel, len(problem.X), X.shape[1], problem.device)
     device = problem.device if solver == "cholesky" else HOST
     hints = Hints(X, y, spreads(X), float(np.mean(y**2)) or 1.0)
@@ -181,10 +180,7 @@ def learn(problem: Problem, kernel: Kernel) -> Optimum:
         found = max(trials, key=lambda trial: trial.objective)
     if solver in ("cholesky", "state-space"):
         return exact(found.kernel, device.put(X), y, limits)
-    for most in (
-        min(limits[0], tuned.FIRST_STEPS),
-        limits[0],
-    ):  # neighbours depend on the length scales
+    for most in min(limits[0], tuned.FIRST_STEPS), limits[0]:  # neighbours follow the kernel
         model = dense.Vecchia(found.kernel, X, y)
         blocks = model.blocks(tuned.LEARNING_BLOCKS)
         used = sum(len(rows) - given for rows, given in blocks)

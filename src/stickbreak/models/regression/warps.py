@@ -44,7 +44,7 @@ class Warp:
 
     @property
     def name(self) -> str:
-        names = {1.0: "", 0.5: "square root", 0.25: "fourth root", 0.0: "logarithm"}
+        names = {1.0: "", 0.5: "square root", 0.0: "logarithm"}
         return names[self.power]
 
 
