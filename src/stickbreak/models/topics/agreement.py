@@ -47,10 +47,11 @@ def _levels(halves: list[Any], labels: Array, count: int) -> Iterator[tuple[Arra
         cosines = [_cosines(half, members) for half in halves]
         each, overall = _kappas(cosines, members.argmax(axis=1))
         yield alive, labels, overall
-        if len(alive) == 2 or each.min() >= tuned.HOLDS:
+        weak = each < tuned.holds(members.sum(axis=0))
+        if len(alive) == 2 or not weak.any():
             return
-        weakest = np.argsort(each, kind="stable")[: max(len(alive) // tuned.THEMES_PER_STEP, 1)]
-        weakest = weakest[each[weakest] < tuned.HOLDS]
+        weakest = np.argsort(each, kind="stable")
+        weakest = weakest[weak[weakest]][: max(len(alive) // tuned.THEMES_PER_STEP, 1)]
         alive, nearest = np.delete(alive, weakest), np.delete(sum(cosines), weakest, 1).argmax(1)
         labels = np.where(np.isin(labels, alive), labels, alive[nearest])
 

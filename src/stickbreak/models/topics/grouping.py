@@ -68,6 +68,10 @@ class Labelled(NamedTuple):
         corpus = self.corpus
         return self.only(np.append(True, np.diff([corpus.words, corpus.documents]).any(axis=0)))
 
+    def by_theme(self, homes: Array, general: Array) -> Self:
+        """Labelled with their topics' `homes`. The `general` topics get one more label."""
+        return self._replace(topics=np.where(general, homes.max() + 1, homes)[self.topics])
+
     def ties(self, n_topics: int) -> Ties:
         return Ties.of(
             self.counts, sparse.diags_array(1 / self.corpus.lengths) @ self.uses(n_topics)
@@ -105,13 +109,15 @@ def found(
     homes, count = by_size(homes, fine.sum(axis=1) * ~general)[homes], homes.max() + 1
     single = sample.uses(n).nnz == sample.corpus.n_documents
     counts, sample, refit = sample.counts, sample.once, None
-    tokens = sample._replace(topics=np.where(general, count, homes)[sample.topics])
+    tokens = sample.by_theme(homes, general)
     if are_grouped(homes, general) or (count > 1 and passages.any()):
         refit = _refitted(tokens, count, sweeps, rng)
     if count > 2 and (related or single):
-        homes, tokens = _dissolved(counts, sample, refit.tokens if refit else tokens, homes, rng)
-        if homes.max() + 1 < count:
-            refit = _refitted(tokens, count := homes.max() + 1, sweeps, rng)
+        homes, labels = _dissolved(counts, sample, refit.tokens if refit else tokens, homes, rng)
+        if len(alive := np.unique(homes)) < count:
+            homes, count = compact(homes), len(alive)
+            tokens = tokens._replace(topics=np.searchsorted(alive, labels))
+            refit = _refitted(tokens, count, sweeps, rng)
     if refit is None:
         return added(homes, general & (count > 1), ties, fine)
     refit.counts[-1] += passages
@@ -135,20 +141,20 @@ def _without_passages(sample: Labelled, rng: np.random.Generator) -> tuple[Label
 
 def _dissolved(
     counts: Any, sample: Labelled, tokens: Labelled, homes: Array, rng: np.random.Generator
-) -> tuple[Array, Labelled]:
-    """The `homes` of a sample's fine topics, and its `tokens` by theme, with only themes that hold.
+) -> tuple[Array, Array]:
+    """New `homes` for a sample's fine topics, and labels for its `tokens`, in themes that hold.
 
     The tokens of the others go to their document's theme, and a fine topic follows most of its own.
+    Themes keep their numbers.
     """
     count = homes.max() + 1
     largest = tokens.uses(count + 1)[:, :count].toarray().argmax(axis=1)
     alive, largest = held(counts, largest, count, rng)
-    numbers = np.full(count + 1, -1)
-    numbers[[*alive, count]] = np.arange(len(alive) + 1)
-    labels = numbers[tokens.topics]
-    labels = np.where(labels < 0, numbers[largest[tokens.corpus.documents]], labels)
-    hosts = tally(sample.topics, labels, (len(homes), len(alive) + 1)).toarray()[:, :-1].argmax(1)
-    return np.where(numbers[homes] < 0, hosts, numbers[homes]), tokens._replace(topics=labels)
+    kept = np.isin(np.arange(count + 1), [*alive, count])
+    labels = np.where(kept[tokens.topics], tokens.topics, largest[tokens.corpus.documents])
+    votes = tally(sample.topics, labels, (len(homes), count + 1)).toarray()
+    hosts = alive[votes[:, alive].argmax(axis=1)]
+    return np.where(kept[homes], homes, hosts), labels
 
 
 def _are_independent(sample: Labelled, n_topics: int, rng: np.random.Generator) -> bool:
@@ -210,11 +216,16 @@ def followed(
         return Themes.around(np.zeros(len(fine), int), sizes < 0, kept)
     related = are_related(sparse.csr_array(fine.round()), rng)
     if old is None:
+        related = related or not _are_independent(window, len(fine), rng)
         homes, general = themes_of(ties, related, rng)
         homes = by_size(homes, sizes * ~general)[homes]
     else:
         start = np.append(known, np.arange(len(known), len(fine)))
         homes, general = _numbered(old, *themes_of(ties, related, rng, start), sizes)
+    first_new = known.max(initial=-1) + 1
+    if related and homes.max() >= max(first_new, 2):
+        hosts = _dissolved(window.counts, window, window.by_theme(homes, general), homes, rng)[0]
+        homes = compact(np.where((homes >= first_new) | general, hosts, homes))
     return replace(added(homes, general, ties, fine), ties=kept)
 
 

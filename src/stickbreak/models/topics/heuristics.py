@@ -1,5 +1,9 @@
 """The tuned constants of the topic models, and the rates of their default priors."""
 
+import numpy as np
+
+from stickbreak.numerics.arrays import Array
+
 # The exponential priors on what is learned. Set by hand.
 TOP_RATE, TREE_RATE = 0.1, 1.0  # on the concentration of a corpus, and of a tree
 PSEUDOCOUNT_RATE = 1e-3  # on the rate of the pseudocounts of words, or of levels
@@ -53,7 +57,7 @@ RESTARTS = 4  # of the search for the greatest modularity
 LEAST_THEME, SPECK = 1.75, 0.125  # documents; and its size over that of a usual document's theme
 GENERAL, EVEN = 0.6, 0.1  # a general topic's leaning, or its unevenness, over the median topic's
 # Background is what a theme has of a word up to (a quantile of the themes' rates, times a factor):
-SEEDED, DISTINCT, FLOOR = (0.5, 1.0), (0.5, 20.0), (0.1, 1.0)  # before a refit; after; if apart
+SEEDED, DISTINCT, FLOOR = (0.5, 1.0), (0.25, 60.0), (0.1, 1.0)  # before a refit; after; if apart
 FLOOR_SHARE, FLOOR_TOPICS = 0.15, 4  # of the tokens, and the topics, that bear out that last
 TESTED_DOCUMENTS, FEWEST_TESTED_WORDS = 600, 20  # in the test for any themes at all
 FEWEST_DISTINCT = 30  # documents, from which copies do not count in it
@@ -70,15 +74,20 @@ def finer(n_tokens: float) -> float:
 
 # Which themes hold. Chosen with the labels in view, on 64 corpora of 30 to 4,000 documents and 1 to
 # 89 classes: the five labelled ones, and samples of ten newsgroups, of AG News and of the tweets.
-HOLDS = 0.7  # the agreement of the fit and two halves of the words on a theme
+# The fall in `holds` was set on those and on the titles of Cora.
 BONUS = 0.25  # disagreement may grow as this power of the number of themes
 HALVINGS, JUDGED_DOCUMENTS, THEMES_PER_STEP = 4, 4000, 12  # one in so many is dissolved at a time
 SPREAD, REPEATS = 3, 1.1  # an independent topic's least documents, and most repeats over chance
 
 
+def holds(n_documents: Array) -> Array:
+    """The agreement at which a theme holds. One with many documents is a finding with less."""
+    return np.asarray(0.7 * np.sqrt(120 / np.maximum(n_documents, 120)))
+
+
 # Repeated passages. Set by hand.
 HASHES = 16, 4  # draws, and the minima that must be equal in each
-PASSAGE_WORDS, PASSAGE_DOCUMENTS = 6, 5  # the least in a core
+PASSAGE_WORDS, PASSAGE_DOCUMENTS = 5, 5  # the least in a core
 OWN_WORDS = 3  # that its documents must have besides, on average
 
 
