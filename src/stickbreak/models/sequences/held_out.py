@@ -21,7 +21,7 @@ from stickbreak.families.base import Family
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import path_counts
 from stickbreak.models.sequences.series import Series
-from stickbreak.models.sequences.signals import Components, resolution
+from stickbreak.models.sequences.signals import Components, resolution, variogram
 from stickbreak.models.sequences.switching import first_numbers
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel
@@ -38,6 +38,8 @@ class HeldOut:
     starts: Array
     floors: Array
     """Added to each column's squared errors, for rounding."""
+    stride: int
+    """Of the rows that are scored."""
 
     @classmethod
     def of(cls, family: Family, series: Series) -> Self:
@@ -52,12 +54,18 @@ class HeldOut:
         points = np.asarray(family.proposal_embeddings(values)[-1], float)
         points = _standard(points, heuristics.MOST_JUDGED)
         floors = np.array([resolution(y) ** 2 / heuristics.ROUNDING + 1e-6 for y in points.T])
-        points, terms = np.ascontiguousarray(points), np.ascontiguousarray(terms)
-        return cls(points, terms, weights > 0, series.starts.copy(), floors)
+        stride = 1 if terms.shape[1] > 1 else _stride(points)
+        sequences = series.starts[:-1].cumsum()[::stride]
+        starts = np.append(np.diff(sequences, prepend=0) > 0, True)
+        points, terms, seen = (
+            np.array(a[::stride], order="C") for a in (points, terms, weights > 0)
+        )
+        return cls(points, terms, seen, starts, floors, stride)
 
     def __call__(self, labels: Array) -> Array:
         """The log density of each block, under parameters from the blocks of the other folds."""
-        labels, ranks = np.unique(labels, return_inverse=True)[1], self.seen.cumsum() - self.seen
+        labels = np.unique(labels[:: self.stride], return_inverse=True)[1]
+        ranks = self.seen.cumsum() - self.seen
         blocks = ranks // math.ceil(self.seen.sum() / heuristics.BLOCKS)
         logs, folds = np.zeros(len(labels)), blocks % heuristics.FOLDS
         for fold in range(heuristics.FOLDS):
@@ -114,6 +122,22 @@ class HeldOut:
 def _standard(values: Array, most: int) -> Array:
     """Wild values are drawn in, or one of them would outweigh all the other rows."""
     return Components.of(values, most)(values).clip(-heuristics.FARTHEST, heuristics.FARTHEST)
+
+
+def _stride(points: Array) -> int:
+    """Rows apart at which a series is no longer smooth. Nearer, momentum alone predicts it."""
+
+    def growth(lag: int) -> float:
+        return float(
+            np.median([variogram(y, 2 * lag) / (variogram(y, lag) or 1) for y in points.T])
+        )
+
+    stride = 1
+    while (
+        len(points) > 2 * stride * heuristics.LEAST_STRIDES and growth(stride) > heuristics.SMOOTH
+    ):
+        stride *= 2
+    return stride
 
 
 def _price(n: int) -> float:

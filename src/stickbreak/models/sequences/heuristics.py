@@ -47,6 +47,8 @@ LEAST_ERROR = 1.0  # nats, added to each of those
 SURE_GAIN = 10.0  # nats by which states beat a single one, even if all come from one block
 MEMORY_RATES = np.array([1.0, 0.5, 0.15, 0.03])  # of the averages of a visit's errors
 MOST_JUDGED = 24  # columns, beyond which their leading components are
+SMOOTH = 2.5  # growth of the variogram as the lag doubles. It is 2 for a random walk
+LEAST_STRIDES = 120  # rows that are left to score
 FARTHEST = 12.0  # deviations
 WORST_ROW = 50.0  # nats, and two a column, that a row can score below the median
 RIDGE_ROWS, SHARED_ROWS = 1.0, 2.0  # that the pooled mean, and covariance, count as in a state's
@@ -97,6 +99,7 @@ WIDTHS = 1.0, 0.1, 0.3, 12.0, 0.2  # prior variances: level, season, lag, slope,
 SLIGHT = 0.015  # the share of a smooth column's deviation below which errors are all alike
 LONG_GAP = 4  # usual steps, across which no lag reaches
 TRANSFORM_ODDS = 3.0  # nats that a logarithm or a season must gain
+MOST_PAIRS, PAIR_ODDS = 3, 9.0  # of columns whose correlation is followed, and nats to qualify
 STATE_ODDS = 2.0  # nats that two segments may lose in sharing a state
 
 # Windows

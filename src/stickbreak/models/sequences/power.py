@@ -1,16 +1,18 @@
 """The power on the emissions: that whose states best predict held-out blocks (`held_out`).
 
 States are fitted on a ladder of powers, each from its neighbour, for as long as the score holds.
-Among fits that the blocks cannot tell apart, the plain answers go first: power 1, then no states
-to tell apart. Otherwise the power is the middle of theirs.
+Among fits that the blocks cannot tell apart, the plain answers go first: the top rung, then a
+single state. Otherwise the power is the middle of theirs.
 """
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from stickbreak.families.base import Family
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import Posterior
 from stickbreak.models.sequences.held_out import HeldOut
@@ -20,17 +22,18 @@ from stickbreak.numerics.arrays import Array
 
 log = logging.getLogger(__name__)
 
-FIRST_POWER = heuristics.POWER_RATIO**heuristics.FIRST_RUNG
 
-
-def chosen(first: Posterior, series: Series, rng: np.random.Generator) -> Posterior:
-    """The finished search at the best power, from a start at `FIRST_POWER`."""
-    ladder = _Ladder(series, HeldOut.of(first.family, series), rng)
-    fits, start = ladder.fits, heuristics.FIRST_RUNG
-    ladder.add(start, first)
-    while (top := min(fits)) and (ladder.holds(top) or len(fits[top]) <= len(fits[ladder.best])):
+def chosen(
+    first: Callable[[Series], Posterior], family: Family, series: Series, rng: np.random.Generator
+) -> Posterior:
+    """The finished search at the best power, from the `first` fit to these rows."""
+    ladder = _Ladder(series, HeldOut.of(family, series), rng)
+    fits, alone = ladder.fits, ladder.score(np.zeros(len(series), np.int64))
+    ladder.add(heuristics.FIRST_RUNG, first(ladder.at(heuristics.FIRST_RUNG)))
+    while (top := min(fits)) and _behind(ladder.scores[top], alone) < heuristics.CLEARLY_BEHIND:
+        if not ladder.holds(top) and len(fits[top]) > len(fits[ladder.best]):
+            break
         ladder.add(top - 1, fits[top])
-    alone = ladder.score(np.zeros(len(series), np.int64))
 
     def untempered() -> bool:
         rivals = ladder.scores[ladder.best], alone
@@ -70,9 +73,13 @@ class _Ladder:
     fits: dict[int, Posterior] = field(default_factory=dict)
     scores: dict[int, Array] = field(default_factory=dict)
 
+    def at(self, rung: float) -> Series:
+        """The rows at its power. Those of a smooth series are worth one in a stride, at most."""
+        return self.series.at_power(heuristics.POWER_RATIO**rung / self.score.stride)
+
     def fitted(self, rung: float, near: Posterior) -> Posterior:
-        log.info("trying power %.3g", power := heuristics.POWER_RATIO**rung)
-        return Search(self.series.at_power(power), self.rng).improved(near.at_power(power), 0)
+        log.info("trying power %.3g", (series := self.at(rung)).power)
+        return Search(series, self.rng).improved(near.at_power(series.power), 0)
 
     def add(self, rung: int, near: Posterior) -> None:
         self.fits[rung] = fit = self.fitted(rung, near)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from stickbreak.engine.options import Variational
 from stickbreak.engine.results import Run
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import Posterior
-from stickbreak.models.sequences.power import FIRST_POWER, chosen
+from stickbreak.models.sequences.power import chosen
 from stickbreak.models.sequences.search import MOST_STATES, Search, start
 from stickbreak.models.sequences.series import Series
 from stickbreak.numerics.arrays import Array
@@ -61,12 +62,12 @@ def _structure(
     if not engine.moves:
         return start(blank, sample, engine.init_clusters or heuristics.FIRST_STATES, rng)
 
+    first = partial(_first, blank, count=engine.init_clusters, rng=rng)
     if power is None and sample.rows.read(slice(None))[1].sum() > heuristics.LEAST_JUDGED:
-        first = _first(blank, sample.at_power(FIRST_POWER), engine.init_clusters, rng)
-        posterior = chosen(first, sample, rng)
+        posterior = chosen(first, blank.family, sample, rng)
     else:
-        search, first = Search(sample, rng), _first(blank, sample, engine.init_clusters, rng)
-        posterior = search.finished(search.improved(first, 0))
+        search = Search(sample, rng)
+        posterior = search.finished(search.improved(first(sample), 0))
     if len(sample) < len(series):
         posterior = _with_rare(posterior, series.at_power(posterior.power), index, rng)
     return posterior
