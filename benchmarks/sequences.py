@@ -10,11 +10,13 @@ import resource
 import time
 import warnings
 from functools import partial
+from itertools import product
 
 import datasets
 import numpy as np
 import pandas as pd
 import scoring
+from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
 import stickbreak as sb
@@ -112,6 +114,33 @@ def motions(data):
     compared(suite, methods, lambda labels, X, truth: scoring.best_ari(truth, labels))
 
 
+def halves(data):
+    """The cost of a segment of windows, and the weight of its Gaussian, by cross-validation."""
+    from unittest.mock import patch
+
+    from stickbreak.models.sequences import heuristics
+
+    def covering(model, y):
+        return scoring.covering(np.flatnonzero(np.diff(y)) + 1, model.change_points_, len(y))
+
+    scorers = {"signals": covering, "motions": lambda model, y: scoring.best_ari(y, model.labels_)}
+    grid = list(product((40.0, 60.0, 90.0, 130.0), (0.05, 0.1, 0.2, 0.4)))
+    row("suite", "at the defaults", "held out", "chosen on the odd series", "on the even")
+    for name, score in scorers.items():
+        usual, table = [], []
+        for X, y in getattr(datasets, name)(data).values():
+            usual.append(score(model := segmented(X), y))
+            table.append([usual[-1]] * len(grid))
+            for i, (cost, weight) in enumerate(grid if model.kind_ == "windows" else ()):
+                tried = {"SEGMENT_COST": cost, "INNER_COST": cost, "GAUSSIAN_WEIGHT": weight}
+                with patch.multiple(heuristics, **tried):
+                    table[-1][i] = score(sb.Segmenter(kind="windows", n_jobs=1).fit(X), y)
+        table = np.array(table)
+        odd, even = (table[half::2].mean(axis=0).argmax() for half in (0, 1))
+        held = np.append(table[1::2, odd], table[::2, even])
+        row(name, np.mean(usual), held.mean(), grid[odd], grid[even])
+
+
 def accuracy(data):
     compile_kernels()
     row("data", "Hamming", "states", "power", "seconds", "by seed")
@@ -125,6 +154,58 @@ def accuracy(data):
         engine = sb.Variational(init_clusters=first)
         make = lambda s, engine=engine: sb.HDPHMM(inference=engine, random_state=s)  # noqa: E731
         scored(f"8 planted, from {first}", make, *planted(10_000, 4, 8), seeds=range(3))
+
+
+def drawn_at_random(seed, lingering, gaps, counts):
+    """Planted states of unit spread, whose nearest neighbours are typically a gap apart."""
+    rng = np.random.default_rng(seed)
+    n, d, k = rng.integers(500, 2500), rng.integers(1, 5), rng.integers(*counts)
+    labels = (
+        np.cumsum((rng.random(n) < 1 / rng.uniform(15, 80)) * rng.integers(1, max(k, 2), n)) % k
+    )
+    means = rng.normal(size=(k, d)) if d > 1 else np.arange(k)[:, None] * 1.0
+    apart = np.linalg.norm(means[:, None] - means, axis=2) + 1e9 * np.eye(k)
+    means *= rng.uniform(*gaps) / np.median(apart.min(axis=1))
+    lag = rng.uniform(*lingering)
+    noise = lfilter([np.sqrt(1 - lag**2)], [1, -lag], rng.normal(size=(n, d)), axis=0)
+    return means[labels] + noise, labels
+
+
+def power(data):
+    """`HDPHMM` on series that chose none of its constants, beside hmmlearn with BIC."""
+    from hmmlearn.hmm import GaussianHMM
+
+    def ours(X):
+        return sb.HDPHMM(random_state=0, n_jobs=1).fit(X).labels_
+
+    def peer(X):
+        """One more state at a time, up to 20, until two counts in a row are no better."""
+        fits = []
+        while len(fits) < 20 and (not fits or len(fits) - np.argmin([b for b, _ in fits]) < 3):
+            model = GaussianHMM(len(fits) + 1, "full", n_iter=50, random_state=0).fit(X)
+            fits.append((model.bic(X), model.predict(X)))
+        return min(fits, key=lambda fit: fit[0])[1]
+
+    kinds = {
+        "states that overlap": ((0, 0), (1.5, 3), (2, 6)),
+        "states in autoregressive noise": ((0.3, 0.9), (2.5, 5), (2, 6)),
+        "autoregressive noise alone": ((0.3, 0.97), (0, 0), (1, 2)),
+    }
+    suites = {
+        name: [drawn_at_random(1000 + seed, *kind) for seed in range(10)]
+        for name, kind in kinds.items()
+    }
+    compile_kernels()
+    row("series", "method", "Hamming", "right counts", "mean count", "CPU seconds a series")
+    for name, suite in (suites | {"motions": list(datasets.motions(data).values())}).items():
+        for title, method in ("HDPHMM", ours), ("hmmlearn with BIC", peer):
+            found = []
+            for X, truth in suite:
+                with threadpool_limits(1):
+                    seconds, labels = timed(partial(method, X), clock=time.process_time)
+                count, error = len(set(labels)), scoring.hamming(truth, labels)
+                found.append((error, count == len(set(truth)), count, seconds))
+            row(name, title, *np.mean(found, axis=0).tolist())
 
 
 def beta_process(data):
@@ -256,6 +337,6 @@ def clips(data):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = signals, indicators, motions, growth, accuracy, beta_process, iteration, long, threads
-    parts += conversations, clips
+    parts = signals, indicators, motions, halves, growth, accuracy, power, beta_process
+    parts += iteration, long, threads, conversations, clips
     run(__doc__, {part.__name__: part for part in parts})

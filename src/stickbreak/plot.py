@@ -14,14 +14,14 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.models.sequences.clocks import times_of
-from stickbreak.reports import figures, regression, segmentation
+from stickbreak.reports import figures, regression, state_figures
 from stickbreak.reports.beliefs import draw_graph
 from stickbreak.reports.features import draw_presence, portrait
 from stickbreak.reports.frames import clustering_of, regression_of, table_for
 from stickbreak.reports.groups import GroupedClustering, draw_densities
 from stickbreak.reports.hard_clustering import draw_path
 from stickbreak.reports.regression import Regression
-from stickbreak.reports.segmentation import telling_signals
+from stickbreak.reports.state_figures import telling_signals
 from stickbreak.reports.topics import draw_topics
 
 __all__ = [
@@ -126,14 +126,14 @@ def signals(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     labels, columns = model.predict(X), telling_signals(model, table_for(model, X)).values()
     dates = times_of(X, np.arange(len(labels) + 1) == 0)
     times = None if dates is None else pl.Series("time", dates.astype(f"{dates.dtype.kind}8[us]"))
-    return _on(ax, segmentation.draw_signals, columns, labels, times, slice(0, len(labels)))
+    return _on(ax, state_figures.draw_signals, columns, labels, times, slice(0, len(labels)))
 
 
 def timeline(model: Any, *, ax: Axes | None = None) -> Axes:
     """When each state or speaker is on, in the rows that the model was fitted to."""
     _need(model, "a sequence model", "segments_")
     runs = [model.segments_[name] for name in ("start", "stop", "state")]
-    ax = _on(ax, segmentation.draw_lanes, *runs, model.n_states_, "state")
+    ax = _on(ax, state_figures.draw_lanes, *runs, model.n_states_, "state")
     ax.set(xlim=(0, len(model.labels_)), xlabel="row")
     return ax
 
@@ -141,13 +141,13 @@ def timeline(model: Any, *, ax: Axes | None = None) -> Axes:
 def durations(model: Any, *, ax: Axes | None = None) -> Axes:
     """The lengths of each state's segments."""
     _need(model, "a sequence model", "segments_")
-    return _on(ax, segmentation.draw_durations, model.segments_, model.n_states_)
+    return _on(ax, state_figures.draw_durations, model.segments_, model.n_states_)
 
 
 def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
     """Where each state goes when it is left."""
     _need(model, "a sequence model", "transitions_")
-    return _on(ax, segmentation.draw_transitions, model.transitions_)
+    return _on(ax, state_figures.draw_transitions, model.transitions_)
 
 
 def errors(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:

@@ -25,7 +25,7 @@ from stickbreak.numerics.checks import threads
 from stickbreak.numerics.pool import Pool
 from stickbreak.reports.observed import of_sound
 from stickbreak.reports.page import image, render
-from stickbreak.reports.segmentation import draw_timeline
+from stickbreak.reports.state_figures import draw_timeline
 
 FILES = ["report.html", "summary.json", "speakers.rttm", "segments.csv", "model.npz"]
 _LONGEST_MINIMUM = 60.0

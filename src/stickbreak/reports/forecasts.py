@@ -68,8 +68,8 @@ class Forecasts:
         return [
             f"Forecasts of {short(own['column'])} on the last {counted(own['rows'], 'row')}: mean "
             f"error {number(own['error'])}, against {number(own['naive_error'])} for repeating the "
-            f"{counted(own['period'], 'row')} before. The {self.level:.0%} intervals covered "
-            f"{own['coverage']:.0%}."
+            f"{counted(own['period'], 'row').removeprefix('1 ')} before. "
+            f"The {self.level:.0%} intervals covered {own['coverage']:.0%}."
             for own in self.scores[:8]
         ] or ["The sequences are too short to score the forecasts."]
 

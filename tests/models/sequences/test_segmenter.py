@@ -286,3 +286,13 @@ def test_categories_go_to_states_unless_the_numbers_need_another_kind():
         fitted(frame[["mode"]], "windows")
     model = fitted(frame.assign(y=STEADY["season"], mode=np.resize(list("abcde"), 600)))
     assert (model.n_states_, list(model.set_aside_)) == (1, ["mode"])
+
+
+@pytest.mark.parametrize(("after", "changes"), [(-0.5, 1), (0.8, 0)])
+def test_a_change_in_correlation_alone_is_found(after, changes, tmp_path):
+    X, rho = np.random.default_rng(0).normal(size=(600, 3)), np.repeat([0.8, after], 300)
+    X[:, 2] = rho * X[:, 0] + np.sqrt(1 - rho**2) * X[:, 2]
+    model = fitted(X)
+    np.testing.assert_allclose(model.change_points_, [300] * changes, atol=15)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(sb.load(tmp_path / "model").predict(X), model.labels_)

@@ -1,4 +1,4 @@
-"""Change points in level, slope, spread, season and autoregression, for `Segmenter`.
+"""Change points in level, slope, spread, season, autoregression and correlation, for `Segmenter`.
 
 Each row begins a segment with odds one to the number of rows. `segment_evidence` scores a segment,
 and `partitions` sums over all ways to cut. Up to 640 rows every row is an edge. In longer sequences
@@ -7,7 +7,7 @@ the edges are a grid, which is made finer around the changes until it reaches si
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -16,6 +16,7 @@ import numpy as np
 
 from stickbreak.engine.tree import Tree
 from stickbreak.models.sequences import heuristics, segment_evidence
+from stickbreak.models.sequences.correlations import PRIOR, agreement, changing_pairs, innovations
 from stickbreak.models.sequences.partitions import Located, Score, even_grid, further_cuts, located
 from stickbreak.models.sequences.pieces import (
     Labelling,
@@ -181,6 +182,8 @@ class ChangePointModel:
     leaf_stats: Array
     owners: Array
     """The state of each leaf."""
+    pairs: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    """Of columns whose correlation changes. Each pair is one more column in the statistics."""
 
     def __repr__(self) -> str:
         return f"ChangePointModel(periods={self.periods}, logged={self.logged})"
@@ -199,8 +202,9 @@ class ChangePointModel:
         return [column.least > 0 for column in self.columns]
 
     def check(self) -> None:
-        require(self.state_stats, len(self.state_stats), len(self.components), 2, WIDTH)
-        require(self.leaf_stats, len(self.owners), len(self.columns), 2, WIDTH)
+        require_indices(self.pairs, len(self.columns), len(self.pairs), 2)
+        require(self.state_stats, len(self.state_stats), len(self._priors), 2, WIDTH)
+        require(self.leaf_stats, len(self.owners), len(self._priors), 2, WIDTH)
         require_indices(self.owners, len(self.state_stats))
         if len(self.columns) != len(self.components) or not self.span > 0:
             raise ValueError("the columns do not match their components")
@@ -230,16 +234,26 @@ class ChangePointModel:
         """The columns themselves, as a logarithm needs, unless they are too many."""
         return self.components(signals.values) if self.components.rotation.size else signals.values
 
+    @property
+    def _priors(self) -> Array:
+        return np.array([column.prior for column in self.columns] + [PRIOR] * len(self.pairs))
+
     def _sequences(self, values: Array, signals: Signals) -> list[Sequence]:
-        priors = np.array([column.prior for column in self.columns])
-        return [
-            Sequence(
-                np.array([c.terms(y, steps) for c, y in zip(self.columns, own.T, strict=True)]),
-                (steps - steps[0]) / self.span,
-                priors,
-            )
-            for own, steps in replace(signals, values=values).sequences()
-        ]
+        found = []
+        for own, steps in replace(signals, values=values).sequences():
+            terms = np.array([c.terms(y, steps) for c, y in zip(self.columns, own.T, strict=True)])
+            if len(self.pairs):
+                news = innovations(terms)
+                terms = np.array([*terms, *(agreement(news, pair) for pair in self.pairs)])
+            found.append(Sequence(terms, (steps - steps[0]) / self.span, self._priors))
+        return found
+
+    def with_correlations(self, signals: Signals) -> Self:
+        """Following those that change. Its evidence is then no density of the rows."""
+        if len(self.columns) == 1:
+            return self
+        sequences = self._sequences(self._read(signals), signals)
+        return replace(self, pairs=changing_pairs([sequence.terms for sequence in sequences]))
 
     def _log_evidence(self, values: Array, signals: Signals) -> float:
         sequences = self._sequences(values, signals)
@@ -276,8 +290,7 @@ class ChangePointModel:
         return _Pieces(*map(np.concatenate, zip(*found, strict=True)))
 
     def _of_pooled(self, stats: Array) -> Array:
-        priors = np.array([column.prior for column in self.columns])
-        return np.asarray(segment_evidence.of_pooled(stats, priors).sum(axis=1))
+        return np.asarray(segment_evidence.of_pooled(stats, self._priors).sum(axis=1))
 
     def _suits(self, stats: Array, groups: Array) -> Array:
         """(segments, groups): the log predictive density of each segment in each group."""

@@ -17,10 +17,10 @@ from stickbreak.data.rows import Rows
 from stickbreak.engine.tree import Tree
 from stickbreak.families.base import Family
 from stickbreak.models.sequences import heuristics
-from stickbreak.models.sequences.base import as_series
 from stickbreak.models.sequences.cavi import stays_of
 from stickbreak.models.sequences.change_points import ChangePointModel
 from stickbreak.models.sequences.estimators import HDPHMM
+from stickbreak.models.sequences.lags import as_series
 from stickbreak.models.sequences.pieces import Labelling, agglomerate, pooling_loss
 from stickbreak.models.sequences.series import Series
 from stickbreak.models.sequences.signals import Components, Signals, season, season_frequencies
@@ -170,11 +170,14 @@ class Contest:
             sure = self.scores["windows"] > heuristics.SURE_SKILL
             if sure or not doubts or (doubts == 1 and not self._explained()):
                 return found
-        found = self._states() if (states := self._states_win()) else self._change_points()
-        in_every_cycle = (
-            _count_changes(found) > len(self.inputs.rows) / period > 0
-        )  # the mark of a waveform
-        return self._windows() if in_every_cycle and not (states and self._explained()) else found
+
+        def in_phases(found: Finding) -> bool:
+            """Whether it changes in every cycle, which is the mark of a waveform."""
+            return _count_changes(found) > len(self.inputs.rows) / period > 0
+
+        if self._states_win() and (not in_phases(found := self._states()) or self._explained()):
+            return found
+        return self._windows() if in_phases(found := self._change_points()) else found
 
     def _explained(self) -> bool:
         """Whether crisp states leave nothing but independent noise."""
@@ -205,7 +208,8 @@ class Contest:
 
     def _change_points(self) -> Finding:
         log.info("finding the change points")
-        return Finding(*self._planned.fitted(self.inputs.signals), self.scores)
+        model = self._planned.with_correlations(signals := self.inputs.signals)
+        return Finding(*model.fitted(signals), self.scores)
 
     def _states(self) -> Finding:
         model = self._best_order[1]
