@@ -175,9 +175,12 @@ class Contest:
             """Whether it changes in every cycle, which is the mark of a waveform."""
             return _count_changes(found) > len(self.inputs.rows) / period > 0
 
-        if self._states_win() and (not in_phases(found := self._states()) or self._explained()):
+        states = self._states_win()
+        if states and (not in_phases(found := self._states()) or self._explained()):
             return found
-        return self._windows() if in_phases(found := self._change_points()) else found
+        found = self._change_points()
+        misses = states and _count_changes(found) < len(self.inputs.lengths)
+        return self._windows() if misses or in_phases(found) else found
 
     def _explained(self) -> bool:
         """Whether crisp states leave nothing but independent noise."""
