@@ -112,7 +112,7 @@ def posts(data, groups, n, seed):
 
 
 def fresh(data):
-    """Subsets of the newsgroups on which nothing was chosen."""
+    """Subsets of the newsgroups. Nothing was chosen on the last two."""
     row("groups", *HEADINGS)
     for groups, n in [
         ("ms-windows|autos|baseball|space|christian|mideast", 2000),
@@ -124,7 +124,7 @@ def fresh(data):
 
 
 def sizes(data):
-    """Themes and mean index for three samples of newsgroups that no rule was chosen on.
+    """Themes and mean index for three samples of newsgroups. No constant was chosen on them.
 
     The last column has the words of such posts dealt to them at random.
     """

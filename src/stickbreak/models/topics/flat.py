@@ -12,7 +12,7 @@ from stickbreak.models.topics import heuristics as tuned
 from stickbreak.models.topics.base import thinned
 from stickbreak.models.topics.corpus import Corpus, Fixed
 from stickbreak.models.topics.gibbs import most_topics
-from stickbreak.models.topics.predictive import completion, proportions
+from stickbreak.models.topics.predictive import held_out_score
 from stickbreak.models.topics.run import Snapshot, Topics, finished, first_run, offer_for
 from stickbreak.models.topics.shards import Shard, Shards
 from stickbreak.models.topics.single import fit_single
@@ -99,12 +99,7 @@ def _trial(
 
     def score(found: Snapshot) -> float:
         topics = found.topics("completed")
-        fold = partial(
-            proportions, pool=Pool(), topics=topics.words, alpha=topics.alpha, mixed=topics.mixed
-        )
-        splits = (completion(sample[out], topics.words, fold, seed) for seed in range(tuned.SPLITS))
-        total, count = np.sum(list(splits), axis=0)
-        return float(total / max(count, 1))
+        return held_out_score(sample[out], topics.words, topics.alpha, topics.mixed)
 
     with offers():  # a model on trial is not the best so far
         one = fit_single(train, int(train.sum()), fixed, None, brief, rng)[0]

@@ -41,9 +41,7 @@ TIE = 0.002  # nats a token. More topics win a tie, as merges can mend that and 
 
 # One topic a document. Set by hand, on the four short corpora of the benchmarks.
 SHORT_TEXT = 40  # the median tokens of a document, up to which it is tried
-SINGLE_GAIN = (
-    0.05  # nats a held-out token, by which it must win, as mixed topics can do all it does
-)
+SINGLE_GAIN = 0.05  # nats a held-out token by which it must win, as mixed topics include it
 SHORT_OFFER = 2  # times its count of topics, as the offer to mixed ones
 TRIAL_TOKENS, SINGLE_TOKENS = 60_000, 2_000_000  # that the trial, and the fit, take at most
 DOCUMENTS_PER_SLOT, USUAL_SLOTS, SLOTS_PER_ROOT = 6, 300, 2.0  # as for the offer, by documents
@@ -74,7 +72,7 @@ def finer(n_tokens: float) -> float:
 
 # Which themes hold. Chosen with the labels in view, on 64 corpora of 30 to 4,000 documents and 1 to
 # 89 classes: the five labelled ones, and samples of ten newsgroups, of AG News and of the tweets.
-# The fall in `holds` was set on those and on the titles of Cora.
+# `holds` was then set with the titles of Cora and Python's language reference in view too.
 BONUS = 0.25  # disagreement may grow as this power of the number of themes
 HALVINGS, JUDGED_DOCUMENTS, THEMES_PER_STEP = 4, 4000, 12  # one in so many is dissolved at a time
 SPREAD, REPEATS = 3, 1.1  # an independent topic's least documents, and most repeats over chance
@@ -82,7 +80,7 @@ SPREAD, REPEATS = 3, 1.1  # an independent topic's least documents, and most rep
 
 def holds(n_documents: Array) -> Array:
     """The agreement at which a theme holds. One with many documents is a finding with less."""
-    return np.asarray(0.7 * np.sqrt(120 / np.maximum(n_documents, 120)))
+    return np.asarray(0.6 * np.sqrt(160 / np.maximum(n_documents, 160)))
 
 
 # Repeated passages. Set by hand.

@@ -8,6 +8,7 @@ completion (Wallach and others, 2009).
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,14 @@ def completion(
     for own, first, last in zip(fold(seen), unseen.indptr, unseen.indptr[1:], strict=False):
         total += unseen.data[first:last] @ np.log(own @ topics[:, unseen.indices[first:last]])
     return total, unseen.sum()
+
+
+def held_out_score(counts: Any, topics: Array, alpha: Array, mixed: bool = True) -> float:
+    """The mean log probability of a token under flat topics, over several splits."""
+    fold = partial(proportions, pool=Pool(), topics=topics, alpha=alpha, mixed=mixed)
+    splits = [completion(counts, topics, fold, seed) for seed in range(tuned.SPLITS)]
+    total, n = np.sum(splits, axis=0)
+    return float(total / max(n, 1))
 
 
 @kernel

@@ -21,11 +21,10 @@ from stickbreak.models.topics import heuristics as tuned
 from stickbreak.models.topics import moves
 from stickbreak.models.topics.corpus import Corpus, DirichletPrior, Fixed, repeats
 from stickbreak.models.topics.gibbs import Franchise, Past, most_topics, padded
-from stickbreak.models.topics.predictive import by_blocks, completion, fold_in
+from stickbreak.models.topics.predictive import held_out_score
 from stickbreak.models.topics.shards import Shard, Shards
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import whole
-from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.archive import require_indices
 from stickbreak.persistence.checkpoints import loop, remembered, so_far
 
@@ -254,7 +253,7 @@ def piloted(
         log.info("trying %d topics on held-out documents", np.count_nonzero(chain.sizes))
         sweeps = n_warmup // (tuned.STEP_WARMUP if scores else tuned.SHORT_WARMUP)
         start, alpha = _settled(chain, fixed, max(sweeps, 2))
-        scores.append(_score(start, alpha, sample[out]))
+        scores.append(held_out_score(sample[out], start.prior.smoothed(start.counts.T), alpha))
         good = [own for own in (*good, (scores[-1], start)) if own[0] >= max(scores) - tuned.TIE]
         if len(alpha) == 1:
             break
@@ -275,18 +274,6 @@ def _settled(chain: Franchise, fixed: Fixed, sweeps: int) -> tuple[Start, Array]
     counts, concentration = chain.sums[:, alive].astype(float), chain.document_concentration
     start = Start(counts / math.ceil(sweeps / 2), concentration, chain.prior)
     return start, concentration * chain.sizes[alive] / chain.sizes.sum()
-
-
-def _score(start: Start, alpha: Array, held_out: Any) -> float:
-    topics = start.prior.smoothed(start.counts.T)
-    model = np.array(topics.T, order="C"), alpha
-
-    def fold(seen: Any) -> Array:
-        return by_blocks(fold_in, seen, Pool(), *model)
-
-    splits = [completion(held_out, topics, fold, seed) for seed in range(tuned.SPLITS)]
-    total, n = np.sum(splits, axis=0)
-    return float(total / max(n, 1))
 
 
 def offer_for(n_tokens: float, n_words: int) -> int:
