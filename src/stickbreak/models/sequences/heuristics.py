@@ -1,7 +1,7 @@
 """The tuned constants of hidden Markov models. None of them follows from the model.
 
-Those of the power were tuned on mocap6 and on the AMI meeting, so neither is a test of them. The
-others were set by hand, on those two and on planted sequences.
+They were chosen on mocap6, the AMI meeting and planted sequences, and those for smooth series on
+the motion captures. So none of these is a test of them.
 """
 
 import numpy as np
