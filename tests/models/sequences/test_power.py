@@ -39,3 +39,9 @@ def test_a_state_with_one_visit_is_kept(event, lingering):
     model = sb.HDPHMM(random_state=0).fit(data[:, None])
     assert (model.n_states_, model.power_ < 1) == (2, lingering > 0)
     assert hamming(labels, model.labels_) < 0.005
+
+
+@pytest.mark.parametrize("seed", [11, 12])
+def test_chance_runs_of_independent_counts_are_no_state(seed):
+    counts = np.random.default_rng(seed).poisson(0.5, (600, 1))
+    assert sb.HDPHMM(random_state=0).fit(counts).n_states_ == 1

@@ -35,24 +35,29 @@ def chosen(
             break
         ladder.add(top - 1, fits[top])
 
+    def sure(blocks: Array) -> bool:
+        return bool((blocks - alone).sum() >= heuristics.SURE_GAIN)
+
     def untempered() -> bool:
         rivals = ladder.scores[ladder.best], alone
         plain = 0 in fits and len(fits[0]) <= len(fits[ladder.best])
+        if plain and len(fits[0]) > len(fits[1]) == 1 and not sure(ladder.scores[0]):
+            return False  # states so frail are chance runs of a skewed column
         return plain and all(_behind(ladder.scores[0], rival) < 1 for rival in rivals)
 
     def steady(rival: Array | None = None) -> bool:
         """Whether one state does as well as the `rival`, or else as the best rung."""
         rival = ladder.scores[ladder.best] if rival is None else rival
-        return _behind(alone, rival) < 1 and (rival - alone).sum() < heuristics.SURE_GAIN
+        return _behind(alone, rival) < 1 and not sure(rival)
 
     while len(fits[low := max(fits)]) > 1 and low < heuristics.LAST_RUNG and not untempered():
         if not (ladder.holds(low) or ladder.holds(max(low - 1, min(fits))) or steady()):
             break  # one poor rung may be the search's bad luck
         ladder.add(low + 1, fits[low])
-    if untempered() or steady():
+    good = [rung for rung in fits if ladder.holds(rung) and len(fits[rung]) > 1]
+    if untempered() or steady() or (good == [0] and len(fits[1]) == 1):
         found = fits[0 if untempered() else low]
     else:
-        good = [rung for rung in fits if ladder.holds(rung) and len(fits[rung]) > 1]
         near = fits[math.ceil(middle := (min(good) + max(good)) / 2)]
         found = near if middle.is_integer() else ladder.fitted(middle, near)
     finished = Search(series.at_power(found.power), rng).finished(found)
