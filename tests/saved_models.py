@@ -200,6 +200,7 @@ def _variants():
         "NetworkCommunities": _plain(_Network(sb.NetworkCommunities(random_state=0))),
         "buffet-ratings": _plain(_Ratings(buffet), d=8),
         "drift-reference": _plain(_Watched(sb.DPMeans(random_state=0))),
+        "drift-packed": _plain(_Watched(sb.DPMeans(random_state=0))),
         "bp-means-groups": _plain(_SharedFeatures(sb.BPMeans(random_state=0)), d=8),
         "topic-themes": _themed(ENTRIES["HDPTopicModel"]),
         "EmbeddedTopicModel": _themed(_Embedded(sb.EmbeddedTopicModel())),

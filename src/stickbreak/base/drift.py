@@ -20,7 +20,7 @@ from stickbreak.data.phrases import number, percent, short
 from stickbreak.data.rows import Rows
 from stickbreak.data.schema import cells_of, codes, numbers_of
 from stickbreak.numerics.arrays import Array
-from stickbreak.persistence.archive import require, serializable
+from stickbreak.persistence.archive import require, require_indices, serializable
 
 ALARMS = 0.05  # a bound on the share of runs that raise one by chance
 SLIGHT = 0.2  # Cohen's h
@@ -192,8 +192,43 @@ class Deferred(Reference):
         return dict, (self._made,)  # so that a pickle holds no row
 
 
+@serializable("histograms")
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """A reference as a model file holds it: in a few arrays, however many columns there are."""
+
+    keys: list[Any]
+    sizes: Array
+    """How many edges and counts each histogram has."""
+    numbers: Array
+    """Of each in turn: its median, memory, edges and counts."""
+
+    @classmethod
+    def of(cls, reference: Reference) -> Self:
+        every = list(reference.values())
+        sizes = np.array([(len(own.edges), len(own.counts)) for own in every], np.int64)
+        parts = [
+            part for own in every for part in ([own.median, own.memory], own.edges, own.counts)
+        ]
+        return cls(list(reference), sizes.reshape(-1, 2), np.concatenate([np.zeros(0), *parts]))
+
+    def check(self) -> None:
+        require_indices(self.sizes, len(self.numbers), len(self.keys), 2)
+        require(self.numbers, self.sizes.sum() + 2 * len(self.keys))
+
+    def unpacked(self) -> Reference:
+        found, start = {}, 0
+        for key, (edges, counts) in zip(self.keys, self.sizes.tolist(), strict=True):
+            own = self.numbers[start : (start := start + 2 + edges + counts)]
+            found[key] = Histogram(own[2 : 2 + edges], own[2 + edges :], *own[:2].tolist())
+            found[key].check()
+        return found
+
+
 def checked_reference(found: Any) -> Reference:
-    """From a model file."""
+    """From a model file, which holds its histograms packed or one by one."""
+    if isinstance(found, Packed):
+        return found.unpacked()
     if not all(isinstance(each, Histogram) for each in found.values()):
         raise ValueError("its reference for drift holds other things than histograms")
     return dict(found)

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import stickbreak
-from stickbreak.base.drift import Deferred, Observed, Reference, checked_reference
+from stickbreak.base.drift import Deferred, Observed, Packed, Reference, checked_reference
 from stickbreak.base.progress import progress_bar
 from stickbreak.base.summary import summarise
 from stickbreak.data.filling import with_gaps_filled
@@ -187,7 +187,7 @@ class Estimator(BaseEstimator):
         names = (*self._saved, "n_features_in_", "feature_names_in_", "_headings", "_reference")
         fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
         if "_reference" in fitted:
-            fitted["_reference"] = dict(self._reference)
+            fitted["_reference"] = Packed.of(self._reference)
         content = {"parameters": parameters, "fitted": self._for_file(fitted)}
         archive.write(path, type(self).__name__, content)
 
