@@ -138,4 +138,4 @@ def test_the_count_of_finite_mixtures_settles_where_the_dirichlet_process_does_n
         kind(random_state=0, **settings).fit(table).n_clusters_posterior_[3]
         for kind in (sb.MixtureOfFiniteMixtures, sb.DirichletProcessMixture)
     )
-    assert finite > 0.9 > 0.75 > process
+    assert finite > 0.75 > 0.6 > process  # 0.92 and 0.41, with a Monte Carlo error of 0.05
