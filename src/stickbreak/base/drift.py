@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import narwhals as nw
 import numpy as np
+from scipy.fft import next_fast_len
 from scipy.special import rel_entr
 
 from stickbreak.data.phrases import number, percent, short
@@ -159,10 +160,12 @@ def _counts(values: Array, edges: Array, width: int, coded: bool) -> Array:
 
 def _memory(values: Array) -> float:
     """Twice the autocorrelation time of the ranks, as one short series tends to understate it."""
-    ranks = np.sort(values).searchsorted(values).astype(float)
+    order, ranks = values.argsort(), np.empty(len(values))
+    ranks[order] = values[order].searchsorted(values[order])
     if len(ranks) < 2 or not (ranks := ranks - ranks.mean()).any():
         return float(max(len(ranks), 1))
-    lags = np.fft.irfft(np.abs(np.fft.rfft(ranks, 2 * len(ranks))) ** 2)[: len(ranks)]
+    padded = 2 * next_fast_len(len(ranks), real=True)
+    lags = np.fft.irfft(np.abs(np.fft.rfft(ranks, padded)) ** 2)[: len(ranks)]
     return float(2 * (2 * lags[: (lags <= 0).argmax()].sum() / lags[0] - 1))
 
 
