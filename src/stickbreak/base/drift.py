@@ -276,9 +276,9 @@ def drift_of(model: Any, observed: Observed) -> Drift:
         if not (hasattr(model, "sample") and hasattr(model, "n_clusters_")):
             return Drift({}, checked=False)
         reference, slight, exact = _simulated(model, observed), ROUGH, False
-    measures = [each for each in observed.measures() if each[0] in reference and len(each[2])]
     if not any(key in reference for key in observed.columns):
         return Drift({}, checked=False)
+    measures = [each for each in observed.measures() if each[0] in reference and len(each[2])]
     tests = sum(len(reference[key].counts) for key, _, _ in measures)
     found: dict[str, tuple[float, str]] = {}
     for key, column, values in measures:

@@ -150,8 +150,7 @@ class Estimator(BaseEstimator):
         """A copy that predicts on one thread and holds nothing for each row, to send to workers."""
         light = copy(self).set_params(n_jobs=1)
         by_row = {"labels_", "_optional", "_partitions", "_hierarchy", "_short", "_fitted"}
-        by_row.add("_reference")
-        vars(light).update(dict.fromkeys(vars(self).keys() & by_row))
+        vars(light).update(dict.fromkeys(vars(self).keys() & {*by_row, "_reference"}))
         return light
 
     def fit_resumable(self, checkpoint: str | os.PathLike[str], *data: Any, **more: Any) -> Self:

@@ -15,10 +15,8 @@ log = logging.getLogger(__name__)
 
 RATE = 16_000  # samples a second, for both
 DETECTOR = "onnx-community/pyannote-segmentation-3.0"
-_HEARD, _MARGIN = (
-    10 * RATE,
-    RATE,
-)  # samples that it hears at a time, and those that only give context
+_HEARD = 10 * RATE  # samples that it hears at a time
+_MARGIN = RATE  # those at either end that only give context
 _SPAN, _STEP = 990, 270  # samples in one of its frames, and between them
 _CLASSES = 7  # nobody, then each one and each two of three voices
 _BANDS = 80

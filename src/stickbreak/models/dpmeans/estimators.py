@@ -147,13 +147,13 @@ class DPMeans(ClusterMixin, Estimator):
         """Many rows are left out of core, unless they are to be `held` here."""
         stays, weights = not held and device is HOST, by_row(X, weights, "sample_weight")
         values = out_of_core_numbers(self, X, fitting, pool, 2 * tuned.DRAWN) if stays else None
-        if not (stays := values is not None):
+        if in_memory := values is None:
             X = Resident.of(X, pool) if device is not HOST and on_device(X) else X
             values = numbers(self, X, fitting)
         rows = Rows(values, check_weights(weights, values.shape[0]), pool=pool)
         if fitting:
             self._watch(rows)
-        return OutOfCorePoints(rows) if stays else points_on(device, values, rows.weights, pool)
+        return points_on(device, values, rows.weights, pool) if in_memory else OutOfCorePoints(rows)
 
     def _adopt(self, found: Solution, labels: Array, reason: str | None = None) -> None:
         self.cluster_centers_, self.weights_ = found.centres, found.sizes / found.sizes.sum()
