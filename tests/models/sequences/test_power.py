@@ -45,3 +45,33 @@ def test_a_state_with_one_visit_is_kept(event, lingering):
 def test_chance_runs_of_independent_counts_are_no_state(seed):
     counts = np.random.default_rng(seed).poisson(0.5, (600, 1))
     assert sb.HDPHMM(random_state=0).fit(counts).n_states_ == 1
+
+
+NOISES = {
+    "heavy tails": lambda rng: rng.standard_t(3, (500, 1)),
+    "small counts": lambda rng: rng.poisson(0.5, (500, 3)),
+    "rain": lambda rng: rng.exponential(1, (500, 1)) * (rng.random((500, 1)) < 0.4),
+}
+
+
+@pytest.mark.parametrize("seed", [900, 917])
+@pytest.mark.parametrize("kind", NOISES)
+def test_the_pieces_of_a_shape_are_one_state(kind, seed):
+    noise = NOISES[kind](np.random.default_rng(seed))
+    assert sb.HDPHMM(random_state=0).fit(noise).n_states_ == 1
+
+
+def test_states_with_heavy_tails_are_still_told_apart():
+    labels = np.arange(900) // 75 % 3
+    data = 4 * labels + np.random.default_rng(0).standard_t(3, 900)
+    model = sb.HDPHMM(random_state=0).fit(data[:, None])
+    assert model.n_states_ == 3
+    assert hamming(labels, model.labels_) < 0.02
+
+
+@pytest.mark.filterwarnings("ignore:the chains disagree")
+def test_a_sampler_is_not_sure_of_states_in_independent_counts():
+    counts = np.random.default_rng(7000).poisson(0.5, (500, 1))
+    model = sb.HDPHMM(inference=sb.Gibbs(300, 200, 1), random_state=0).fit(counts)
+    assert model.n_states_ == 1
+    assert model.n_states_posterior_[1] > 0.5

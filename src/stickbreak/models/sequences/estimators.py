@@ -15,18 +15,18 @@ import numpy as np
 
 from stickbreak.engine.options import Gibbs, Variational, chosen_engine
 from stickbreak.families.base import Family
-from stickbreak.models.sequences import bp_hmm, gibbs, heuristics
+from stickbreak.models.sequences import bp_hmm, gibbs
 from stickbreak.models.sequences.base import PARAMETERS, SequenceModel
-from stickbreak.models.sequences.cavi import Posterior, path_counts, stays_of
+from stickbreak.models.sequences.cavi import Posterior, path_counts
 from stickbreak.models.sequences.predictive import MOST_LEAST, PathPredictor
 from stickbreak.models.sequences.search import MOST_STATES
 from stickbreak.models.sequences.series import Series
+from stickbreak.models.sequences.shapes import mixed_if_better
 from stickbreak.models.sequences.sticky import Sticky
 from stickbreak.models.sequences.variational import Fit, optimum
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.checks import positive, whole
 from stickbreak.persistence.archive import require
-from stickbreak.persistence.checkpoints import offers
 
 _ENGINES = {"variational": Variational(), "gibbs": Gibbs(1000, 250, 2)}
 
@@ -110,11 +110,8 @@ class HDPHMM(SequenceModel):
         if isinstance(engine, Gibbs):
             return gibbs.run(engine, blank, series, power, rng)
         fit = optimum(engine, blank, series, power, rng)
-        if self.emission == "auto" and power is None and engine.moves and _flickers(fit, series):
-            mixtures = Posterior.blank(family, sticky, least, True)
-            with offers():  # a rival is not the best so far
-                rival = optimum(engine, mixtures, series, fit.posterior.power, rng)
-            fit = max(fit, rival, key=lambda found: found.posterior.elbo)
+        if self.emission == "auto" and power is None and engine.moves:
+            fit = mixed_if_better(engine, fit, series, rng)
         return fit.at_limit(engine.moves and len(fit.posterior.stats) >= MOST_STATES)
 
     def _label(self, fit: Fit, series: Series) -> tuple[PathPredictor, Array]:
@@ -122,14 +119,6 @@ class HDPHMM(SequenceModel):
         if (self.durations, self.min_duration, self.expected_duration) != ("auto", 1, None):
             return predictor, labels
         return predictor.with_durations(series, labels)
-
-
-def _flickers(fit: Fit, series: Series) -> bool:
-    """Whether many rows lie in very short stays: the mark of a state cut up for its shape."""
-    stays = stays_of(fit.posterior.over(series).best_path())[1]
-    return bool(
-        stays[stays <= heuristics.FLICKER_STEPS].sum() > heuristics.FLICKER_SHARE * len(series)
-    )
 
 
 _ENGINE = Gibbs(n_draws=100, n_warmup=150, n_chains=4, split_merge=2.0)

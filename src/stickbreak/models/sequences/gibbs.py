@@ -17,11 +17,13 @@ from stickbreak.engine.consensus import consensus
 from stickbreak.engine.options import Gibbs, Variational
 from stickbreak.engine.results import Run
 from stickbreak.families.base import Family
+from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import MOST_WITHIN, Posterior
 from stickbreak.models.sequences.messages import Chain
 from stickbreak.models.sequences.passes import Emissions, Pass
 from stickbreak.models.sequences.search import start
 from stickbreak.models.sequences.series import Series
+from stickbreak.models.sequences.shapes import mixed_if_better, tempered_to_whole
 from stickbreak.models.sequences.sticky import Sticky
 from stickbreak.models.sequences.variational import Fit, optimum
 from stickbreak.numerics.arrays import Array
@@ -32,6 +34,7 @@ from stickbreak.persistence.checkpoints import offers, remembered, so_far
 log = logging.getLogger(__name__)
 
 _TURN_ROWS = 100_000  # chains stop this often, for progress and for Ctrl-C
+_LEAST_LIMIT = 20  # states in the weak limit
 _MOST_PATHS = 250  # kept from each chain
 
 
@@ -149,6 +152,15 @@ class Blocked:
         }
 
 
+def _splits(series: Series, rng: np.random.Generator, lone: Posterior) -> bool:
+    """Whether a trial chain from one state seldom returns to one."""
+    rows = series.subset(np.arange(min(len(series), heuristics.TRIAL_ROWS))).at_power(lone.power)
+    first = lone.of_path(rows, np.zeros(len(rows), int))
+    chain = Blocked.at(replace(first, family=first.family.plain()), rows, _LEAST_LIMIT, rng)
+    counts = np.array([chain.step()["n_clusters"] for _ in range(heuristics.TRIAL_SWEEPS)])
+    return bool((counts[len(counts) // 2 :] == 1).mean() < heuristics.LEAST_LONE)
+
+
 def starts(
     engine: Gibbs, blank: Posterior, series: Series, power: float | None, rng: np.random.Generator
 ) -> list[Posterior]:
@@ -160,7 +172,15 @@ def starts(
         firsts = [start(blank, series, engine.init_clusters, rng) for _ in range(engine.n_chains)]
         so_far(firsts[0])
         return firsts
-    first = optimum(QUICK, blank, series, power, rng).posterior
+    fit = optimum(QUICK, blank, series, power, rng)
+    if power is None and not blank.mixture:
+        count = len(mixed_if_better(QUICK, fit, series, rng).posterior)
+        fit_at, splits = (
+            partial(optimum, QUICK, blank, series, rng=rng),
+            partial(_splits, series, rng),
+        )
+        fit = tempered_to_whole(fit_at, fit, count, splits)
+    first = fit.posterior
     again = partial(optimum, QUICK, blank, series, first.power)
     seeds = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=engine.n_chains - 1)]
     across = Pool(1, series.rows.pool.client)  # threads go to the passes within each
@@ -174,7 +194,7 @@ def run(
 ) -> Fit:
     firsts = starts(engine, blank, series, power, rng)
     series = series.at_power(firsts[0].power)
-    limit = max(20, engine.init_clusters or max(map(len, firsts)) * 3 // 2 + 4)
+    limit = max(_LEAST_LIMIT, engine.init_clusters or max(map(len, firsts)) * 3 // 2 + 4)
     # Threads go to the chains or, if there is only one, to its sequences.
     across, within = Pool(), series
     if engine.n_chains > 1:

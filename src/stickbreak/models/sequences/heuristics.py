@@ -23,6 +23,7 @@ NEAR_MISS = 25.0  # nats that refitting everything else may still add to a move'
 STATE_COST = 6.0  # about how many nats the transitions pay for one more state
 MOST_WINDOWS = 120  # that a state is cut into, to propose a birth
 FLICKER_STEPS, FLICKER_SHARE = 3, 0.02  # stays so short, for so many rows, call for mixtures
+APART = 8.0  # nats a row, as between Gaussians that are four deviations apart
 
 # Durations
 SHAPES = 1, 2, 4, 8, 16  # of the negative binomial
@@ -52,6 +53,8 @@ LEAST_STRIDES = 120  # rows that are left to score
 FARTHEST = 12.0  # deviations
 WORST_ROW = 50.0  # nats, and two a column, that a row can score below the median
 RIDGE_ROWS, SHARED_ROWS = 1.0, 2.0  # that the pooled mean, and covariance, count as in a state's
+TRIAL_ROWS, TRIAL_SWEEPS = 6000, 400  # of a chain from one state
+LEAST_LONE = 0.1  # the share of its later draws that must have one state
 ROUNDING = 6.0  # the square of a count's step over this is added to each squared error
 
 

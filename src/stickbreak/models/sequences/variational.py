@@ -42,7 +42,7 @@ def optimum(
     power: float | None,
     rng: np.random.Generator,
 ) -> Fit:
-    """Fit under the priors of `blank`. A `power` of None is chosen from the data."""
+    """Fit under the priors of `blank`, and from any states of it. A `power` of None is chosen."""
     found = remembered(lambda: _structure(engine, blank, series, power, rng), rng)
     fit = remembered(lambda: _converge(engine, found, series))
     so_far(fit.posterior)
@@ -63,7 +63,9 @@ def _structure(
         return start(blank, sample, engine.init_clusters or heuristics.FIRST_STATES, rng)
 
     first = partial(_first, blank, count=engine.init_clusters, rng=rng)
-    if power is None and sample.rows.read(slice(None))[1].sum() > heuristics.LEAST_JUDGED:
+    if len(blank):
+        posterior = Search(sample, rng).improved(blank, 3)
+    elif power is None and sample.rows.read(slice(None))[1].sum() > heuristics.LEAST_JUDGED:
         posterior = chosen(first, blank.family, sample, rng)
     else:
         search = Search(sample, rng)
