@@ -21,6 +21,7 @@ FIRST_STATES = 20
 MARGIN = 0.5  # nats by which a move must raise the ELBO; ten times that if no count changes
 NEAR_MISS = 25.0  # nats that refitting everything else may still add to a move's gain
 STATE_COST = 6.0  # about how many nats the transitions pay for one more state
+SAME_SIZES = 0.01  # the share of rows by which two searches may differ, and agree
 MOST_WINDOWS = 120  # that a state is cut into, to propose a birth
 FLICKER_STEPS, FLICKER_SHARE = 3, 0.02  # stays so short, for so many rows, call for mixtures
 APART = 8.0  # nats a row, as between Gaussians that are four deviations apart

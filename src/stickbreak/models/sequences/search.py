@@ -186,6 +186,12 @@ def start(
     return priors.of_path(series, labels).learned()
 
 
+def _alike(one: Posterior, other: Posterior) -> bool:
+    """Whether their components have the same sizes. Bounds differ as long as priors still learn."""
+    a, b = np.sort(one.stats[:, 0]), np.sort(other.stats[:, 0])
+    return len(a) == len(b) and bool(np.abs(a - b).sum() <= heuristics.SAME_SIZES * a.sum())
+
+
 @dataclass(eq=False)
 class Search:
     series: Series
@@ -226,9 +232,7 @@ class Search:
             first = start(loose, self.series, count, self.rng, by_time=turn % 3 < 2)
             with offers():  # a rival is not the best so far
                 rival = self.improved(first, 0)
-            agreed += (
-                len(rival) == len(best) and abs(rival.elbo - best.elbo) < 2 * heuristics.MARGIN
-            )
+            agreed += _alike(rival, best)
             so_far(best := max(best, rival, key=lambda posterior: posterior.elbo))
             if agreed == 2:
                 break
