@@ -184,11 +184,11 @@ NOISES = {
 
 
 def noise(_, seeds=range(100, 103)):
-    """The features beside a base that `BPMeans` finds in noise, and with four planted in it."""
+    """The features beside a base that are found in noise, and with four planted in it."""
     shapes = (60, 5), (500, 2), (500, 10), (100, 200), (2000, 20)
 
-    def count(X):
-        return int((ours(sb.BPMeans).fit(X).weights_ < 1).sum())
+    def count(X, model=sb.BPMeans):
+        return int((ours(model).fit(X).weights_ < 1).sum())
 
     row("noise", *(f"{n} x {d}" for n, d in shapes), "four planted")
     for name, draw in NOISES.items():
@@ -198,11 +198,15 @@ def noise(_, seeds=range(100, 103)):
         drawn = [draw(rng, (500, 20)) for rng in rngs]
         found.append([count(X + 0.3 * E / E.std()) for X, E in zip(sums, drawn, strict=True)])
         row(name, *map(str, found))
-    row("noise", "features of the buffet beside a base, in 500 x 10")
+    row("the buffet", "500 x 10", "40 x 60", "gaps", "four planted", "with gaps")
     for name, draw in NOISES.items():
-        tables = (draw(np.random.default_rng(seed), (500, 10)) for seed in seeds)
-        fits = (ours(sb.IndianBuffetFactorization).fit(X) for X in tables)
-        row(name, str([int((model.weights_ < 1).sum()) for model in fits]))
+        found = []
+        for rng in map(np.random.default_rng, seeds):
+            E, gaps = draw(rng, (500, 20)), np.where(rng.random((500, 20)) < 0.1, np.nan, 0)
+            X = (rng.random((500, 4)) < 0.3) @ rng.normal(size=(4, 20)) + 0.3 * E / E.std()
+            tables = draw(rng, (500, 10)), draw(rng, (40, 60)), E + gaps, X, X + gaps
+            found.append([count(table, sb.IndianBuffetFactorization) for table in tables])
+        row(name, *map(str, np.transpose(found).tolist()))
     row("noise deviations between a feature's levels", "200 rows", "2,000 rows")
     for gap in 2, 2.5, 3, 4:
         found = [[], []]

@@ -139,6 +139,24 @@ class _Ratings(Entry):
         return sparse.csr_array((frame.to_numpy()[present], np.nonzero(present)), frame.shape)
 
 
+class _Imputed(Entry):
+    """A cell in five is missing. The answer fills those."""
+
+    def fit(self, frame, labels):
+        return clone(self.model).fit(self._holed(frame))
+
+    def answer(self, model, frame):
+        return np.asarray(model.impute(self._holed(frame)))
+
+    def _holed(self, frame):
+        return frame.mask(np.indices(frame.shape).sum(axis=0) % 5 == 0)
+
+
+def _correlated(entry):
+    frame = _plain(entry, d=8)[1]
+    return entry, frame + np.random.default_rng(0).normal(0, 3, (len(frame), 1))
+
+
 class _Watched(Entry):
     """With its reference for drift."""
 
@@ -199,6 +217,7 @@ def _variants():
         "mixture-families": _every_family(mixture.using(inference=sb.Variational())),
         "NetworkCommunities": _plain(_Network(sb.NetworkCommunities(random_state=0))),
         "buffet-ratings": _plain(_Ratings(buffet), d=8),
+        "buffet-held": _correlated(_Imputed(buffet)),
         "drift-reference": _plain(_Watched(sb.DPMeans(random_state=0))),
         "drift-packed": _plain(_Watched(sb.DPMeans(random_state=0))),
         "bp-means-groups": _plain(_SharedFeatures(sb.BPMeans(random_state=0)), d=8),

@@ -74,6 +74,8 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def count(model: Any, *, ax: Axes | None = None) -> Axes:
     """From a sampler: the posterior of the number of clusters, states, topics or features."""
+    if getattr(model, "held_", False):
+        raise ValueError("the features were held at those of BPMeans, so no count was drawn")
     return _on(ax, figures.draw_count, *_counts(model))
 
 

@@ -11,6 +11,7 @@ from helpers import agreement, blobs
 from PIL import Image
 from planted import grouped, planted, recovered
 
+from stickbreak import load, plot
 from stickbreak.cli.main import build_parser, main
 from stickbreak.io.images import shapes
 
@@ -90,6 +91,17 @@ def test_features_of_a_table_then_apply(gaps):
     frame[:9].select(frame.columns[::-1]).write_csv("new.csv")
     apply("new.csv")
     assert pl.read_csv("new/features.csv")[:, :-1].equals(table[:9, :-1])
+
+
+def test_held_features_claim_no_posterior():
+    X = planted(noise=0)[0]
+    X += 0.2 * np.random.default_rng(0).exponential(size=X.shape)
+    pl.DataFrame(X).write_csv("table.csv")
+    assert main(["features", "table.csv", "--model", "buffet", "--out", "out"]) == 0
+    assert summary("out")["n_features_posterior"] is None
+    assert "no such figure is given" in Path("out/report.html").read_text()
+    with pytest.raises(ValueError, match="no count was drawn"):
+        plot.count(load("out/model.npz"))
 
 
 def test_features_of_images_then_apply():

@@ -118,9 +118,9 @@ class Featuring:
         if len(components):
             height = min(1.2 + 0.2 * len(components), 6.0)
             figures["presence"] = image(height, draw_presence, self.present, self.noun)
-        if hasattr(model, "draws_"):
+        if hasattr(model, "draws_") and not model.held_:
             figures["counts"] = image(2.4, draw_chains, model.draws_["n_components"], "features")
-        elif model.path_ is not None:
+        elif getattr(model, "path_", None) is not None:
             figures["path"] = image(3.0, draw_path, model, "features, with a base")
         strengths = np.abs(components[~is_base]).max(axis=0, initial=0.0)
         return render(
@@ -158,7 +158,8 @@ class Featuring:
             summary["values"] = [dict(zip(self.columns, v, strict=True)) for v in model.components_]
         if hasattr(model, "draws_"):
             shares = np.bincount(model.draws_["n_components"].ravel()) / model.draws_["mass"].size
-            summary["n_features_posterior"] = {k: p for k, p in enumerate(shares.tolist()) if p}
+            posterior = {k: p for k, p in enumerate(shares.tolist()) if p}
+            summary["n_features_posterior"] = None if model.held_ else posterior
             return summary | {"noise": model.noise_, "mass": model.mass_, "power": model.power_}
         fit = {"penalty": model.penalty_, "objective": model.objective_}
         if hasattr(model, "groups_"):

@@ -15,6 +15,7 @@ import stickbreak as sb
 from stickbreak.data.rows import Rows
 from stickbreak.models.features.descent import Descent, encode
 from stickbreak.models.features.heuristics import THOROUGH
+from stickbreak.models.features.noise import Noise
 from stickbreak.processes import HierarchicalBeta
 
 X, TRUTH, VALUES = planted()
@@ -240,4 +241,69 @@ def test_noise_of_any_shape_has_no_features_and_hides_none(shape, tmp_path):
     assert not model.inverse_transform(model.transform(noise)).any()
     rows, truth, _ = planted(500, 10, 3, noise=0)
     assert recovered(model.fit_transform(rows + 0.2 * noise), truth) > 0.99
-    assert (model.weights_ > 1 / 500).sum() == 3  # an outlier may get a feature to itself
+    assert model.n_components_ == 3
+
+
+BESIDE = NOISES | {
+    "wild": lambda rng: rng.standard_cauchy((500, 10)),
+    "one factor": lambda rng: rng.normal(size=(500, 10)) + 3 * rng.normal(size=(500, 1)),
+}
+
+
+@pytest.mark.parametrize("shape", ["skewed", "wild", "correlated", "one factor"])
+def test_noise_beside_features_adds_none(model, shape):
+    noise, (rows, truth, _) = BESIDE[shape](np.random.default_rng(3)), planted(500, 10, 3, noise=0)
+    found = model.fit_transform(rows + 0.3 * noise / noise.std())
+    assert (model.weights_ < 1).sum() == 3
+    assert recovered(found, truth) > 0.98
+    assert getattr(model, "held_", True)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(200) % 2])
+def test_wild_cells_get_no_features_and_move_no_values(groups):
+    rows = X.copy()
+    rows[[3, 50, 120], [0, 0, 7]] = 200, 90, -300
+    clean, model = (sb.BPMeans(random_state=0).fit(each, groups=groups) for each in (X, rows))
+    assert model.n_components_ == 4
+    apart = abs(model.components_[:, None] - clean.components_).max(axis=2)
+    assert apart.min(axis=1).max() < 0.05
+    assert sb.BPMeans(100, random_state=0).fit(rows).n_components_ > 4
+
+
+def test_a_rare_feature_is_no_outlier(model):
+    rows = X + (np.arange(200) < 3)[:, None] * np.random.default_rng(5).normal(0, 2, 20)
+    assert model.fit(rows).weights_.min() == 3 / 200
+
+
+@pytest.mark.parametrize(("shape", "gaps"), [((300, 10), 0.1), ((40, 60), 0.0), ((60, 30), 0.2)])
+def test_correlation_is_no_feature_and_fills_gaps(shape, gaps):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(shape[0], 3)) @ rng.normal(size=(3, shape[1]))
+    rows += 0.5 * rng.normal(size=shape)
+    model = buffet().fit(np.where(rng.random(shape) < gaps, np.nan, rows))
+    assert model.held_
+    assert (model.weights_ == 1).all()
+    hidden = rng.random(shape) < 0.1
+    assert np.std((model.impute(np.where(hidden, np.nan, rows)) - rows)[hidden]) < 0.75
+
+
+def test_gaps_in_normal_noise_get_their_conditional_distribution():
+    rng = np.random.default_rng(0)
+    noise = Noise(rng.normal(size=4), rng.uniform(0.5, 2, 4), rng.normal(size=(2, 4)))
+    joint = (noise.loadings.T @ noise.loadings + np.eye(4)) * np.outer(noise.scales, noise.scales)
+    slopes, offsets = np.linalg.solve(joint[2:, 2:], joint[2:, :2]), np.array([1.0, -0.5])
+    rows = np.tile(np.append([np.nan] * 2, noise.mean[2:] + offsets), (40_000, 1))
+    mean, drawn = noise.mean[:2] + offsets @ slopes, noise.fill(rows, rng)[:, :2]
+    np.testing.assert_allclose(noise.fill(rows[:1])[0, :2], mean)
+    np.testing.assert_allclose(drawn.mean(axis=0), mean, atol=0.04)
+    np.testing.assert_allclose(np.cov(drawn.T), joint[:2, :2] - joint[:2, 2:] @ slopes, atol=0.12)
+
+
+@pytest.mark.parametrize(("n", "count", "share"), [(300, 25, 0.15), (200, 18, 0.3), (300, 18, 0.5)])
+def test_many_features_are_found_in_few_rows(n, count, share):
+    rng = np.random.default_rng(0)
+    truth = rng.random((n, count)) < share
+    rows = truth @ rng.normal(size=(count, 100)) + 0.5 * rng.normal(size=(n, 100))
+    model = sb.BPMeans(random_state=0).fit(rows)
+    assert (model.weights_ < 1).sum() == count
+    assert recovered(model.transform(rows), truth) > 0.99

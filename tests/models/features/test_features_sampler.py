@@ -11,7 +11,6 @@ from scipy import stats
 from scipy.special import softmax
 
 import stickbreak as sb
-from stickbreak.models.features.bare import is_bare
 from stickbreak.models.features.buffet import Chain
 from stickbreak.models.features.descent import narrowed
 from stickbreak.processes import IndianBuffet
@@ -144,14 +143,15 @@ def test_the_chain_escapes_a_bad_start(start):
     assert (chain.features.shape[1], recovered(chain.features, truth)) == (3, 1)
 
 
-def test_a_bare_chain_has_a_base_as_often_as_it_should():
-    rng, missing, counts = np.random.default_rng(0), np.eye(3, 4, dtype=bool), []
-    every, chances = posterior(missing, 1.0)
+@pytest.mark.parametrize("held", [[], [[1, 1, 0], [0, 1, 1]]])
+def test_a_held_chain_has_a_base_as_often_as_it_should(held):
+    rng, held, counts = np.random.default_rng(0), np.array(held, bool).reshape(-1, 3).T, []
+    every, chances = posterior(np.zeros((3, 4), bool), 1.0)
     exact = dict(zip(map(columns, every), chances, strict=True))
-    none, base = (exact[columns(np.ones((3, count), bool))] for count in (0, 1))
-    chain = chain_of(ROWS, np.ones((3, 1)), rng, missing)
+    none, base = (exact[columns(Z)] for Z in (held, np.insert(held, 0, True, axis=1)))
+    chain = chain_of(ROWS, held, rng)
     for _ in range(3000):
-        counts.append(chain.switch_base().features.shape[1])
+        counts.append(chain.switch_base().features.shape[1] - held.shape[1])
     means = np.reshape(counts, (20, -1)).mean(axis=1)
     assert abs(means.mean() - base / (none + base)) < 3.5 * stats.sem(means)
 
@@ -173,6 +173,9 @@ def test_correlated_noise_has_no_features():
 
 
 @pytest.mark.parametrize("values", [8 * np.eye(1, 10), np.full((1, 10), 0.6)])
-def test_one_column_with_two_levels_or_a_faint_feature_is_a_sign(values):
+def test_one_column_with_two_levels_or_a_faint_feature_is_counted(values):
     rng = np.random.default_rng(0)
-    assert not is_bare((rng.random((500, 1)) < 0.3) @ values + rng.normal(size=(500, 10)), 10)
+    X = (rng.random((500, 1)) < 0.3) @ values + rng.normal(size=(500, 10))
+    model = sb.IndianBuffetFactorization(n_draws=5, n_warmup=5, random_state=0).fit(X)
+    assert not model.held_
+    assert (model.weights_ < 1).any()

@@ -29,6 +29,7 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     components_: Array
     weights_: Array
     stop_reason_: str
+    _factors: Array
     image_shape_: tuple[int, ...] | None = None
     """Set by the command for a model of images, so that it can read and draw them."""
 
@@ -38,6 +39,7 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         "image_shape_",
         "n_iter_",
         "stop_reason_",
+        "_factors",
     )
 
     def __sklearn_tags__(self) -> Tags:
@@ -76,15 +78,18 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
                 f"{_VAST:g} times as far out as most rows, whose features it would hide: remove it"
             )
 
-    def _keep(self, components: Array, weights: Array, limit_advice: str) -> None:
-        self.components_, self.weights_ = components, weights
+    def _keep(self, components: Array, weights: Array, factors: Array, limit_advice: str) -> None:
+        self.components_, self.weights_, self._factors = components, weights, factors
         if self.n_components_ >= MOST_FEATURES and self.stop_reason_ != "interrupted":
             self.stop_reason_ = "max_features"
             message = f"the fit reached the limit of {MOST_FEATURES} features: {limit_advice}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        super()._restore(fitted)
+        super()._restore({"_factors": None} | fitted)
+        if "_factors" not in fitted:
+            self._factors = np.zeros((0, self.n_features_in_))
+        require(self._factors, len(self._factors), self.n_features_in_)
         require(self.components_, len(self.weights_), self.n_features_in_)
         require(self.weights_, len(self.components_), positive=True)
         if self.image_shape_ is not None and np.prod(self.image_shape_) != self.n_features_in_:

@@ -37,7 +37,8 @@ class BPMeans(Factorization):
     ----------
     penalty : float, optional
         The cost of a feature, as a sum of squared errors. Left out, it is chosen from `path_`,
-        and columns that are linear functions of others do not count in the search.
+        columns that are linear functions of others do not count in the search, and outliers and
+        cuts through a continuous factor are sifted out of the answer.
     local_penalty : float, optional
         With `groups`, the cost to a group of using a feature. Left out, it is 2 log(rows) times the
         variance of the noise, which the noise in one row seldom repays.
@@ -70,10 +71,12 @@ class BPMeans(Factorization):
     groups_, group_columns_, local_penalty_
         With `groups`, as for `HDPMeans`.
     path_ : PenaltyPath or None
-        As for `DPMeans`. Its sizes count a base feature, whether or not the answer keeps one.
+        As for `DPMeans`. Its sizes count a base feature, whether or not the answer keeps one,
+        and any features that were sifted out.
     trace_ : array
         Squared error + `penalty_` x features, after each accepted step on all the rows. With
-        `groups` it has both penalties, and starts from the solution without them.
+        `groups` it has both penalties, and starts from the solution without them. After sifting it
+        starts again, and leaves out the error of the outliers and factors.
     n_iter_ : int
     stop_reason_ : {"converged", "max_iter", "max_features", "interrupted"}
 
@@ -132,7 +135,7 @@ class BPMeans(Factorization):
             state, penalty = draft.solution()
             state = Descent(values[draft.rows], rng).fit(state.features)
             factor, self.stop_reason_ = len(values) / len(state.features), "interrupted"
-            self._adopt(Result(state, penalty * factor, None, [], False))
+            self._adopt(Result(state, penalty * factor, None, [], False), values)
             self.inertia_ = state.error * factor
             return True
 
@@ -147,13 +150,15 @@ class BPMeans(Factorization):
                 codes, n = codes.astype(np.int64), len(values)
                 variance = result.state.error / (n * max(own.width, 1))
                 local = local or LOCAL_PENALTY * math.log(n) * variance
+                rows = result.clean(rows)
                 state, trace, converged = GroupedDescent(
                     rows, rng, result.penalty, pool=pool, groups=codes, local_penalty=local
                 ).converge(result.state, GROUPED_MOVES, search.rounds)
                 result = replace(result, state=state, trace=trace, converged=converged)
             self.stop_reason_ = stop_reason(result.converged)
             descent = Descent(values, rng)
-            features = self._adopt(replace(result, state=descent.fit(result.state.features)))
+            state = Descent(result.clean(values), rng).fit(result.state.features)
+            features = self._adopt(replace(result, state=state), values)
             if codes is None:
                 features = self._encode(values, pool)
             else:
@@ -163,21 +168,20 @@ class BPMeans(Factorization):
             self.inertia_ = float(squares(descent.residuals(features, self.components_)).sum())
         return self
 
-    def _adopt(self, result: Result) -> Array:
+    def _adopt(self, result: Result, values: Array) -> Array:
         self.penalty_, self.path_, self.trace_ = result.penalty, result.path, np.array(result.trace)
         self.n_iter_ = len(self.trace_)
         self.__dict__.update(_UNGROUPED)
         features, components = commonest_first(result.state.features, result.state.components)
-        self._keep(components, features.mean(axis=0), "raise the penalty")
+        self._keep(components, features.mean(axis=0), result.factors(values), "raise the penalty")
         return features
 
     def _encode(self, values: Array, pool: Pool, used: Array | None = None) -> Array:
         """Given the features `used` by the rows' group, the others cost `local_penalty_`."""
-        usual = self.weights_ > 0.5
-        if used is None:
-            return TablePredictive(self.components_, usual).features(values, pool)
-        costs = self.local_penalty_ * ~used
-        return TablePredictive(self.components_, usual & used, costs).features(values, pool)
+        usual, costs = self.weights_ > 0.5, None
+        if used is not None:
+            usual, costs = usual & used, self.local_penalty_ * ~used
+        return TablePredictive(self.components_, self._factors, usual, costs).features(values, pool)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(_UNGROUPED | fitted)

@@ -12,7 +12,6 @@ Metropolis-Hastings moves change whole columns. Chains start from BP-means.
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +19,15 @@ from scipy.special import betaln, expit, logit
 
 from stickbreak.engine.chains import Recorder, draws_of, run_chains
 from stickbreak.models.features import heuristics as tuned
-from stickbreak.models.features.bare import is_bare
-from stickbreak.models.features.descent import Descent, Factors, narrowed, squares
-from stickbreak.models.features.search import PILOT, Independent, complements
+from stickbreak.models.features.descent import Factors, narrowed, squares
+from stickbreak.models.features.gaps import drawn, winsorized
+from stickbreak.models.features.screening import can_count
+from stickbreak.models.features.search import PILOT, Independent, Result, Search, complements
 from stickbreak.models.features.sweep import MOST_FEATURES, Rule, sweep
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import log_gamma
 from stickbreak.numerics.pool import Pool
-from stickbreak.persistence.checkpoints import remembered, so_far
+from stickbreak.persistence.checkpoints import offers, remembered, so_far
 from stickbreak.processes.buffet import IndianBuffet
 
 LEAST_RIDGE = 1e-8  # the prior keeps learned noise above 1e-4 of the scale, to keep precision
@@ -57,8 +57,8 @@ class Chain:
     rng: np.random.Generator
     power: float = 1.0
     """The power on the evidence. Below 1, no cell may be missing."""
-    bare: bool = False
-    """Whether the only feature allowed is a base, which all rows have."""
+    held: bool = False
+    """Whether the features stay, but for a base that all rows have. No cell may then be missing."""
 
     @property
     def ridge(self) -> float:
@@ -125,14 +125,11 @@ class Chain:
         return self._accept(now, trial, -_log_proposal(column, chances))
 
     def switch_base(self) -> Scored:
-        """The move of a `bare` chain: draw the missing cells, and add or remove the base."""
-        (n, count), rng = self.features.shape, self.rng
-        if self.missing.any():
-            means = self.score(self.features).means
-            base = rng.normal(means, self.noise / math.sqrt(n + self.ridge)).sum(axis=0)
-            drawn = rng.normal(base, self.noise, self.values.shape)
-            self.values = np.where(self.missing, drawn, self.values)
-        return self._accept(self.score(self.features), self.score(np.ones((n, 1 - count), bool)), 0)
+        """The move of a `held` chain: add or remove the base."""
+        features, base = self.features, self.features.all(axis=0)
+        trial = features[:, ~base] if base.any() else np.insert(features, 0, True, axis=1)
+        orders = math.lgamma(1 + trial.shape[1]) - math.lgamma(1 + features.shape[1])
+        return self._accept(self.score(features), self.score(trial), orders)
 
     def _birth_chances(self, residuals: Array, anchor: int) -> Array:
         """Each row's chance of a new feature: soft 2-means, from the residual of one row."""
@@ -178,7 +175,7 @@ class Chain:
 
     def step(self) -> Scored:
         """One of every move. Returns the features as scored before the last, `learn`."""
-        if self.bare:
+        if self.held:
             now = self.switch_base()
         else:
             self.flip_rows()
@@ -205,30 +202,14 @@ def _log_proposal(column: Array, chances: Array) -> float:
     return float(np.logaddexp(informed, blind) - math.log(2))
 
 
-def _winsorized(values: Array) -> Array:
-    """Rows with a vast offset, and wild rows, shrunk towards the others.
-
-    One prior scale serves all features, so either would hide the ordinary ones.
-    """
-    centre = np.median(values, axis=0)
-    offsets = values - centre
-    distances = np.sqrt(squares(offsets))
-    if not (typical := np.quantile(distances, tuned.TYPICAL, method="lower")):
-        return values
-    shrink = tuned.WILD * typical / np.maximum(distances, tuned.WILD * typical)
-    nearer = tuned.FAR * typical / max(math.sqrt(centre @ centre), tuned.FAR * typical)
-    return np.asarray(centre * nearer + offsets * shrink[:, None])
-
-
-def _guess(
-    values: Array, missing: Array, width: int, rng: np.random.Generator
-) -> tuple[Array, Factors]:
-    """The rows and their BP-means solution. Missing cells are filled in from it, in turns."""
-    for _ in range(tuned.FILLS if missing.any() else 1):
-        state = PILOT.run(values, width, rng, Pool()).state
-        if missing.any():
-            values = np.where(missing, state.features @ state.components, values)
-    return values, state
+def _screened(
+    values: Array, rows: Array, columns: Independent, rng: np.random.Generator, pool: Pool
+) -> Result | None:
+    """The features of BP-means, if the buffet is held at them. `rows` are `values`, narrowed."""
+    found = Search(restarts=tuned.SCREEN_RESTARTS).run(rows, columns.width, rng, pool)
+    if columns.width < values.shape[1]:
+        rows = narrowed(values := values[:, columns.redundancy.kept])
+    return None if can_count(values, rows, found.state.features, rng) else found
 
 
 def _power(values: Array, state: Factors, width: int) -> float:
@@ -259,6 +240,7 @@ def _start(
     scale = math.sqrt(squares(state.components).mean() / width if len(state) else spread)
     noise = math.sqrt(max(state.error / cells, 4 * LEAST_RIDGE * scale**2, 1e-8 * spread))
     settings: dict[str, Any] = {"noise": noise, "scale": scale, "mass": 1.0} | given
+    values = values.copy() if missing.any() else values
     learned = settings.keys() - given.keys()
     return Chain(
         values, missing, width, state.features, learned=learned, spread=spread, rng=rng, **settings
@@ -303,11 +285,14 @@ class _Recorder(Recorder[Chain]):
 class Found:
     """What the chains have drawn, and what it takes to go back to the rows as they were given."""
 
+    given: Array
     columns: Independent
     filled: Array
     winsorized: Array
     missing: Array
     power: float
+    held: bool
+    factors: Array
     n_iter: int
     draws: dict[str, Array]
     best: list[dict[int, _Draw]]
@@ -321,10 +306,10 @@ class Found:
         rivals = (best[count] for best in self.best if count in best)
         _, features, expected, ridge = max(rivals, key=lambda draw: draw.log_joint)
         features = features[:, list({z.tobytes(): k for k, z in enumerate(features.T)}.values())]
-        real, winsorized = features.astype(float), self.winsorized.copy()
-        winsorized[self.missing] = expected
+        real, shrunk = features.astype(float), self.winsorized.copy()
+        shrunk[self.missing] = expected
         gram = real.T @ real
-        components = np.linalg.solve(gram + ridge * np.eye(len(gram)), real.T @ winsorized)
+        components = np.linalg.solve(gram + ridge * np.eye(len(gram)), real.T @ shrunk)
         components += np.linalg.pinv(gram, hermitian=True) @ (
             real.T @ (self.filled - self.winsorized)
         )
@@ -341,30 +326,37 @@ def sample(
 ) -> Found:
     """`lengths` are the draws, the warm-up and the chains. A `power` of None is chosen here."""
     n_draws, n_warmup, n_chains = lengths
-    own = Independent.given(values) if power or "noise" in given else Independent.of(values, pool)
-    values, missing, width = own.values, np.isnan(values), own.width
-    filled = np.where(missing, np.nanmedian(values, axis=0), values) if missing.any() else values
-    winsorized = _winsorized(filled)
-    rows = winsorized if missing.any() else narrowed(winsorized)
-    gaps = np.ascontiguousarray(missing[:, : rows.shape[1]])
-    seeds = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n_chains)]
-    if bare := not (power or "noise" in given) and remembered(
-        lambda: is_bare(winsorized, width, bool(missing.any()))
-    ):
-        guesses = [(rows, Descent(rows, rng).fit(np.ones((len(rows), 1), bool)))] * n_chains
+    stated = bool(power or "noise" in given)
+    own = Independent.given(values) if stated else Independent.of(values, pool)
+    filled, missing, width, held = own.values, np.isnan(own.values), own.width, None
+    with offers():
+        if missing.any():
+            filled = remembered(lambda: drawn(own.values, width, rng, pool), rng)
+        rows = narrowed(shrunk := winsorized(filled))
+        if not stated:
+            held = remembered(lambda: _screened(shrunk, rows, own, rng, pool), rng)
+    factors = own.restore(filled[:0] if held is None else held.factors(filled))
+    if held is None:
+        rows = shrunk if missing.any() else rows
+        seeds = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=n_chains)]
+        states = remembered(
+            lambda: list(pool.spread(lambda s: PILOT.run(rows, width, s, Pool()).state, seeds))
+        )
     else:
-        guessed = partial(_guess, rows, gaps, width)
-        guesses = remembered(lambda: list(pool.spread(guessed, seeds)), rows)
-    used = power or (1.0 if bare or gaps.any() else max(_power(*each, width) for each in guesses))
+        filled, shrunk, rows = map(held.clean, (filled, shrunk, rows))
+        states, missing = [held.state] * n_chains, np.zeros_like(missing)
+    gaps = np.ascontiguousarray(missing[:, : rows.shape[1]])
+    used = power or (1.0 if gaps.any() else max(_power(rows, state, width) for state in states))
     chains = (
-        replace(_start(*guess, gaps, width, given, seed), power=used, bare=bare)
-        for guess, seed in zip(guesses, rng.spawn(n_chains), strict=True)
+        replace(_start(rows, state, gaps, width, given, seed), power=used, held=held is not None)
+        for state, seed in zip(states, rng.spawn(n_chains), strict=True)
     )
     recorders = [_Recorder(chain, n_warmup, n_draws) for chain in chains]
 
     def found(recorders: list[_Recorder]) -> Found:
-        drawn = recorders[0].done, draws_of(recorders), [dict(r.best) for r in recorders]
-        so_far(now := Found(own, filled, winsorized, missing, used, *drawn))
+        draws = recorders[0].done, draws_of(recorders), [dict(r.best) for r in recorders]
+        now = Found(values, own, filled, shrunk, missing, used, held is not None, factors, *draws)
+        so_far(now)
         return now
 
     return found(run_chains(recorders, n_warmup + n_draws, 1, pool, rows, gaps, watch=found))

@@ -172,6 +172,17 @@ def narrowed(values: Array) -> Array:
     return np.ascontiguousarray(np.transpose(np.linalg.qr(values.T, mode="r")))
 
 
+def rarer(features: Array) -> Array:
+    """Each feature or its complement, whichever fewer rows have."""
+    return np.asarray(features ^ (features.mean(axis=0) > 0.5))
+
+
+def are_rare(features: Array) -> Array:
+    """Which features so few rows have, or lack, that those could be outliers."""
+    few = np.clip(tuned.RARE_SHARE * len(features), 2, tuned.RAREST_ROWS)
+    return np.asarray(rarer(features).sum(axis=0) < few)
+
+
 def squares(values: Array) -> Array:
     return np.einsum("ij,ij->i", values, values)
 

@@ -14,11 +14,13 @@ from scipy import sparse
 from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.data.schema import Schema
 from stickbreak.engine.options import lengths_of
 from stickbreak.models.features.base import Factorization, commonest_first
 from stickbreak.models.features.buffet import LEAST_RIDGE, Found, sample
+from stickbreak.models.features.noise import Noise
 from stickbreak.models.features.predictive import (
     Predictive,
     RatingsPredictive,
@@ -55,8 +57,8 @@ class IndianBuffetFactorization(Factorization):
         The power on the evidence. 1 leaves it untempered, which spends features on any noise that
         columns share, such as lighting. "auto" lowers it to the share of independent columns in
         the noise, if that is under a half and no cell is missing. If the noise is learned, it also
-        does not count columns that are constant or linear functions of others, and allows
-        only a base where the rows show no sign of two-valued features. At any power, a vast
+        does not count columns that are constant or linear functions of others, and holds the
+        features at those of `BPMeans` unless they leave white normal noise. At any power, a vast
         offset and wild rows are shrunk for sampling.
     n_draws, n_warmup : int
         The sweeps kept, and those discarded before them. Chains start from `BPMeans`.
@@ -80,13 +82,16 @@ class IndianBuffetFactorization(Factorization):
     noise_, scale_, mass_ : float
         Posterior medians.
     power_ : float
+    held_ : bool
+        Whether the features were held at those of `BPMeans`. The draws then say nothing of how
+        sure their count is, and `impute` also uses the correlation of what the features leave.
     draws_ : dict of arrays of shape (chains, draws)
         "n_components", "noise", "scale", "mass" and "log_joint".
     n_iter_ : int
     stop_reason_ : {"n_draws", "max_features", "interrupted"}
     """
 
-    _saved = (*Factorization._saved, "draws_", "power_", "_n_rows", "_ratings")
+    _saved = (*Factorization._saved, "draws_", "power_", "_n_rows", "_ratings", "_noise")
 
     noise: float | None = None
     scale: float | None = None
@@ -149,14 +154,20 @@ class IndianBuffetFactorization(Factorization):
 
     def _adopt(self, found: Found | FoundRatings, stop_reason: str) -> None:
         self.draws_, self.n_iter_, self.stop_reason_ = found.draws, found.n_iter, stop_reason
+        self._noise: Noise | None = None
         if isinstance(found, FoundRatings):
             self._ratings, self._n_rows, self.power_ = found.kept, found.n_rows, 1.0
             components, weights = found.kept[0].components, found.kept[0].weights
+            factors = components[:0]
         else:
             self._ratings, self._n_rows, self.power_ = [], len(found.filled), found.power
             features, components = commonest_first(*found.answer())
-            weights = features.mean(axis=0)
-        self._keep(components, weights, "the rows may not be sums of features; or raise the noise")
+            weights, factors = features.mean(axis=0), found.factors
+            if found.held:
+                residuals = found.given - features @ components
+                self._noise = Noise.of(residuals, np.random.default_rng(0))
+        advice = "the rows may not be sums of features; or raise the noise"
+        self._keep(components, weights, factors, advice)
         self._describe()
 
     def _describe(self) -> None:
@@ -165,16 +176,24 @@ class IndianBuffetFactorization(Factorization):
         self.offsets_ = self._predictive.offsets
 
     @property
+    def held_(self) -> bool:
+        check_is_fitted(self)
+        return self._noise is not None
+
+    @property
     def _predictive(self) -> Predictive:
         if self._ratings:
             return RatingsPredictive(self._ratings)
         chances = IndianBuffet(self.mass_).chance(self.weights_ * self._n_rows, self._n_rows)
         costs = -2 * self.noise_**2 * logit(chances)
         require(costs, self.n_components_)
-        return TablePredictive(self.components_, self.weights_ > 0.5, costs)
+        usual = self.weights_ > 0.5
+        return TablePredictive(self.components_, self._factors, usual, costs, self._noise)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        super()._restore({"_ratings": []} | fitted)
+        super()._restore({"_ratings": [], "_noise": None} | fitted)
+        if self._noise is not None:
+            require(self._noise.mean, self.n_features_in_)
         for draw in self._ratings:
             require(draw.offsets, self.n_features_in_)
         self._describe()

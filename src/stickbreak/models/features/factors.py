@@ -29,21 +29,26 @@ def are_related(values: Array) -> bool:
     return bool(d > 1 and chdtrc(d * (d - 1) / 2, (n - 1) * total) < tuned.RELATED_CHANCE)
 
 
-def lead(descent: Descent, state: Factors, chosen: Array) -> float:
-    """In nats, of these features over factors. The first of `state` is a base, and not counted."""
-    (n, d), count = descent.values.shape, len(state) - 1
-    if count >= d or n < tuned.BARE_ROWS:  # no direction is left to show the noise
-        return -np.inf
-    amounts = _amounts(descent.values, state.features)
-    return sum(_lead(amounts[:, k], state.features[:, 1 + k]) for k in chosen)
+def leads(descent: Descent, state: Factors, chosen: Array, lost: int = 0) -> Array:
+    """In nats, of each of these features over a factor. The first of `state` is an uncounted base.
+
+    They are zero where there are too few rows to tell, or no direction is left to show the noise.
+    One of several cuts along the same direction gets minus infinity. The rows are flat in `lost`
+    directions.
+    """
+    n, d = descent.values.shape
+    if len(state) > d - lost or n < tuned.LEAD_ROWS or not len(chosen):
+        return np.zeros(len(chosen))
+    amounts = _amounts(descent.values, state.features, d - lost)
+    return np.array([_lead(amounts[:, k], state.features[:, 1 + k]) for k in chosen])
 
 
-def _amounts(values: Array, features: Array) -> Array:
+def _amounts(values: Array, features: Array, width: int) -> Array:
     """Each row's least squares on the features' values, in deviations of its noise.
 
     Those values come from other rows, or in many columns each would pull them towards itself.
     """
-    (n, d), real = values.shape, features.astype(float)
+    n, real = len(values), features.astype(float)
     amounts, folds, error = np.empty((n, real.shape[1] - 1)), np.arange(n) % tuned.FOLDS, 0.0
     centred = values - values.mean(axis=0)
     for held in (folds == fold for fold in range(tuned.FOLDS)):
@@ -52,7 +57,7 @@ def _amounts(values: Array, features: Array) -> Array:
         found = centred[held] @ duals
         error += squares(centred[held] - found @ components).sum()
         amounts[held] = found / np.linalg.norm(duals, axis=0).clip(1e-300)
-    return amounts / (np.sqrt(error / (n * (d - amounts.shape[1]))) or 1.0)
+    return amounts / (np.sqrt(error / (n * (width - amounts.shape[1]))) or 1.0)
 
 
 def _lead(amounts: Array, has: Array) -> float:
@@ -67,6 +72,8 @@ def _lead(amounts: Array, has: Array) -> float:
         return float(counts @ np.log(joint(points, weights).sum(axis=1) + stray))
 
     points = np.array([amounts[~has].mean(), amounts[has].mean()])
+    if points[1] - points[0] < tuned.OWN_GAP:
+        return -np.inf
     weights = np.array([1 - has.mean(), has.mean()])
     for _ in range(tuned.EM_STEPS):
         shares = joint(points, weights)

@@ -12,7 +12,8 @@ SAMPLE = 4096  # rows that the restarts search
 ROWS_PER_COMPONENT = 3  # at least
 FALL, FALLS = 1.2, 2  # between singular values where the features may end, and how many are tried
 FEW = 12  # features that are also quick to find one at a time
-ICA_ROUNDS, ICA_COSINE = 100, 0.9999  # the most, and how little every axis turns in the last
+SKEW_ROUNDS, ICA_ROUNDS = 30, 70  # the most that raise the skew, and that then seek two values
+ICA_COSINE = 0.9999  # how little every axis turns in the last round
 ICA_CUTS = 3  # tries at cutting a component in two
 TWO_VALUED = 0.75  # of its variance, a normal keeps 0.64 when cut in two, and a feature all
 
@@ -40,9 +41,12 @@ COARSE_SHARE = 0.6  # of a feature's squared length, from which it lies in such 
 VALLEY_WINDOWS = (1 / 2, 1 / 2), (1 / 2, 1 / 4), (1 / 4, 3 / 4), (1 / 10, 9 / 10), (0.01, 0.99)
 
 # The comparison with continuous factors. The leads were chosen on the same seeds.
-CLEAR_LEAD, LEAST_LEAD = 6.0, -3.0  # in nats: to keep features, and for the buffet to seek any
+CLEAR_LEAD, LEAST_LEAD = 6.0, -3.0  # in nats: to keep features, and for the buffet to seek more
+RELATED_CHANCE = 1e-3  # under which columns are related
+LEAD_ROWS = 30  # with fewer, the comparison cannot tell
 FOLDS, GRID, EM_STEPS = 10, 0.1, 30  # of the rows; in deviations of the noise; for the two points
 RAREST, RAREST_ROWS = 0.03, 10  # at the rarer point, for it to be more than a tail
+OWN_GAP = 1.0  # in deviations of the noise, between the two points, apart from other features
 STRAY = 1e-4  # the share of rows that fit nothing
 FACTOR_POINTS, FACTOR_SCALES = 100, (0.5, 0.7, 0.85, 1.0, 1.15, 1.4)  # times the excess deviation
 
@@ -50,19 +54,36 @@ FACTOR_POINTS, FACTOR_SCALES = 100, (0.5, 0.7, 0.85, 1.0, 1.15, 1.4)  # times th
 UNSPANNED = 0.25  # its squared distance from the features' span, over the rows kept or lost
 STANDS_IN = 0.25  # its least coefficient on the feature that it replaces
 
+# Sifting out outliers and factors. Chosen on seeds 0 to 5 of tables like those of that benchmark.
+REFUTING_LEAD = -12.0  # in nats, under which a feature with no valley is a cut through a factor
+LOOSE = 2.0  # the squared error of a feature's few rows over that of others, if they are outliers
+TWINS = 0.3  # of a feature's rows, in under which another differs from it if the two are one
+RARE_SHARE = 0.1  # of the rows, and at most RAREST_ROWS, under which they could be outliers
+RARE_SAMPLE = 30  # rows of each feature that are added to the sample
+
 # The buffet's power="auto". Developed on the tabletop photographs: see docs/benchmarks/index.md.
 POWER_ROWS = 10  # beyond the count of features, for the residuals to be judged
 CROWDING = 2  # columns for each independent one, up to which the power is 1
 
-# Its test for any features at all. Set by hand.
-RELATED_CHANCE = 1e-3  # under which columns are related
-BARE_ROWS = 30  # with fewer, no test could tell
+# Its test of whether the noise is white and normal. Set by hand.
+SCREEN_RESTARTS, SCREEN_ROWS = 4, 50_000  # of BP-means, and the rows whose residuals are tested
+MOST_FAINT, MOST_RARE = 8, 3  # features that are added to those of BP-means, and rare ones of them
+FAINT_PER_ROOT = 0.6  # times the root of the rows, too: enough cuts make any few rows look white
+WHITE_CHANCE, WHITE_EDGE = 1e-3, 3.3  # under which noise is not; Tracy-Widom's point of that chance
+
+# The normal model that fills gaps. Set by hand.
+NOISE_RANK, NOISE_TURNS = 40, 12  # the most factors, and the turns of EM
+NOISE_REACH = 6.0  # in its column's deviations, beyond which a cell says no more of the others
+NOISE_FLOOR = 1e-4  # the least share of a column's variance that is its own
+KEPT_LOADINGS = 200_000  # in a fitted model, unless one factor has more
+FENCE = 0.01  # of the cells at each end. A cell is wild beyond the range of the others from them
 
 # The buffet's prior, start and proposals. Set by hand.
 NOISE_PRIOR = 1e-4  # the scale of the prior on the noise variance, over that on the values'
 FAR, WILD = 10.0, 100.0  # typical distances, for the centre from zero and a row from the centre
 TYPICAL = 0.9  # the quantile of the distances that is typical
-PILOT_RESTARTS, FILLS = 2, 3  # of a quick BP-means fit, and the fits that fill in missing cells
+PILOT_RESTARTS = 2  # of a quick BP-means fit
+FILLS, RARE_FILL = 4, 2  # draws of the gaps from it, and those before rare features are sought
 COLUMN_MOVES = 2  # recombinations, and births or deaths, in a sweep
 PAIR_EXPONENT = 2.0  # by which recombination favours pairs that are nearly nested or apart
 BIRTH_ROUNDS, BIRTH_FLOOR = 4, 0.1  # of soft 2-means; rows expected on the unlikely side

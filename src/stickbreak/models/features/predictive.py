@@ -12,6 +12,7 @@ from scipy import sparse
 from stickbreak.data.rows import Rows
 from stickbreak.models.features import heuristics as tuned
 from stickbreak.models.features.descent import encode
+from stickbreak.models.features.noise import Noise
 from stickbreak.models.features.ratings import Cells
 from stickbreak.models.features.ratings_predictive import RatingsDraw
 from stickbreak.numerics.arrays import Array
@@ -36,20 +37,39 @@ class TablePredictive:
     """Each row gets the features of least squared error plus `costs`."""
 
     components: Array
+    factors: Array
+    """The directions of continuous factors, which say nothing of a row's features."""
     usual: Array
     """The features that a row's search starts from."""
     costs: Array | None = None
+    noise: Noise | None = None
+    """Of what the features leave, if that is not white."""
 
     @property
     def offsets(self) -> Array:
         return np.zeros(self.components.shape[1])
 
     def features(self, X: Any, pool: Pool) -> Array:
-        rows = Rows(with_gaps(X), pool=pool)
-        return encode(rows, self.components, self.usual, tuned.THOROUGH, self.costs)
+        values, found = with_gaps(X), self.usual
+        if not len(self.factors):
+            return encode(
+                Rows(values, pool=pool), self.components, found, tuned.THOROUGH, self.costs
+            )
+        axes, seen = np.linalg.qr(self.factors.T)[0], ~np.isnan(values)
+        across = self.components - self.components @ axes @ axes.T
+        # With gaps, a row's amounts of the factors depend on its features, so they take turns.
+        for _ in range(1 if seen.all() else tuned.FILLS):
+            left = np.where(seen, values - found @ across, 0.0)
+            values = values - (left @ axes / np.maximum(seen @ axes**2, 0.5)) @ axes.T
+            found = encode(Rows(values, pool=pool), across, found, tuned.THOROUGH, self.costs)
+        return found
 
     def cells(self, X: Any, rows: Array, columns: Array, pool: Pool) -> Array:
-        return np.asarray((self.features(X, pool) @ self.components)[rows, columns])
+        expected = self.features(X, pool) @ self.components
+        if self.noise is not None:
+            residuals = with_gaps(X) - expected
+            expected += np.where(np.isnan(residuals), self.noise.fill(residuals), 0.0)
+        return np.asarray(expected[rows, columns])
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,60 +21,17 @@ from stickbreak.data.rows import Rows
 from stickbreak.models.dpmeans.path import PenaltyPath
 from stickbreak.models.features import heuristics as tuned
 from stickbreak.models.features.descent import Descent, Factors, encode, narrowed, squares
+from stickbreak.models.features.sifting import Sifted, sift
 from stickbreak.models.features.sweep import MOST_FEATURES
 from stickbreak.models.features.two_valued import TwoValued
+from stickbreak.models.features.unmixing import unmix, whitened
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.kmeans import cut
 from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.checkpoints import loop, offers, remembered, so_far
 
 log = logging.getLogger(__name__)
 
 MOVES = {"stepwise": ["alternate", "remove", "add"], "plain": ["plain"], "collapsed": ["collapsed"]}
-
-
-def whitened(values: Array) -> tuple[Array, list[int]]:
-    """Principal components of unit variance, and the numbers of them that are worth a start."""
-    n, d = values.shape
-    scores, lengths, _ = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
-    most = min(n // tuned.ROWS_PER_COMPONENT, len(lengths) - 1, MOST_FEATURES - 2)
-    lengths = lengths + 1e-13 * lengths[0] + 1e-300
-    falls = lengths[:most] / lengths[1 : most + 1]
-    steepest = np.argsort(-falls, kind="stable")[: tuned.FALLS]
-    ranks = [int(k) + 1 for k in steepest if falls[k] > tuned.FALL]
-    if max(ranks, default=0) <= tuned.FEW:
-        ranks.append(0)
-    if d <= min(tuned.FEW, n // tuned.ROWS_PER_COMPONENT):
-        ranks.append(d)  # every direction may be a feature, with no fall to show for it
-    return scores * np.sqrt(n), ranks
-
-
-def unmix(white: Array, rng: np.random.Generator) -> Array:
-    """A base, and a feature for each column of `white`, which is turned away from normality.
-
-    Many columns that do not come out two-valued would be a slow and poor start, and give none.
-    """
-    n, count = white.shape
-    axes = np.linalg.qr(rng.normal(size=(count, count)))[0]
-    for _ in range(tuned.ICA_ROUNDS if count > 1 else 0):
-        sources = white @ axes
-        square = sources * sources
-        skew, excess = (square * sources).mean(axis=0), (square * square).mean(axis=0) - 3
-        # A fixed-point step for 4 skew^2 + excess^2, and then the nearest rotation.
-        step = white.T @ (square * (3 * skew + excess * sources)) / n - 3 * excess * axes
-        left, _, right = np.linalg.svd(step / (np.linalg.norm(step, axis=0) + 1e-300))
-        before, axes = axes, left @ right
-        if np.abs((before * axes).sum(axis=0)).min() > tuned.ICA_COSINE:
-            break
-    sources = (white @ axes).T
-    sides = [cut(source[:, None], np.ones(n), 2, rng, tries=tuned.ICA_CUTS) for source in sources]
-    if count > tuned.FEW:
-        kept = [
-            (x @ z) ** 2 / max(z.sum() * (n - z.sum()), 1)
-            for x, z in zip(sources, sides, strict=True)
-        ]
-        sides = sides if np.median(kept) > tuned.TWO_VALUED else []
-    return np.column_stack([np.ones(n), *sides]) == 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,6 +152,15 @@ class Result:
     path: PenaltyPath | None
     trace: list[float]
     converged: bool
+    sifted: Sifted | None = None
+
+    def clean(self, values: Array) -> Array:
+        """The rows as `state` was fitted to them: without any outliers and continuous factors."""
+        return values if self.sifted is None else self.sifted.clean(values)
+
+    def factors(self, values: Array) -> Array:
+        """(factors, columns): the directions that were sifted out."""
+        return values[:0].copy() if self.sifted is None else self.sifted.directions(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -276,7 +242,14 @@ class Search:
                 encode(Rows(values, pool=pool), state.components, usual, tuned.THOROUGH)
             )
         found = whole.converge(state, self._moves, self.rounds, partial(offer, slice(n), whole))
-        return Result(found[0], whole.penalty, path, *found[1:])
+        result = Result(found[0], whole.penalty, path, *found[1:])
+        if not self.strict or path is None:
+            return result
+        if (sifted := sift(whole, result.state.features, width > n)) is None:
+            return result
+        whole = replace(whole, values=sifted.clean(values))
+        state = _oriented(whole, sifted.features)
+        return replace(result, state=state, trace=[whole.objective(state)], sifted=sifted)
 
     def _explored(
         self,

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from stickbreak.models.features import heuristics as tuned
-from stickbreak.models.features.descent import Descent, squares
-from stickbreak.models.features.factors import are_related, lead
+from stickbreak.models.features.descent import Descent, Factors, squares
+from stickbreak.models.features.factors import are_related, leads
 from stickbreak.models.features.valley import has_valley
 from stickbreak.numerics.arrays import Array
 
@@ -40,7 +40,7 @@ class TwoValued:
         given = self.given.fit(features)
         if len(given) - 1 > tuned.MOST_BITS * self.bits:
             return False
-        if given.error <= 1e-12 * self.given.start().error:
+        if self.is_exact(given):
             return True
         lengths = squares(given.components[1:])
         coarse = given.components[1:] ** 2 * self.few / lengths.clip(1e-300)[:, None]
@@ -50,9 +50,13 @@ class TwoValued:
             chosen[s[chosen] < tuned.COARSE_SHARE] for s in (coarse.max(1), coarse.sum(1))
         )
         state = self.descent.fit(features)
-        return has_valley(self.descent, state, spread) or (
-            self.related and lead(self.descent, state, fine) > tuned.CLEAR_LEAD
-        )
+        if (valley := has_valley(self.descent, state, spread)) or not self.related:
+            return valley
+        ahead = leads(self.descent, state, fine)
+        return bool(ahead[np.isfinite(ahead)].sum() > tuned.CLEAR_LEAD)
+
+    def is_exact(self, state: Factors) -> bool:
+        return state.error <= 1e-12 * self.given.start().error
 
     @cached_property
     def related(self) -> bool:
