@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, Self
 
 import narwhals as nw
 import numpy as np
-from scipy.fft import next_fast_len
 from scipy.special import rel_entr
 
 from stickbreak.data.phrases import number, percent, short
 from stickbreak.data.rows import Rows
 from stickbreak.data.schema import cells_of, codes, numbers_of
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.lags import autocovariances
 from stickbreak.persistence.archive import require, require_indices, serializable
 
 ALARMS = 0.05  # a bound on the share of runs that raise one by chance
@@ -164,8 +164,7 @@ def _memory(values: Array) -> float:
     ranks[order] = values[order].searchsorted(values[order])
     if len(ranks) < 2 or not (ranks := ranks - ranks.mean()).any():
         return float(max(len(ranks), 1))
-    padded = 2 * next_fast_len(len(ranks), real=True)
-    lags = np.fft.irfft(np.abs(np.fft.rfft(ranks, padded)) ** 2)[: len(ranks)]
+    lags = autocovariances(ranks)
     return float(2 * (2 * lags[: (lags <= 0).argmax()].sum() / lags[0] - 1))
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.signals import interpolated
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.jit import kernel
+from stickbreak.numerics.lags import autocovariances
 from stickbreak.numerics.pool import Pool
 
 VIEWS = "shape", "steps", "values"
@@ -37,8 +37,7 @@ class Edges(NamedTuple):
 def thinning(values: Array) -> int:
     """How many rows to average, so that windows of a few dozen hold whole movements."""
     values = interpolated(values[: 4 * heuristics.MOST_LIBRARY])
-    power = np.abs(fft.rfft(values - values.mean(axis=0), 2 * len(values), axis=0)) ** 2
-    covariances = fft.irfft(power.sum(axis=1))
+    covariances = autocovariances(values - values.mean(axis=0)).sum(axis=1)
     halved = int(np.argmax(covariances < covariances[1] / 2))
     return max(
         1, min(math.ceil(halved / heuristics.SLOWEST), len(values) // heuristics.LEAST_THINNED)
