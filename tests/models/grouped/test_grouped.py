@@ -18,7 +18,8 @@ import stickbreak as sb
 from stickbreak.data.groups import Nesting
 from stickbreak.data.rows import Rows
 from stickbreak.engine.allocations import Sticks
-from stickbreak.models.grouped.gibbs import GroupedChain, NestedChain
+from stickbreak.models.grouped.gibbs import GroupedChain
+from stickbreak.models.grouped.nested import NestedChain
 from stickbreak.models.grouped.predictive import Groups
 from stickbreak.models.grouped.variational import GroupedRows, explore
 from stickbreak.models.mixture.cavi import Posterior
@@ -93,15 +94,15 @@ def test_split_merge_parts_clusters_that_sweeps_leave_together():
 def test_the_nested_sampler_draws_from_the_posterior():
     members = [0, 1, 2, 2]
     chain, family, rows = chain_of(NestedChain, [(j,) for j in members], [3.0, 0.7], 0.8, False)
-    draws = [canonical(chain.advance(1)[0][0].tolist()) for _ in range(4000)]
+    draws = [canonical(chain.advance(1)[0][0].tolist()) for _ in range(16_000)]
     by_labels, by_classes = Counter(), Counter()
     for classes in partitions(3):
         prior = np.exp(ChineseRestaurant(0.8).log_prob(classes))
         for z, p in joint([(classes[j],) for j in members], [3.0, 0.7], family, rows).items():
             by_labels[z] += prior * p
             by_classes[classes] += prior * p
-    assert distance(draws, by_labels) < 0.05
-    assert distance([canonical(each.tolist()) for each in chain.partitions], by_classes) < 0.035
+    assert distance(draws, by_labels) < 0.035
+    assert distance([canonical(each.tolist()) for each in chain.partitions], by_classes) < 0.02
 
 
 @pytest.mark.parametrize("name", ["poisson", "von Mises", "multinomial", "diagonal"])

@@ -26,14 +26,9 @@ from stickbreak.engine.diagnostics import warn_if_unfinished
 from stickbreak.engine.options import Gibbs, Sampler, Variational, chosen_engine
 from stickbreak.families.base import Family
 from stickbreak.models.grouped.cavi import GroupedPosterior
-from stickbreak.models.grouped.gibbs import (
-    Classes,
-    GroupedChain,
-    NestedChain,
-    first_labels,
-    sampled,
-)
+from stickbreak.models.grouped.gibbs import GroupedChain, first_labels, sampled
 from stickbreak.models.grouped.heuristics import FIRST_CONCENTRATION
+from stickbreak.models.grouped.nested import Classes, NestedChain
 from stickbreak.models.grouped.predictive import GroupedPredictor, Groups
 from stickbreak.models.grouped.variational import (
     Fit,

@@ -4,11 +4,6 @@ A sweep draws the tables at every level, the concentrations, the weights and the
 then all labels at once. Every component whose root weight reaches a small level is drawn, occupied
 or not, and rows move among those. A row of a lighter one waits, which keeps the chain exact.
 Between sweeps come the split-merge moves of a mixture, which here also part the weights above.
-
-The nested process with common atoms (Denti and others, 2023) also draws each group's class:
-
-    class_j   ~ Chinese restaurant(class concentration)
-    weights_c ~ DirichletProcess(group concentration, root weights)
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +11,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from scipy.special import gammaln
 
-from stickbreak.data.groups import Nesting, mean_weights, sum_by
+from stickbreak.data.groups import Nesting, mean_weights
 from stickbreak.data.rows import Rows, Tile
 from stickbreak.engine.chains import draws_of, run_chains
 from stickbreak.engine.crf import GROUP_RATE, LEAST_PSEUDOCOUNT, draw_tables, redraw_concentration
@@ -38,11 +32,10 @@ from stickbreak.models.mixture.chain import (
 from stickbreak.models.mixture.predictive import pseudocounts_of
 from stickbreak.models.mixture.sampling import Record, summarise
 from stickbreak.numerics.arrays import Array
-from stickbreak.numerics.draws import choose, draw_sliced, log_dirichlet
+from stickbreak.numerics.draws import draw_sliced, log_dirichlet
 from stickbreak.numerics.kmeans import cut
 from stickbreak.numerics.pool import Pool
 from stickbreak.persistence.archive import require_indices
-from stickbreak.persistence.checkpoints import so_far
 
 
 @dataclass(eq=False)
@@ -186,115 +179,6 @@ class GroupedChain(Chain):
     def check(self) -> None:
         super().check()
         require_indices(self.groups, self.nesting.size(len(self.nesting) - 1))
-
-
-@dataclass(frozen=True, eq=False)
-class Classes:
-    """Each group's class in one draw."""
-
-    labels: Array
-
-
-@dataclass(eq=False)
-class NestedChain(GroupedChain):
-    """For the nested process with common atoms. Its `groups` are classes of the user's groups."""
-
-    class_concentration: float
-    learns_classes: bool
-
-    _sized = ("classes",)
-    _constant = ("members",)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.partitions: list[Array] = []
-        self.members, concentration = self.groups, self.concentrations[0]
-        own = self.counts(self.members, self.nesting.size(0))
-        self._classify(first_classes(own, concentration * self.above[0][0], concentration))
-        self._seat()
-
-    def _classify(self, classes: Array) -> None:
-        self.classes, self.groups = classes, classes[self.members]
-        self.nesting = Nesting([np.zeros(classes.max() + 1, np.int64)])
-
-    @property
-    def sampled(self) -> dict[str, float]:
-        found = {"n_group_clusters": self.nesting.size(0)}
-        return super().sampled | found | {"nested_concentration": self.class_concentration}
-
-    def _relabel(self, root: Array, log_weights: Array) -> None:
-        super()._relabel(root, log_weights)
-        self._regroup()
-        self.partitions.append(self.classes.astype(np.int16))
-
-    def _regroup(self) -> None:
-        """Redraw each group's class, with the classes' weights integrated out."""
-        own, classes = self.counts(self.members, len(self.classes)), self.classes
-        pseudocounts, concentration = (
-            self.concentrations[0] * self.above[0][0],
-            self.concentrations[0],
-        )
-        totals, sizes = (
-            sum_by(classes, own, len(own) + 1),
-            np.bincount(classes, minlength=len(own) + 1),
-        )
-        for group, counts in enumerate(own):
-            totals[classes[group]] -= counts
-            sizes[classes[group]] -= 1
-            offered = np.append(np.flatnonzero(sizes), sizes.argmin())
-            before = totals[offered]
-            fits = class_evidence(before + counts, pseudocounts, concentration)
-            fits -= class_evidence(before, pseudocounts, concentration)
-            priors = np.append(sizes[offered[:-1]], self.class_concentration)
-            classes[group] = offered[choose(fits + np.log(priors), self.rng)]
-            totals[classes[group]] += counts
-            sizes[classes[group]] += 1
-        self._classify(without_gaps(classes, sizes))
-        if self.learns_classes:
-            self.class_concentration = redraw_concentration(
-                self.class_concentration, np.array([len(own)]), self.nesting.size(0), 1.0, self.rng
-            )
-
-    def offer(self) -> None:
-        so_far(Classes(self.classes.copy()))
-
-    def weights(self) -> Array:
-        """First those of a new group, which may join a class or start one; then each group's."""
-        weights = super().weights()
-        chances = np.append(self.class_concentration, np.bincount(self.classes))
-        return np.vstack((chances @ weights / chances.sum(), weights[1 + self.classes]))
-
-    def check(self) -> None:
-        super().check()
-        require_indices(self.classes, self.nesting.size(0))
-
-
-def class_evidence(counts: Array, pseudocounts: Array, concentration: float) -> Array:
-    """The log probability of each class's labels, up to a constant for each class."""
-    cells = gammaln(pseudocounts + LEAST_PSEUDOCOUNT + counts).sum(axis=-1)
-    return np.asarray(cells - gammaln(concentration + counts.sum(axis=-1)))
-
-
-def first_classes(counts: Array, pseudocounts: Array, concentration: float) -> Array:
-    """Groups joined while the posterior rises, as a start: single moves seldom merge classes."""
-    totals, sizes, classes = counts.copy(), np.ones(len(counts)), np.arange(len(counts))
-
-    def log_posteriors(totals: Array, sizes: Array) -> Array:
-        evidence = class_evidence(totals, pseudocounts, concentration) + gammaln(sizes)
-        return np.asarray(evidence - class_evidence(0 * pseudocounts, pseudocounts, concentration))
-
-    for a in np.tile(np.arange(len(counts)), 2):
-        others = np.flatnonzero((sizes > 0) & (np.arange(len(sizes)) != a))
-        if sizes[a] and len(others):
-            gains = log_posteriors(totals[others] + totals[a], sizes[others] + sizes[a])
-            gains -= log_posteriors(totals[others], sizes[others]) + log_posteriors(
-                totals[a], sizes[a]
-            )
-            if gains.max() > 0:
-                b = others[gains.argmax()]
-                totals[b], sizes[b], sizes[a] = totals[b] + totals[a], sizes[b] + sizes[a], 0
-                classes[classes == a] = b
-    return np.unique(classes, return_inverse=True)[1]
 
 
 Kind = TypeVar("Kind", bound=GroupedChain)
