@@ -17,10 +17,11 @@ RATE = 16_000  # samples a second, for both
 DETECTOR = "onnx-community/pyannote-segmentation-3.0"
 _HEARD = 10 * RATE  # samples that it hears at a time
 _MARGIN = RATE  # those at either end that only give context
+_HOP = _HEARD - 2 * _MARGIN
 _SPAN, _STEP = 990, 270  # samples in one of its frames, and between them
 _CLASSES = 7  # nobody, then each one and each two of three voices
 _BANDS = 80
-_BATCH = 32
+_BATCH, _HEARD_AT_ONCE = 32, 4  # windows of an encoder, and of the detector
 
 
 def _session(model: str, threads: int) -> Any:
@@ -39,6 +40,11 @@ def _session(model: str, threads: int) -> Any:
         raise ValueError(f"{path} cannot be read as an ONNX model: {error}") from error
 
 
+def _batch_of(shape: list[Any], wanted: int) -> int:
+    """Some exported networks take one window at a time."""
+    return 1 if shape[0] == 1 else wanted
+
+
 class Detector:
     """pyannote's segmentation network (Plaquet and Bredin, 2023), fed a block at a time."""
 
@@ -48,26 +54,35 @@ class Detector:
         if [len(each.shape) for each in inputs] != [3] or shape[2:] != [_CLASSES]:
             raise ValueError(f"{model} is no detector of speech like {DETECTOR}")
         self._input, self._waiting, self._done = inputs[0].name, np.zeros(0, np.float32), 0
-        self._found = [np.zeros((2, 0))]
+        self._found, self._batch = [np.zeros((2, 0))], _batch_of(inputs[0].shape, _HEARD_AT_ONCE)
 
     def hear(self, samples: Array) -> None:
         self._waiting = np.concatenate((self._waiting, samples), dtype=np.float32)
-        while len(self._waiting) >= _HEARD:
-            self._found.append(self._judged(self._waiting[:_HEARD], _HEARD - _MARGIN))
-            self._waiting = self._waiting[_HEARD - 2 * _MARGIN :]
-            self._done += _HEARD - 2 * _MARGIN
+        while len(self._waiting) >= self._batch * _HOP + 2 * _MARGIN:
+            self._advance(self._batch)
 
-    def _judged(self, sound: Array, stop: int) -> Array:
+    def _advance(self, count: int) -> None:
+        windows = np.array([self._waiting[i * _HOP :][:_HEARD] for i in range(count)])
+        for logits in self._logits(windows):
+            self._found.append(self._judged(logits, _HEARD - _MARGIN))
+            self._waiting, self._done = self._waiting[_HOP:], self._done + _HOP
+
+    def _logits(self, windows: Array) -> Array:
+        return np.asarray(self._session.run(None, {self._input: windows[:, None]})[0])
+
+    def _judged(self, logits: Array, stop: int) -> Array:
         """(2, frames): the sample at the middle of each frame up to `stop`, and its chance."""
-        logits = self._session.run(None, {self._input: sound[None, None]})[0][0]
         middles = _SPAN // 2 + _STEP * np.arange(len(logits))
         kept = (middles >= _MARGIN * bool(self._done)) & (middles < stop)
         return np.array([self._done + middles, 1 - softmax(logits, axis=1)[:, 0]])[:, kept]
 
     def chances(self, seconds: Array) -> Array:
         """Of speech, at these times of all that it has heard."""
+        if len(self._waiting) >= _HEARD:
+            self._advance((len(self._waiting) - 2 * _MARGIN) // _HOP)
         rest = np.pad(self._waiting, (0, max(2 * _MARGIN - len(self._waiting), 0)))
-        middles, chances = np.hstack((*self._found, self._judged(rest, len(rest))))
+        last = self._judged(self._logits(rest[None])[0], len(rest))
+        middles, chances = np.hstack((*self._found, last))
         return np.asarray(np.interp(seconds * RATE, middles, chances))
 
 
@@ -88,7 +103,7 @@ class Encoder:
                 f"but it takes {', '.join(str(each.shape) for each in inputs)}"
             )
         self._input, self._banded = inputs[0].name, len(shape) == 3
-        self._batch = 1 if shape[0] == 1 else _BATCH
+        self._batch = _batch_of(shape, _BATCH)
 
     def __call__(self, windows: Iterator[Array]) -> Array:
         """A unit vector for each of the `windows` of sound, which have one length."""
