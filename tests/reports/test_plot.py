@@ -19,8 +19,8 @@ from sklearn.exceptions import NotFittedError
 import stickbreak as sb
 from stickbreak import plot
 from stickbreak.cli.infer import greenhouse
+from stickbreak.reports.contrasts import Column
 from stickbreak.reports.maps import plane_of
-from stickbreak.reports.profiles import Column
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph", "ignore:the chains disagree")
 X, LABELS = blobs(d=2)

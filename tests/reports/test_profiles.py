@@ -10,8 +10,9 @@ from matplotlib.colors import to_rgb
 
 from stickbreak.data.phrases import number, percent
 from stickbreak.reports import profile_tables
+from stickbreak.reports.contrasts import Column, Grouping, values_of
 from stickbreak.reports.page import PALETTE
-from stickbreak.reports.profiles import Column, Comparison, Grouping, values_of
+from stickbreak.reports.profiles import Comparison
 
 
 def compared(frame, labels, sizes=None):

@@ -20,10 +20,11 @@ from stickbreak.models.mixture.blame import most_to_blame
 from stickbreak.models.mixture.predictive import Predictor
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports import figures, profile_tables, verdicts
+from stickbreak.reports.contrasts import Column, Grouping, values_of
 from stickbreak.reports.levels import levels_of
 from stickbreak.reports.maps import Plane
 from stickbreak.reports.page import image, left_out, provenance, render
-from stickbreak.reports.profiles import Column, Comparison, Grouping, Profile, values_of
+from stickbreak.reports.profiles import Comparison, Profile
 from stickbreak.reports.refits import Refits
 
 _SURE = 0.9

@@ -16,8 +16,8 @@ from stickbreak.data.phrases import short
 from stickbreak.models.mixture.predictive import Predictor, unusualness
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.clustering import Clustering
+from stickbreak.reports.contrasts import Column
 from stickbreak.reports.page import image, label, provenance
-from stickbreak.reports.profiles import Column
 
 _MOST_GROUPS, _MOST_CLUSTERS = 60, 14
 _PANELS, _ACROSS, _GRID = 12, 4, 60

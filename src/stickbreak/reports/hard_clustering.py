@@ -14,8 +14,8 @@ from sklearn.base import clone
 from stickbreak.data.phrases import number, short
 from stickbreak.numerics.arrays import Array
 from stickbreak.reports.clustering import Clustering
+from stickbreak.reports.contrasts import Column
 from stickbreak.reports.page import image, provenance
-from stickbreak.reports.profiles import Column
 
 _MOST_GROUPS = 60
 _MARKED = 3.0  # a range of penalties narrower than this ratio arises by chance

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from stickbreak.numerics.arrays import Array
+from stickbreak.reports.contrasts import Column
 from stickbreak.reports.page import label
-from stickbreak.reports.profiles import Column
 
 MAPPED = 2500  # rows in a map
 _MOST_AXES, _COMPONENTS = 200, 40  # columns in a projection; principal components in a map

@@ -7,15 +7,8 @@ import numpy as np
 import polars as pl
 
 from stickbreak.data.phrases import number, percent, short
-from stickbreak.reports.profiles import (
-    STANDS_OUT,
-    Angles,
-    Comparison,
-    Contrast,
-    Numbers,
-    Profile,
-    Shares,
-)
+from stickbreak.reports.contrasts import STANDS_OUT, Angles, Contrast, Numbers, Shares
+from stickbreak.reports.profiles import Comparison, Profile
 
 MOST_GROUPS = 36  # on the page, twelve to a table
 _VALUES = 8  # of a described column of categories
