@@ -10,7 +10,7 @@ from stickbreak.numerics import gram
 from stickbreak.numerics.kmeans import cut
 from stickbreak.numerics.matrices import collect, project
 from stickbreak.numerics.pool import Pool
-from stickbreak.numerics.softmax import best_three, softmax
+from stickbreak.numerics.softmax import best, best_three, softmax
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -60,6 +60,12 @@ def test_best_three_is_the_start_of_a_sort():
     indices, values = best_three(scores, offsets)
     np.testing.assert_array_equal(indices, np.argsort(-scores - offsets[:, None], axis=0)[:3])
     np.testing.assert_allclose(values, -np.sort(-scores - offsets[:, None], axis=0)[:3])
+
+
+def test_best_is_the_first_of_the_highest():
+    rng = np.random.default_rng(0)
+    scores, offsets = rng.integers(3, size=(7, 37)).astype(float), np.r_[-np.inf, np.zeros(5), 1]
+    np.testing.assert_array_equal(best(scores, offsets), (scores + offsets[:, None]).argmax(axis=0))
 
 
 def test_kernels_refuse_shapes_that_they_would_overrun():

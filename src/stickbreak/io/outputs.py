@@ -157,6 +157,8 @@ def _inert(column: pl.Series) -> pl.Series:
         column = pl.Series(column.name, values, pl.String)
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return column
-    text = column.cast(pl.String).str.replace(r"^(\s*[=@]|[\t\r]|\s*[+-].*[^\d.])", "'${1}")
+    column = column.cast(pl.String)
+    text = (distinct := column.unique()).str.replace(r"^(\s*[=@]|[\t\r]|\s*[+-].*[^\d.])", "'${1}")
     # Where the list separator is a semicolon or a tab, a spreadsheet starts a cell after one.
-    return text.str.replace_all(r'([;\t])(["\s]*([=@]|[+-][\d.]*[^\d.\s]))', "${1}'${2}")
+    text = text.str.replace_all(r'([;\t])(["\s]*([=@]|[+-][\d.]*[^\d.\s]))', "${1}'${2}")
+    return column if text.equals(distinct) else column.replace(distinct, text)

@@ -116,8 +116,22 @@ def _best_three(scores: Array, offsets: Array) -> tuple[Array, Array]:
 def best(scores: Array, offsets: Array) -> Array:
     """The index of the highest of `scores` (components, rows) plus `offsets`, for each row."""
     if isinstance(scores, np.ndarray):
-        return _best_three(scores, offsets)[0][0]
+        return _best(scores, offsets)
     return to_host(namespace(scores).argmax(scores + beside(offsets[:, None], scores), axis=0))
+
+
+@kernel
+def _best(scores: Array, offsets: Array) -> Array:
+    n_components, n = scores.shape
+    require_equal(len(offsets), n_components)
+    indices, tops = np.zeros(n, np.int64), np.full(n, -np.inf)
+    for k in range(n_components):
+        offset = offsets[k]
+        for i in range(n):
+            value, top = scores[k, i] + offset, tops[i]
+            indices[i] = k if value > top else indices[i]
+            tops[i] = value if value > top else top
+    return indices
 
 
 def log_sum(scores: Array) -> Array:
