@@ -67,7 +67,10 @@ class Column:
         near, far = (variogram(rest / scale, lag) for lag in (1, np.clip(len(rest) // 20, 2, 8)))
         smooth = max(1 - 1.3 * near / far, 0.0) if far else 0.0
         rounding = resolution(blank.warped(y)) / scale
-        floor = heuristics.SLIGHT**2 * smooth + rounding**2 / heuristics.ROUNDING + 1e-8
+        # A run of the commonest value, such as 0, should gain no more than its chance explains.
+        pile = min(np.unique(y[~np.isnan(y)], return_counts=True)[1].max() / len(rest), 0.9)
+        ties = max(rounding**2 / heuristics.ROUNDING, near * pile**2 / (1 - pile**2))
+        floor = heuristics.SLIGHT**2 * smooth + ties + 1e-8
         return replace(
             blank, centre=float(rest.mean()), scale=scale, noise=near + floor, floor=floor
         )
@@ -247,6 +250,12 @@ class ChangePointModel:
                 terms = np.array([*terms, *(agreement(news, pair) for pair in self.pairs)])
             found.append(Sequence(terms, (steps - steps[0]) / self.span, self._priors))
         return found
+
+    def blunted(self) -> Self:
+        """Blind to changes that lie within the usual spread of the columns."""
+        floor = heuristics.CHANCE_FLOOR
+        columns = (replace(own, noise=own.noise + floor, floor=floor) for own in self.columns)
+        return replace(self, columns=tuple(columns))
 
     def with_correlations(self, signals: Signals) -> Self:
         """Following those that change. Its evidence is then no density of the rows."""

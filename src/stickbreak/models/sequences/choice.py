@@ -20,6 +20,7 @@ from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import stays_of
 from stickbreak.models.sequences.change_points import ChangePointModel
 from stickbreak.models.sequences.estimators import HDPHMM
+from stickbreak.models.sequences.exchangeability import by_chance
 from stickbreak.models.sequences.lags import as_series
 from stickbreak.models.sequences.pieces import Labelling, agglomerate, pooling_loss
 from stickbreak.models.sequences.series import Series
@@ -203,7 +204,8 @@ class Contest:
         score += regularity(model.segments_)
         score += heuristics.COVARIANCE_ODDS * n * (len(self._planned.columns) - 1)
         visits = heuristics.VISITS_A_STATE[has_plateaus(self._sample.signals)]
-        return score > cuts and recurs(model.labels_, model.transitions_, visits)
+        wins = score > cuts and recurs(model.labels_, model.transitions_, visits)
+        return wins and not by_chance(self._sample.signals, model.labels_)
 
     def _windows(self) -> Finding:
         log.info("linking the windows")
@@ -212,12 +214,16 @@ class Contest:
     def _change_points(self) -> Finding:
         log.info("finding the change points")
         model = self._planned.with_correlations(signals := self.inputs.signals)
-        return Finding(*model.fitted(signals), self.scores)
+        found = Finding(*model.fitted(signals), self.scores)
+        if _count_changes(found) and by_chance(signals, found.tree.groups[found.labelling.leaves]):
+            return Finding(*self._planned.blunted().fitted(signals), self.scores)
+        return found
 
     def _states(self) -> Finding:
         model = self._best_order[1]
         if self._sample is not self.inputs:
-            model = self._fitted(self.inputs, model.order, model.power)
+            found = {name: getattr(model, name) for name in ("order", "power", "expected_duration")}
+            model = self._fitted(self.inputs, **found)
         predictor, k = model._predictor, model.n_states_
         stats = np.array(
             [predictor.stats[predictor.owners == state].sum(axis=0) for state in range(k)]
@@ -236,8 +242,8 @@ class Contest:
         judged = self.inputs.stretches(heuristics.JUDGED_ROWS)
         return ChangePointModel.planned(judged.signals, self.inputs.signals)
 
-    def _fitted(self, inputs: Inputs, order: int = 0, power: Any = "auto") -> HDPHMM:
-        model = copy(self.blank).set_params(order=order, power=power)
+    def _fitted(self, inputs: Inputs, **settings: Any) -> HDPHMM:
+        model = copy(self.blank).set_params(**settings)
         with offers():  # half a contest is no model to keep
             model._fit_series(self.family, inputs.series, self.rng)
         return model
@@ -245,16 +251,22 @@ class Contest:
     @cached_property
     def _best_order(self) -> tuple[float, HDPHMM]:
         """The score and the model of states, with a lag if that clearly helps."""
-        models = [plain := self._fitted(self._sample)]
+        plain = self._fitted(self._sample)
         if not self.inputs.numbers.any():
             return 0.0, plain
+        yardstick = self._planned.yardstick(self._sample.signals)
+        if plain.n_states_ > 2 and np.median(stays_of(plain.labels_)[1]) < 2 * heuristics.STAY:
+            # If stays are shorter than the prior expects, a run of them passes for a state between.
+            brief = self._fitted(self._sample, power=plain.power_, expected_duration=None)
+            if 1 < brief.n_states_ < plain.n_states_:
+                plain = max(plain, brief, key=lambda model: yardstick(model.labels_))
+        models = [plain]
         long = self._sample.lengths.max() >= heuristics.LEAST_REGRESSED
         if long and can_regress(self.family):
             # One lag takes up part of the dependence, and leaves heavy tails that look like states.
-            lagged = self._fitted(self._sample, 1, math.sqrt(plain.power_))
+            lagged = self._fitted(self._sample, order=1, power=math.sqrt(plain.power_))
             if np.median(stays_of(lagged.labels_)[1]) >= heuristics.LEAST_LAGGED_STAY:
                 models.append(lagged)
-        yardstick = self._planned.yardstick(self._sample.signals)
         scores = [yardstick(model.labels_) for model in models]
         best = int(scores[-1] > scores[0] + heuristics.LAG_ODDS * self._sample.signals.values.size)
         return scores[best], models[best]

@@ -1,0 +1,76 @@
+"""Whether segments are no more than the chance runs of rows in no order.
+
+A Gaussian likelihood takes a run of zeros, or of outliers, for a change in spread. The normal
+scores of exchangeable rows are white Gaussian noise whatever the rows' distribution, so on those
+the likelihood can be believed.
+"""
+
+import math
+from itertools import combinations
+
+import numpy as np
+from scipy.special import gammaln, ndtri
+
+from stickbreak.models.sequences import heuristics
+from stickbreak.models.sequences.signals import Components, Signals
+from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.lags import autocovariances
+
+
+def by_chance(signals: Signals, labels: Array) -> bool:
+    """Whether the scores show no serial dependence, and do not repay the cost of the `labels`."""
+    values, rng = signals.values, np.random.default_rng(0)
+    if values.shape[1] > heuristics.MOST_SIGNALS:
+        values = Components.of(values, heuristics.MOST_SIGNALS)(values)
+    channels: list[Array] = []
+    for y in values.T:
+        channels.append(scores := normal_scores(y, rng))
+        if _dependent(scores) or _dependent(np.abs(scores)):
+            return False
+    gain = sum(_gain(scores, labels) for scores in channels)
+    for a, b in combinations(channels, 2):  # a change in correlation
+        if _dependent(scores := normal_scores(a * b, rng)):
+            return False
+        gain += _gain(scores, labels)
+    return gain <= _cost(labels, signals.bounds)
+
+
+def normal_scores(y: Array, rng: np.random.Generator) -> Array:
+    """The normal quantile of each value's rank, with ties in a random order. Gaps stay."""
+    seen, scores = rng.permutation(np.flatnonzero(~np.isnan(y))), np.full(len(y), np.nan)
+    scores[seen[np.argsort(y[seen], kind="stable")]] = ndtri(
+        (np.arange(len(seen)) + 0.5) / max(len(seen), 1)
+    )
+    return scores
+
+
+def _dependent(y: Array) -> bool:
+    """Whether an autocorrelation is beyond chance, alone or summed with those at shorter lags."""
+    n = len(y := y[~np.isnan(y)])
+    if n < 4:
+        return False
+    sums = autocovariances(y - y.mean())[: min(n // 4, heuristics.WHITE_LAGS) + 1]
+    alone = sums[1:] / sums[0]
+    together = alone.cumsum() / np.sqrt(np.arange(1, len(sums)))
+    limit = min(heuristics.WHITE_DEVIATIONS / math.sqrt(n), 0.5)
+    return bool(max(np.abs(alone).max(), together.max()) > limit)
+
+
+def _gain(scores: Array, labels: Array) -> float:
+    """In log likelihood, from a mean and a variance for each label, less BIC's penalty."""
+    own, scores = labels[seen := ~np.isnan(scores)], scores[seen]
+    sizes = np.bincount(own)
+    sums, squares = (np.bincount(own, scores**power)[sizes > 0] for power in (1, 2))
+    if len(sizes := sizes[sizes > 0]) < 2:
+        return 0.0
+    variances = (squares - sums**2 / sizes + 1) / (sizes + 1)
+    gain = 0.5 * (squares - sizes * (1 + np.log(variances))).sum()
+    return max(float(gain - np.log(sizes).sum() + math.log(len(scores))), 0.0)
+
+
+def _cost(labels: Array, bounds: Array) -> float:
+    """The nats that say where the labels change, and to what."""
+    n, count = len(labels), len(np.unique(labels))
+    changes = len(np.setdiff1d(np.flatnonzero(np.diff(labels)) + 1, bounds))
+    places = gammaln(n + 1) - gammaln(changes + 1) - gammaln(n - changes + 1)
+    return float(places + changes * math.log(max(count - 1, 1)) + (len(bounds) - 2) * np.log(count))
