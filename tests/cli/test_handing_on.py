@@ -75,6 +75,15 @@ def test_a_wrong_cell_is_blamed_and_jargon_comes_last(options):
     assert not [w for w in ("nats", "power", "concentration", "squared", "converge") if w in answer]
 
 
+def test_related_cells_that_are_both_wrong_do_not_excuse_each_other():
+    rng = np.random.default_rng(0)
+    debt, rare = rng.standard_t(4, 1000), rng.random(1000) < 0.01
+    debt[7], rare[7] = 30, True
+    rent, school = debt + 0.3 * rng.normal(size=1000), np.where(rare, "no", "yes")
+    run("cluster t.csv", pl.DataFrame({"debt": debt, "rent": rent, "school": school}))
+    assert pl.read_csv("out/labels.csv")[7, "unusual_column"] in ("debt", "rent")
+
+
 def test_clusters_that_restate_a_column_come_with_the_next_level(capsys):
     rng, student = np.random.default_rng(0), np.arange(400) < 80
     x = rng.normal(size=400)

@@ -1,6 +1,7 @@
 """The column that is most to blame for an unusual row.
 
-It is the cell that is least probable given the row's others, beyond what is usual for its column.
+It is the cell that is least probable, beyond what is usual for its column: given the row's others,
+or alone, since two related cells that are both wrong make each other probable.
 In a wide table, where that would take too many passes, it is the cell with the largest z-score.
 """
 
@@ -27,11 +28,14 @@ def most_to_blame(predictor: Predictor, rows: Rows, by_density: bool = True) -> 
         low, middle, high = np.quantile(usual, [0.05, 0.5, 0.95], axis=0)
         spread = np.where(high > low, high - low, 1.0)
         return np.asarray(np.nan_to_num(np.abs(values - middle) / spread, nan=-1).argmax(axis=1))
-    both, gains = np.vstack((usual, values)), np.empty((values.shape[1], len(values)))
-    whole = predictor.log_density(Rows(both, pool=rows.pool))
-    for j, own in enumerate(gains):
-        blanked = both.copy()
-        blanked[:, j] = np.nan
-        gain = predictor.log_density(Rows(blanked, pool=rows.pool)) - whole
-        own[:] = gain[_USUAL_ROWS:] - np.median(gain[:_USUAL_ROWS])
-    return np.asarray(np.where(np.isnan(values.T), -np.inf, gains).argmax(axis=0))
+    both, surprises = np.vstack((usual, values)), np.empty((values.shape[1], len(values)))
+
+    def log_density(kept: Array) -> Array:
+        return predictor.log_density(Rows(np.where(kept, both, np.nan), pool=rows.pool))
+
+    whole = log_density(np.ones(values.shape[1], bool))
+    for own, cell in zip(surprises, np.eye(values.shape[1], dtype=bool), strict=True):
+        found = np.array([log_density(~cell) - whole, -log_density(cell)])
+        typical = np.median(found[:, :_USUAL_ROWS], axis=1, keepdims=True)
+        own[:] = (found[:, _USUAL_ROWS:] - typical).max(axis=0)
+    return np.asarray(np.where(np.isnan(values.T), -np.inf, surprises).argmax(axis=0))
