@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import ndtri
 
 from stickbreak.models.dpmeans import heuristics as tuned
 from stickbreak.models.dpmeans.descent import Descent
 from stickbreak.models.dpmeans.points import Points
 from stickbreak.numerics.arrays import Array
+from stickbreak.numerics.ranks import rankits
 
 
 def beats_one_cloud(points: Points, count: int, rng: np.random.Generator) -> bool:
@@ -48,8 +48,7 @@ def _gaussian(points: Points, rng: np.random.Generator) -> Points:
 def _copula(points: Points, rng: np.random.Generator) -> Points:
     n, shares = len(points), points.weights.cumsum() / points.weights.sum()
     values = points.values[shares.searchsorted((np.arange(n) + 0.5) / n)]  # of equal weight
-    order = np.lexsort((rng.random(values.shape), values), axis=0)
-    scores = ndtri((order.argsort(axis=0) + 0.5) / n)
+    scores = rankits(values, rng.random(values.shape))
     root = np.linalg.qr(scores, "r") if n > points.width else scores
     drawn = np.linalg.qr(rng.normal(size=(n, len(root))))[0] @ root
     columns = np.column_stack([one_mode(column) for column in np.sort(values, axis=0).T])

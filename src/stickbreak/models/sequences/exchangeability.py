@@ -9,12 +9,13 @@ import math
 from itertools import combinations
 
 import numpy as np
-from scipy.special import gammaln, ndtri
+from scipy.special import gammaln
 
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.signals import Components, Signals
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.lags import autocovariances
+from stickbreak.numerics.ranks import rankits
 
 
 def by_chance(signals: Signals, labels: Array) -> bool:
@@ -37,10 +38,8 @@ def by_chance(signals: Signals, labels: Array) -> bool:
 
 def normal_scores(y: Array, rng: np.random.Generator) -> Array:
     """The normal quantile of each value's rank, with ties in a random order. Gaps stay."""
-    seen, scores = rng.permutation(np.flatnonzero(~np.isnan(y))), np.full(len(y), np.nan)
-    scores[seen[np.argsort(y[seen], kind="stable")]] = ndtri(
-        (np.arange(len(seen)) + 0.5) / max(len(seen), 1)
-    )
+    seen, scores = ~np.isnan(y), np.full(len(y), np.nan)
+    scores[seen] = rankits(y[seen], rng.permutation(int(seen.sum())).argsort())
     return scores
 
 
