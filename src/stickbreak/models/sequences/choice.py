@@ -162,7 +162,7 @@ class Contest:
 
     def _best(self) -> Finding:
         log.info("weighing the kinds of model")
-        signals = self.inputs.stretches(heuristics.JUDGED_ROWS).signals
+        signals = self._judged
         self.scores["windows"], period = shape_skill(signals, self.inputs.rows.pool)
         if self.scores["windows"] > heuristics.LEAST_SKILL:
             # Levels that last a fixed time repeat too, and so do autoregressions that oscillate.
@@ -197,15 +197,27 @@ class Contest:
 
     def _states_win(self) -> bool:
         (score, model), n = self._best_order, len(self._sample.rows)
-        cuts = self._planned.log_evidence(self._sample.signals)
+        cuts = self._planned.log_evidence(signals := self._sample.signals)
         self.scores |= {"states": float(score / n), "change-points": float(cuts / n)}
         if not self.inputs.numbers.all():  # which only states can use
             return score > cuts - heuristics.CATEGORY_ODDS * n
-        score += regularity(model.segments_)
-        score += heuristics.COVARIANCE_ODDS * n * (len(self._planned.columns) - 1)
+        odds = regularity(model.segments_)
+        odds += heuristics.COVARIANCE_ODDS * n * (len(self._planned.columns) - 1)
         visits = heuristics.VISITS_A_STATE[has_plateaus(self._sample.signals)]
-        wins = score > cuts and recurs(model.labels_, model.transitions_, visits)
-        return wins and not by_chance(self._sample.signals, model.labels_)
+        wins = score + odds > cuts and recurs(model.labels_, model.transitions_, visits)
+        if not wins or by_chance(signals, model.labels_):
+            return False
+        ranked = self._ranked.without_hurdles(self._planned)
+        if not any(ranked.ranked):
+            return True
+        # States may have won only by making up for noise that is not Gaussian.
+        cost = sum(
+            a.cost - b.cost for a, b in zip(ranked.columns, self._planned.columns, strict=True)
+        )
+        score = max(score, ranked.yardstick(signals)(model.labels_) - cost)
+        cuts = max(cuts, ranked.log_evidence(signals) - cost)
+        self.scores |= {"states": float(score / n), "change-points": float(cuts / n)}
+        return score + odds > cuts
 
     def _windows(self) -> Finding:
         log.info("linking the windows")
@@ -213,11 +225,13 @@ class Contest:
 
     def _change_points(self) -> Finding:
         log.info("finding the change points")
-        model = self._planned.with_correlations(signals := self.inputs.signals)
-        found = Finding(*model.fitted(signals), self.scores)
-        if _count_changes(found) and by_chance(signals, found.tree.groups[found.labelling.leaves]):
-            return Finding(*self._planned.blunted().fitted(signals), self.scores)
-        return found
+        signals = self.inputs.signals
+        found = Finding(*self._ranked.with_correlations(signals).fitted(signals), self.scores)
+        states = found.tree.groups[found.labelling.leaves]
+        if all(self._ranked.ranked) or not (_count_changes(found) and by_chance(signals, states)):
+            return found
+        model = self._planned.with_ranks(self._judged, signals, gaussian=False)
+        return Finding(*model.with_correlations(signals).fitted(signals), self.scores)
 
     def _states(self) -> Finding:
         model = self._best_order[1]
@@ -238,9 +252,16 @@ class Contest:
         return self.inputs.stretches(heuristics.WEIGHED_ROWS)
 
     @cached_property
+    def _judged(self) -> Signals:
+        return self.inputs.stretches(heuristics.JUDGED_ROWS).signals
+
+    @cached_property
     def _planned(self) -> ChangePointModel:
-        judged = self.inputs.stretches(heuristics.JUDGED_ROWS)
-        return ChangePointModel.planned(judged.signals, self.inputs.signals)
+        return ChangePointModel.planned(self._judged, self.inputs.signals)
+
+    @cached_property
+    def _ranked(self) -> ChangePointModel:
+        return self._planned.with_ranks(self._judged, self.inputs.signals, gaussian=True)
 
     def _fitted(self, inputs: Inputs, **settings: Any) -> HDPHMM:
         model = copy(self.blank).set_params(**settings)
@@ -254,7 +275,9 @@ class Contest:
         plain = self._fitted(self._sample)
         if not self.inputs.numbers.any():
             return 0.0, plain
-        yardstick = self._planned.yardstick(self._sample.signals)
+        yardstick = self._planned.without_seasons(self._sample.signals).yardstick(
+            self._sample.signals
+        )
         if plain.n_states_ > 2 and np.median(stays_of(plain.labels_)[1]) < 2 * heuristics.STAY:
             # If stays are shorter than the prior expects, a run of them passes for a state between.
             brief = self._fitted(self._sample, power=plain.power_, expected_duration=None)

@@ -13,8 +13,8 @@ import numpy as np
 from stickbreak.models.sequences import heuristics
 from stickbreak.numerics.arrays import Array
 
-PRIOR = [4.0, 1e9, 1e9, 1e9, 1e9, 1000.0, 1.0, 0.0]
-"""As `Column.prior`: a level, no other term, and a variance that is all but known."""
+PRIOR = [4.0, 1e9, 1e9, 1e9, 1e9, 1000.0, 1.0, 0.0, 0.0]
+"""As `Column.priors`: a level, no other term, and a variance that is all but known."""
 
 
 def innovations(terms: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stickbreak.models.sequences.change_points import Column
+from stickbreak.models.sequences.columns import Column
 from stickbreak.models.sequences.signals import interpolated, season, without_spikes
 from stickbreak.numerics.arrays import Array
 from stickbreak.numerics.draws import choose

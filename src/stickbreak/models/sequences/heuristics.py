@@ -103,8 +103,19 @@ WIDTHS = 1.0, 0.1, 0.3, 12.0, 0.2  # prior variances: level, season, lag, slope,
 SLIGHT = 0.015  # the share of a smooth column's deviation below which errors are all alike
 LONG_GAP = 4  # usual steps, across which no lag reaches
 TRANSFORM_ODDS = 3.0  # nats that a logarithm or a season must gain
+MOST_PILED = 0.9  # the share of rows at one value, beyond which the floor rises no more
 MOST_PAIRS, PAIR_ODDS = 3, 9.0  # of columns whose correlation is followed, and nats to qualify
 STATE_ODDS = 2.0  # nats that two segments may lose in sharing a state
+
+# Columns that are read by their ranks. These were chosen on planted series.
+LEAST_RANKED = 12  # values
+ROUGH = 0.1  # the least by which the autocorrelation of the ranks falls short of 1
+PILE = 0.25  # the share of rows at one value that gives a column a hurdle
+KNOT_GAP, KNOT_COST = 0.6, 1.0  # of the warp to normal scores: in deviations, and in nats
+JUMPS = 0.01  # the share of innovations that may be changes, and so say nothing of the noise
+SHAPE_NATS = 5.0  # that the skewness and kurtosis of the others must be worth
+LEAST_RISE = 1.5  # deviations by which a level must trend, for the spread to follow it
+LEAST_SPREAD = 0.1  # of the mean, to which a trend may take the size of innovations
 
 # Windows
 WINDOWS, NEIGHBOURS = (10, 25, 60), 2
@@ -133,7 +144,6 @@ CRISP = 0.02  # the share of rows that may be in doubt, for states to displace w
 REGULAR, LEAST_REGULAR = 0.05, 8  # stays that vary so little, and are so long, cost nothing
 LEAST_LAGGED_STAY = 15  # rows in the median stay. Shorter ones with a lag are bursts of noise
 WHITE_LAGS, WHITE_DEVIATIONS = 30, 4.0  # so many autocorrelations within these are those of chance
-CHANCE_FLOOR = 4.0  # variances that are added to each squared error of rows in no order
 COVARIANCE_ODDS = 0.02  # nats a row for each further column, since the yardstick takes them singly
 LAG_ODDS = 0.015  # nats a value that a lag must gain
 STAY = 15.0  # rows, for which the prior expects a state to last

@@ -6,6 +6,10 @@
 It is averaged over five sets of terms: the first two, those and the slope, and then with one lag,
 one lag and the slope, or everything. Each row's squared error is raised by a `floor`.
 
+A binary column has the beta-Bernoulli evidence of its level, under a uniform prior. What the other
+terms add is their Bayes factor in the regression above, with v at its Bernoulli value. Among rare
+events that overstates it, so a gain g counts as m log(1 + g / m), where m is twice their number.
+
 Lags do not reach across a change. So in the last three forms a segment's first two rows are scored
 as draws from the whole column or from the rest of the segment, whichever fits them worse.
 """
@@ -22,6 +26,7 @@ LAGS = 2
 PAIRS = np.tril_indices(TERMS)
 """Statistics are the sums of products of these terms, so the count comes first."""
 WIDTH = len(PAIRS[0])
+_KNOWN = 1e9  # degrees of freedom of a variance that is known
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -88,14 +93,41 @@ def _averaged(plain: Array, lagged: Array, prior: Array, logs: Array) -> float:
     return top + math.log(0.2 * whole)
 
 
+@inner_kernel
+def _binary(plain: Array, lagged: Array, prior: Array, logs: Array, own: Array) -> float:
+    """As `_averaged`, for a standardised column of 0 and 1. `own` is room for a prior."""
+    usual, n = prior[TERMS + 2], plain[0]
+    unit = usual * (1 - usual)
+    total = plain[_at(VALUE, ONE)] + plain[_at(SEASON, ONE)]
+    ones = min(max(np.rint(n * usual + math.sqrt(unit) * total), 0.0), n)
+    a, b = 1 + ones, 1 + n - ones
+    exact = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    spread = a * b / (a + b) ** 2 / unit
+    for k in range(VALUE):
+        own[k] = prior[k] * spread
+    own[TERMS - 1], own[TERMS], own[TERMS + 1] = _KNOWN, spread, 0.0
+    error = (ones - 2 * ones * usual + n * usual**2) / unit - total**2 / (n + own[ONE])
+    level = math.log1p(n / own[ONE]) + n * math.log(math.tau * spread) + error / spread
+    gain, room = _averaged(plain, lagged, own, logs) + 0.5 * level, 2 * min(a, b)
+    return exact + (room * math.log1p(gain / room) if gain > 0 else gain)
+
+
+@inner_kernel
+def _evidence(plain: Array, lagged: Array, prior: Array, logs: Array, own: Array) -> float:
+    if prior[TERMS + 2]:
+        return _binary(plain, lagged, prior, logs, own)
+    return _averaged(plain, lagged, prior, logs)
+
+
 @vector_kernel
 def of_spans(sums: Array, priors: Array, firsts: Array, stops: Array) -> Array:
     """(firsts, stops). `sums` (edges, columns, 2, WIDTH) are up to each edge, and two rows further.
 
-    `priors` (columns, 8) has the precision of each coefficient, the dof, the scale and the floor.
+    `priors` (columns, 9) has the precision of each coefficient, the dof, the scale and the floor.
+    Last comes the usual share of ones if the column is binary, or else 0.
     """
-    found, work = np.zeros((len(firsts), len(stops))), np.empty((3, WIDTH))
-    plain, lagged, logs = work[0], work[1], work[2]
+    found, work = np.zeros((len(firsts), len(stops))), np.empty((4, WIDTH))
+    plain, lagged, logs, own = work[0], work[1], work[2], work[3]
     for i, first in enumerate(firsts):
         for j, stop in enumerate(stops):
             for d in range(len(priors) if stop > first else 0):
@@ -105,7 +137,7 @@ def of_spans(sums: Array, priors: Array, firsts: Array, stops: Array) -> Array:
                     lagged[k] = (sums[stop, d, 0, k] - sums[first, d, 1, k]) * long
                 centre(plain)
                 centre(lagged)
-                found[i, j] += _averaged(plain, lagged, priors[d], logs)
+                found[i, j] += _evidence(plain, lagged, priors[d], logs, own)
     return found
 
 
@@ -120,10 +152,10 @@ def centred(stats: Array) -> Array:
 @vector_kernel
 def of_pooled(stats: Array, priors: Array) -> Array:
     """(groups, columns), from sums of `centred` statistics: (groups, columns, 2, WIDTH)."""
-    found, stats, logs = np.zeros(stats.shape[:2]), stats.copy(), np.empty(5)
+    found, stats, work = np.zeros(stats.shape[:2]), stats.copy(), np.empty((2, WIDTH))
     for i in range(len(stats)):
         for d in range(len(priors)):
-            found[i, d] = _averaged(stats[i, d, 0], stats[i, d, 1], priors[d], logs)
+            found[i, d] = _evidence(stats[i, d, 0], stats[i, d, 1], priors[d], work[0], work[1])
     return found
 
 

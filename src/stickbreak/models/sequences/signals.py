@@ -23,7 +23,7 @@ class Signals:
     """(rows, columns), with NaN for a gap."""
     lengths: Array
     steps: Array
-    """The time of each row, in usual steps. It rises within a sequence."""
+    """The time of each row, in usual steps. It rises within a sequence, from its start."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -32,10 +32,11 @@ class Signals:
     def bounds(self) -> Array:
         return np.append(0, self.lengths.cumsum())
 
-    def sequences(self) -> Iterator[tuple[Array, Array]]:
-        """The values and the steps of each."""
+    def sequences(self, values: Array | None = None) -> Iterator[tuple[Array, Array]]:
+        """The values and the steps of each. Other `values` with as many rows may be given."""
+        values = self.values if values is None else values
         for first, stop in pairwise(self.bounds.tolist()):
-            yield self.values[first:stop], self.steps[first:stop]
+            yield values[first:stop], self.steps[first:stop]
 
     def subset(self, index: Array, joined: bool = False) -> "Signals":
         """Some rows, in order. Unless `joined`, a sequence begins wherever rows are left out."""
@@ -55,7 +56,8 @@ def steps_of(times: Array | None, lengths: Array) -> Array:
     gaps = np.nan_to_num(gaps, nan=1.0)
     if (np.abs(gaps - gaps.round()) < 0.12 * gaps).mean() > 0.95:
         gaps = gaps.round()
-    return np.cumsum(gaps) if gaps.any() else np.arange(n, dtype=float)
+    steps = np.cumsum(gaps) if gaps.any() else np.arange(n, dtype=float)
+    return steps - steps[lengths.cumsum() - lengths].repeat(lengths)
 
 
 def interpolated(values: Array) -> Array:
@@ -65,6 +67,12 @@ def interpolated(values: Array) -> Array:
         if (gaps := np.isnan(column)).any():
             column[gaps] = 0 if gaps.all() else np.interp(rows[gaps], rows[~gaps], column[~gaps])
     return values
+
+
+def least_gap(y: Array) -> float:
+    """The least difference between two unlike values, or 0 if there are none."""
+    gaps = np.diff(np.unique(y[~np.isnan(y)]))
+    return float(gaps.min()) if len(gaps) else 0.0
 
 
 def resolution(y: Array) -> float:
