@@ -8,7 +8,7 @@ import logging
 import math
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +17,15 @@ from stickbreak.data.rows import Rows
 from stickbreak.engine.tree import Tree
 from stickbreak.families.base import Family
 from stickbreak.models.sequences import heuristics
-from stickbreak.models.sequences.cavi import stays_of
 from stickbreak.models.sequences.change_points import ChangePointModel
 from stickbreak.models.sequences.estimators import HDPHMM
 from stickbreak.models.sequences.exchangeability import by_chance
 from stickbreak.models.sequences.lags import as_series
-from stickbreak.models.sequences.pieces import Labelling, agglomerate, pooling_loss
+from stickbreak.models.sequences.pieces import Labelling
+from stickbreak.models.sequences.rivals import SETTINGS, best_states, linked, recurs
 from stickbreak.models.sequences.series import Series
 from stickbreak.models.sequences.signals import Components, Signals, season, season_frequencies
-from stickbreak.models.sequences.switching import can_regress
+from stickbreak.models.sequences.switching import can_regress, correlation_gain
 from stickbreak.models.sequences.waveforms import WindowModel
 from stickbreak.models.sequences.windows import skill, thinned, thinning
 from stickbreak.numerics.arrays import Array
@@ -66,14 +66,6 @@ def has_plateaus(signals: Signals) -> bool:
         near.sum() / heuristics.WHITE <= far.sum() <= heuristics.WHITE * near.sum()
         and near.min() < 0.5
     )
-
-
-def recurs(labels: Array, transitions: Array, visits: float) -> bool:
-    """Whether states last, and have so many `visits` each on average."""
-    shares = np.bincount(labels, minlength=len(transitions)) / len(labels)
-    stay, chance = shares @ transitions.diagonal(), shares @ shares
-    often = len(stays_of(labels)[0]) >= visits * len(transitions) - 1
-    return bool(often and stay - chance > heuristics.LEAST_PERSISTENCE * (1 - chance))
 
 
 def regularity(segments: dict[str, Array]) -> float:
@@ -185,7 +177,7 @@ class Contest:
 
     def _explained(self) -> bool:
         """Whether crisp states leave nothing but independent noise."""
-        model = self._best_order[1]
+        model = self._best_states[1]
         doubts = labelled(model, self._sample).doubts
         white = model.order or model.power_ == 1
         return bool(
@@ -196,15 +188,15 @@ class Contest:
         )
 
     def _states_win(self) -> bool:
-        (score, model), n = self._best_order, len(self._sample.rows)
+        (score, model), n = self._best_states, len(self._sample.rows)
         cuts = self._planned.log_evidence(signals := self._sample.signals)
         self.scores |= {"states": float(score / n), "change-points": float(cuts / n)}
         if not self.inputs.numbers.all():  # which only states can use
             return score > cuts - heuristics.CATEGORY_ODDS * n
-        odds = regularity(model.segments_)
-        odds += heuristics.COVARIANCE_ODDS * n * (len(self._planned.columns) - 1)
+        values = Components.of(signals.values, heuristics.MOST_SIGNALS)(signals.values)
+        odds = regularity(model.segments_) + correlation_gain(values, model.labels_)
         visits = heuristics.VISITS_A_STATE[has_plateaus(self._sample.signals)]
-        wins = score + odds > cuts and recurs(model.labels_, model.transitions_, visits)
+        wins = score + odds > cuts and recurs(model, visits)
         if not wins or by_chance(signals, model.labels_):
             return False
         ranked = self._ranked.without_hurdles(self._planned)
@@ -234,18 +226,12 @@ class Contest:
         return Finding(*model.with_correlations(signals).fitted(signals), self.scores)
 
     def _states(self) -> Finding:
-        model = self._best_order[1]
+        model = self._best_states[1]
         if self._sample is not self.inputs:
-            found = {name: getattr(model, name) for name in ("order", "power", "expected_duration")}
+            found = {name: getattr(model, name) for name in SETTINGS}
             model = self._fitted(self.inputs, **found)
-        predictor, k = model._predictor, model.n_states_
-        stats = np.array(
-            [predictor.stats[predictor.owners == state].sum(axis=0) for state in range(k)]
-        )
-        merged = agglomerate(
-            pooling_loss(stats, predictor.family.log_evidence), np.ones((k, k), bool), 0.0
-        )
-        return Finding(model, Tree.around(*merged), labelled(model, self.inputs), self.scores)
+        tree = Tree.around(*linked(model))
+        return Finding(model, tree, labelled(model, self.inputs), self.scores)
 
     @cached_property
     def _sample(self) -> Inputs:
@@ -270,26 +256,11 @@ class Contest:
         return model
 
     @cached_property
-    def _best_order(self) -> tuple[float, HDPHMM]:
-        """The score and the model of states, with a lag if that clearly helps."""
-        plain = self._fitted(self._sample)
+    def _best_states(self) -> tuple[float, HDPHMM]:
+        fitted = partial(self._fitted, self._sample)
         if not self.inputs.numbers.any():
-            return 0.0, plain
-        yardstick = self._planned.without_seasons(self._sample.signals).yardstick(
-            self._sample.signals
+            return 0.0, fitted()
+        yardstick = self._planned.without_seasons(signals := self._sample.signals).yardstick(
+            signals
         )
-        if plain.n_states_ > 2 and np.median(stays_of(plain.labels_)[1]) < 2 * heuristics.STAY:
-            # If stays are shorter than the prior expects, a run of them passes for a state between.
-            brief = self._fitted(self._sample, power=plain.power_, expected_duration=None)
-            if 1 < brief.n_states_ < plain.n_states_:
-                plain = max(plain, brief, key=lambda model: yardstick(model.labels_))
-        models = [plain]
-        long = self._sample.lengths.max() >= heuristics.LEAST_REGRESSED
-        if long and can_regress(self.family):
-            # One lag takes up part of the dependence, and leaves heavy tails that look like states.
-            lagged = self._fitted(self._sample, order=1, power=math.sqrt(plain.power_))
-            if np.median(stays_of(lagged.labels_)[1]) >= heuristics.LEAST_LAGGED_STAY:
-                models.append(lagged)
-        scores = [yardstick(model.labels_) for model in models]
-        best = int(scores[-1] > scores[0] + heuristics.LAG_ODDS * self._sample.signals.values.size)
-        return scores[best], models[best]
+        return best_states(fitted, yardstick, signals, can_regress(self.family))

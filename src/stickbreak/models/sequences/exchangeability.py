@@ -10,6 +10,7 @@ from itertools import combinations
 
 import numpy as np
 from scipy.special import gammaln
+from scipy.stats import rankdata
 
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.signals import Components, Signals
@@ -20,11 +21,8 @@ from stickbreak.numerics.ranks import rankits
 
 def by_chance(signals: Signals, labels: Array) -> bool:
     """Whether the scores show no serial dependence, and do not repay the cost of the `labels`."""
-    values, rng = signals.values, np.random.default_rng(0)
-    if values.shape[1] > heuristics.MOST_SIGNALS:
-        values = Components.of(values, heuristics.MOST_SIGNALS)(values)
-    channels: list[Array] = []
-    for y in values.T:
+    rng, channels = np.random.default_rng(0), list[Array]()
+    for y in _columns(signals):
         channels.append(scores := normal_scores(y, rng))
         if not is_white(scores):
             return False
@@ -34,6 +32,23 @@ def by_chance(signals: Signals, labels: Array) -> bool:
             return False
         gain += _gain(scores, labels)
     return gain <= _cost(labels, signals.bounds)
+
+
+def has_short_memory(signals: Signals) -> bool:
+    """Whether some column depends on its past, and is not smooth."""
+    rng = np.random.default_rng(0)
+    return any(is_rough(y) and dependent(normal_scores(y, rng)) for y in _columns(signals))
+
+
+def is_rough(y: Array) -> bool:
+    """Whether its ranks move far from step to step, and so tell of its noise and not its course."""
+    ranks = rankdata(y[~np.isnan(y)])
+    return len(ranks) > 1 and np.mean(np.diff(ranks) ** 2) > 2 * heuristics.ROUGH * ranks.var()
+
+
+def _columns(signals: Signals) -> Array:
+    values, most = signals.values, heuristics.MOST_SIGNALS
+    return (Components.of(values, most)(values) if values.shape[1] > most else values).T
 
 
 def normal_scores(y: Array, rng: np.random.Generator) -> Array:

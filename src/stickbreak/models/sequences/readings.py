@@ -11,6 +11,7 @@ from scipy import stats
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.columns import Column
 from stickbreak.models.sequences.cutting import Sequence
+from stickbreak.models.sequences.exchangeability import is_rough
 from stickbreak.models.sequences.hurdles import Amounts, HurdleColumn, off_pile
 from stickbreak.models.sequences.ranked_columns import FilteredColumn, Innovations, RankedColumn
 from stickbreak.models.sequences.segment_evidence import LAGS
@@ -68,17 +69,11 @@ class Readings:
             np.count_nonzero(~np.isnan(self.y)) >= heuristics.LEAST_RANKED and least_gap(self.y) > 0
         )
 
-    @property
-    def _is_rough(self) -> bool:
-        """The ranks of a smooth column tell of its course, and not of its noise."""
-        ranks = stats.rankdata(self.y[~np.isnan(self.y)])
-        return bool(np.mean(np.diff(ranks) ** 2) > 2 * heuristics.ROUGH * ranks.var())
-
     def _ranked(self, plain: Column) -> Iterator[RankedColumn | FilteredColumn]:
         if not self._varies:
             return
         y, signals, bases = self.y, self.signals, [plain]
-        if self._is_rough:
+        if is_rough(self.y):
             for frequencies in self._seasons(stats.rankdata(y, nan_policy="omit")):
                 yield RankedColumn.of(y, signals, frequencies)
         if plain.least:  # which may only have been making up for skewed noise
@@ -96,7 +91,9 @@ class Readings:
 
     def _hurdles(self) -> Iterator[HurdleColumn]:
         values, counts = np.unique(self.y[~np.isnan(self.y)], return_counts=True)
-        if not (self._varies and counts.max() >= heuristics.PILE * counts.sum() and self._is_rough):
+        if not (
+            self._varies and counts.max() >= heuristics.PILE * counts.sum() and is_rough(self.y)
+        ):
             return
         pile, amounts = float(values[counts.argmax()]), None
         if len(values) > 2:

@@ -14,8 +14,10 @@ from stickbreak.families.base import Family
 from stickbreak.families.missing import WithMissing
 from stickbreak.families.product import Joint
 from stickbreak.families.robust import RobustBaseMeasure
+from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.cavi import path_counts
 from stickbreak.models.sequences.messages import Chain
+from stickbreak.models.sequences.signals import interpolated
 from stickbreak.numerics.arrays import Array
 
 
@@ -50,6 +52,23 @@ def switching_score(
     penalty += 0.5 * math.log(n) * max(int(np.count_nonzero(counts[:-1])) - k, 0)
     chain = Chain(np.log((counts + 0.1) / (counts + 0.1).sum(axis=1, keepdims=True)))
     return float(chain.filtered(scores, starts)[1].sum()) - penalty
+
+
+def correlation_gain(values: Array, labels: Array) -> float:
+    """What states gain from correlations of their own, which `switching_score` leaves out.
+
+    It is less BIC's penalty, and is capped, as columns that wander are correlated by chance.
+    """
+    (n, d), values = values.shape, interpolated(values)
+
+    def gain(own: Array) -> float:
+        own = (own - own.mean(axis=0)) / (own.std(axis=0) + 1e-9)
+        shrunk = (own.T @ own + np.eye(d)) / (len(own) + 1)
+        fit = np.log(shrunk.diagonal()).sum() - np.linalg.slogdet(shrunk)[1]
+        return float(0.5 * len(own) * fit - 0.25 * d * (d - 1) * math.log(len(own)))
+
+    found = sum(gain(values[labels == state]) for state in np.unique(labels)) - gain(values)
+    return min(max(found, 0.0), heuristics.COVARIANCE_ODDS * n * (d - 1))
 
 
 def first_numbers(family: Family) -> Any:
