@@ -9,7 +9,8 @@ from scipy.special import logsumexp, softmax
 from series_helpers import all_paths
 
 from stickbreak.models.sequences import heuristics, partitions
-from stickbreak.models.sequences.change_points import Column, Sequence
+from stickbreak.models.sequences.columns import Column
+from stickbreak.models.sequences.cutting import Sequence
 from stickbreak.models.sequences.durations import StagedChain, staged
 from stickbreak.models.sequences.messages import Chain
 from stickbreak.models.sequences.pieces import changes_at
@@ -69,7 +70,9 @@ def test_the_posterior_of_a_series_matches_enumeration():
     waves, times, weights = rng.normal(size=(2, n)), np.sort(rng.random(n)), np.ones((2, n))
     weights[0, 4] = weights[1, 10] = 0
     noises = 0.1, 0.3
-    priors = np.array([Column(0.0, np.zeros(0), 0.0, 1.0, noise, 0.0).prior for noise in noises])
+    priors = np.array(
+        [Column(0.0, np.zeros(0), 0.0, 1.0, noise, 0.0).priors[0] for noise in noises]
+    )
     table = np.full((n + 1, n + 1), -np.inf)
     for first, stop in zip(*np.triu_indices(n + 1, heuristics.LEAST_ROWS), strict=True):
         table[first, stop] = sum(

@@ -46,6 +46,14 @@ class Forecast(NamedTuple):
     states: Array
 
 
+def made_possible(forecast: Forecast, past: Array) -> Forecast:
+    """Not below 0 in columns that stopped there, with whole bounds in those of whole numbers."""
+    least = np.where((past == 0).any(axis=0) & ~(past < 0).any(axis=0), 0.0, -np.inf)
+    mean, *bounds = np.maximum(forecast[:3], least)
+    low, high = np.where((past % 1 > 0).any(axis=0), bounds, np.rint(bounds))
+    return Forecast(mean, np.minimum(low, mean), np.maximum(high, mean), forecast.states)
+
+
 def check_forecast(steps: int, level: float, n_paths: int, width: int) -> Any:
     """The quantiles that bound the intervals."""
     bounds = tails(level)
@@ -291,7 +299,8 @@ class SequenceModel(ClusterMixin, Tabular):
         )
         low, high = np.quantile(futures, bounds, axis=0)
         chances = (labels[..., None] == np.arange(len(predictor))).mean(axis=0)
-        return Forecast(futures.mean(axis=0), low, high, chances)
+        found = Forecast(futures.mean(axis=0), low, high, chances)
+        return made_possible(found, self._design.restore(rows.read(slice(None))[0]))
 
 
 def segments_of(labels: Array, lengths: Array) -> dict[str, Array]:

@@ -78,10 +78,12 @@ class ChangePointModel:
 
     @property
     def ranked(self) -> list[bool]:
-        """Whether each column is modelled by its ranks."""
+        """Whether each column is modelled by ranks or with a hurdle, and so not as Gaussian."""
         return [not isinstance(column, Column) for column in self.columns]
 
     def check(self) -> None:
+        if not all(isinstance(column, Reading) for column in self.columns):
+            raise ValueError("a column has no reading")
         require_indices(self.pairs, len(self.columns), len(self.pairs), 2)
         require(self.state_stats, len(self.state_stats), len(self._priors), 2, WIDTH)
         require(self.leaf_stats, len(self.owners), len(self._priors), 2, WIDTH)
@@ -108,12 +110,17 @@ class ChangePointModel:
     def _priors(self) -> Array:
         return np.array([p for c in self.columns for p in c.priors] + [PRIOR] * len(self.pairs))
 
+    @property
+    def _first_terms(self) -> Array:
+        """The place of each column among the terms, where a hurdle may have two."""
+        return np.cumsum([0] + [len(column.priors) for column in self.columns])[:-1]
+
     def _sequences(self, values: Array, signals: Signals) -> list[Sequence]:
         found = []
         for own, steps in signals.sequences(values):
             terms = np.vstack([c.terms(y, steps) for c, y in zip(self.columns, own.T, strict=True)])
             if len(self.pairs):
-                news = innovations(terms)
+                news = innovations(terms[self._first_terms])
                 terms = np.array([*terms, *(agreement(news, pair) for pair in self.pairs)])
             found.append(Sequence(terms, (steps - steps[0]) / self.span, self._priors))
         return found
@@ -133,7 +140,8 @@ class ChangePointModel:
         if len(self.columns) == 1:
             return self
         sequences = self._sequences(self._read(signals), signals)
-        return replace(self, pairs=changing_pairs([sequence.terms for sequence in sequences]))
+        pairs = changing_pairs([sequence.terms[self._first_terms] for sequence in sequences])
+        return replace(self, pairs=pairs)
 
     def without_hurdles(self, plain: Self) -> Self:
         """With those columns as the `plain` model reads them."""

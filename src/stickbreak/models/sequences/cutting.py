@@ -39,7 +39,7 @@ class Sequence(NamedTuple):
         return score
 
     def cut(self, rough: bool = False) -> Located:
-        """If `rough`, even a short sequence is cut on a grid, which is enough to choose readings."""
+        """If `rough`, even a short sequence is cut on a grid, as will do to choose a reading."""
         n = len(self.times)
 
         def log_odds(grid: Array) -> Array:

@@ -68,8 +68,9 @@ class HurdleColumn:
     def terms(self, y: Array, steps: Array) -> Array:
         """As `Column.terms`: of the amounts, and then of the binary column, which has no spikes."""
         off = np.where(np.isnan(y), np.nan, y != self.pile)
-        amounts = self.amounts.terms(off_pile(y, self.pile), steps) if self.amounts else []
-        return np.array([*amounts, terms_of(*self.binary.parted(off, steps), steps)])
+        rest, waves = self.binary.parted(off, steps)
+        found = [self.amounts.terms(off_pile(y, self.pile), steps)[0]] if self.amounts else []
+        return np.array([*found, terms_of(rest, waves, steps)])
 
     def log_jacobian(self, y: Array, weights: Array, signals: Signals) -> float:
         """A row that the binary column leaves out counts as the toss of a coin."""

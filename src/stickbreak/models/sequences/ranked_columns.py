@@ -1,4 +1,4 @@
-"""A column whose noise is far from Gaussian, read by the normal scores of its values or innovations.
+"""A column whose noise is not Gaussian, read by the normal scores of its values or innovations.
 
 A Gaussian takes a chance run of outliers for a change, and is too sure of where a real one lies.
 """
@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import stats
 from scipy.special import ndtr, ndtri
 
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.columns import Column, terms_of
 from stickbreak.models.sequences.exchangeability import is_white, normal_scores
-from stickbreak.models.sequences.signals import Signals, least_gap, without_spikes
+from stickbreak.models.sequences.signals import Signals, least_gap, shape_nats, without_spikes
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import require, serializable
 
@@ -140,8 +139,7 @@ class Innovations:
         news -= _means(news, segments)
         news /= _means(np.abs(news), segments) + 1e-300
         bulk = news[np.argsort(np.abs(news))[: int(len(news) * (1 - heuristics.JUMPS))]]
-        shape = stats.skew(bulk) ** 2 / 12 + max(stats.kurtosis(bulk), 0) ** 2 / 48  # Jarque-Bera
-        unusual = self.spread[1] or len(bulk) * shape > heuristics.SHAPE_NATS
+        unusual = self.spread[1] or shape_nats(bulk) > heuristics.SHAPE_NATS
         return bool(unusual) and is_white(normal_scores(news, np.random.default_rng(0)))
 
 

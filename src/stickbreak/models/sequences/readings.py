@@ -65,9 +65,7 @@ class Readings:
 
     @property
     def _varies(self) -> bool:
-        return (
-            np.count_nonzero(~np.isnan(self.y)) >= heuristics.LEAST_RANKED and least_gap(self.y) > 0
-        )
+        return int(np.sum(~np.isnan(self.y))) >= heuristics.LEAST_RANKED and least_gap(self.y) > 0
 
     def _ranked(self, plain: Column) -> Iterator[RankedColumn | FilteredColumn]:
         if not self._varies:

@@ -24,12 +24,14 @@ from stickbreak.models.sequences.base import (
     Forecast,
     SequenceModel,
     check_forecast,
+    made_possible,
     readable_twice,
     refuse_lengths_as,
 )
 from stickbreak.models.sequences.change_points import ChangePointModel
 from stickbreak.models.sequences.choice import KINDS, Contest, Finding, Inputs, labelled
 from stickbreak.models.sequences.clocks import checked_times, times_of
+from stickbreak.models.sequences.columns import Column
 from stickbreak.models.sequences.estimators import HDPHMM
 from stickbreak.models.sequences.forecasts import futures
 from stickbreak.models.sequences.series import Series
@@ -227,11 +229,13 @@ class Segmenter(ClusterMixin, Levels, Tabular):
         for j, y in zip(np.flatnonzero(inputs.numbers), recent.values.T, strict=True):
             alone = Signals(y[:, None], recent.lengths, recent.steps)
             (column,) = ChangePointModel.planned(alone, alone).columns
+            assert isinstance(column, Column)
             paths[:, :, j] = futures(column, y, recent.steps, first, steps, n_paths, rng)
         paths = self._design.restore(paths.reshape(n_paths * steps, -1)).reshape(n_paths, steps, -1)
         low, middle, high = np.quantile(paths, [bounds[0], 0.5, bounds[1]], axis=0)
         states = np.eye(self.n_states_)[np.full(steps, last["state"][-1])]
-        return Forecast(middle, low, high, states)
+        past = self._design.restore(inputs.rows.read(slice(None))[0])
+        return made_possible(Forecast(middle, low, high, states), past)
 
     def stability(self, X: Any, n_refits: int = FOLDS, *, lengths: Any = None) -> Stability:
         """What survives refits of the same kind, each with a random 20% of the rows made gaps.

@@ -81,6 +81,12 @@ def resolution(y: Array) -> float:
     return float(np.diff(distinct).min()) if 1 < len(distinct) <= len(y) // 4 else 0.0
 
 
+def shape_nats(y: Array) -> float:
+    """What its skewness and heavy tails are worth over a Gaussian: half Jarque and Bera's test."""
+    y = (y - y.mean()) / (y.std() or 1.0)
+    return float(len(y) * (np.mean(y**3) ** 2 / 12 + max(np.mean(y**4) - 3, 0) ** 2 / 48))
+
+
 def variogram(y: Array, lag: int) -> float:
     """Half the variance of differences at `lag`, with the largest tenth drawn in."""
     if len(y) <= lag:
