@@ -114,6 +114,42 @@ def motions(data):
     compared(suite, methods, lambda labels, X, truth: scoring.best_ari(truth, labels))
 
 
+def calibration(data):
+    """Planted noise of several shapes, with no change and with one. No seed chose a constant."""
+    t, seeds = np.arange(600), range(5000, 5040)
+
+    def wet(rng, chance):
+        return rng.exponential(size=600) * (rng.random(600) < chance)
+
+    kinds = {
+        "Gaussian level": lambda rng, z: rng.normal(size=600) + z,
+        "Student's level": lambda rng, z: rng.standard_t(3, 600) + 1.5 * z,
+        "Student's spread": lambda rng, z: rng.standard_t(3, 600) * (1 + 1.5 * z),
+        "skewed level": lambda rng, z: rng.exponential(size=600) - 1 + 0.8 * z,
+        "skewed level, on a trend": lambda rng, z: rng.exponential(size=600) + t / 200 + 2 * z,
+        "steps of a heavy-tailed walk": lambda rng, z: np.cumsum(
+            rng.standard_t(4, 600) * (1 + 1.5 * z)
+        ),
+        "overdispersed counts": lambda rng, z: rng.poisson(rng.gamma(0.7, (1 + 2 * z) / 0.7)),
+        "share of amounts above 0": lambda rng, z: wet(rng, 0.2 + 0.4 * z),
+        "size of amounts above 0": lambda rng, z: wet(rng, 0.35) * (1 + 3 * z),
+        "rate of rare events": lambda rng, z: rng.random(600) < 0.03 + 0.22 * z,
+    }
+    row("change in", "steady, yet cut", "found", "with others", "interval holds", "its rows")
+    for name, draw in kinds.items():
+        cut, found = 0, []
+        for rng in map(np.random.default_rng, seeds):
+            cut += segmented(1.0 * draw(rng, 0 * t)).n_states_ > 1
+            at = rng.integers(150, 450)
+            own = pd.DataFrame(segmented(1.0 * draw(rng, t >= at)).changes_)
+            if len(own):
+                near = own.iloc[(own["row"] - at).abs().argmin()]
+                low, high = near["earliest"], near["latest"]
+                found.append((len(own) > 1, low <= at <= high, high - low + 1))
+        others, holds, _ = np.sum(found, axis=0).astype(int).tolist()
+        row(name, cut, len(found), others, holds, np.median(found, axis=0)[2])
+
+
 def halves(data):
     """The cost of a segment of windows, and the weight of its Gaussian, by cross-validation."""
     from unittest.mock import patch
@@ -337,6 +373,6 @@ def clips(data):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = signals, indicators, motions, halves, growth, accuracy, power, beta_process
-    parts += iteration, long, threads, conversations, clips
+    parts = signals, indicators, motions, calibration, halves, growth, accuracy, power
+    parts += beta_process, iteration, long, threads, conversations, clips
     run(__doc__, {part.__name__: part for part in parts})

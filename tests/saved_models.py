@@ -57,6 +57,15 @@ def _every_family(entry):
     return entry.using(family=sb.Product(families)), frame
 
 
+def _not_gaussian(entry):
+    """Columns that change points read with a hurdle, by ranks and by innovations."""
+    rng, later = np.random.default_rng(0), np.arange(120) >= 60
+    wet = rng.exponential(size=120) * (rng.random(120) < 0.05 + 0.7 * later)
+    skewed, growing = rng.gamma(0.4, size=(2, 120)) - 1
+    columns = {"wet": wet, "skewed": skewed + later, "growing": growing + np.arange(120) / 10}
+    return entry, pd.DataFrame(columns)
+
+
 def _warped(entry):
     """Skewed columns that carry no cluster, a spike at zero, and a category spelled as flags."""
     rng, frame = np.random.default_rng(0), _plain(entry)[1]
@@ -237,6 +246,7 @@ def _variants():
         ),
         "hmm-autoregression": _mixed(ENTRIES["HDPHMM"].using(order=1, inference=SHORT)),
         "segmenter-change-points": _plain(ENTRIES["Segmenter"].using(kind="change-points")),
+        "segmenter-readings": _not_gaussian(ENTRIES["Segmenter"].using(kind="change-points")),
         "segmenter-windows": _plain(ENTRIES["Segmenter"].using(kind="windows")),
         "gp-kernels": _plain(gp.using(kernel=kernel, max_iter=5), d=1),
         "gp-state-space": _plain(gp, d=1),

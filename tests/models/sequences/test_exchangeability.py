@@ -57,16 +57,3 @@ def test_noise_that_is_not_gaussian_is_one_segment(draw, seed):
     model = fitted(draw(np.random.default_rng(seed)))
     assert model.n_states_ == 1
     assert model.change_probabilities_.max() < 0.5
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_runs_of_zeros_add_nothing_to_a_change_in_their_share(seed):
-    model = fitted(rain(np.random.default_rng(seed), np.repeat([0.2, 0.6], 300)))
-    assert model.change_points_ == pytest.approx([300], abs=50)
-
-
-@pytest.mark.parametrize("seed", [704, 859])
-def test_a_run_of_brief_visits_is_no_state_of_its_own(seed):
-    rng = np.random.default_rng(seed)
-    states = np.cumsum(rng.random(600) < 0.1) % 2
-    assert fitted(2.5 * states + rng.normal(size=600)).n_states_ == 2

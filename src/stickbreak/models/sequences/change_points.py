@@ -22,6 +22,7 @@ from stickbreak.models.sequences.pieces import (
     agglomerate,
     pooling_loss,
     tree_of_segments,
+    under_restaurant,
 )
 from stickbreak.models.sequences.readings import Reading, Readings
 from stickbreak.models.sequences.segment_evidence import WIDTH
@@ -59,6 +60,8 @@ class ChangePointModel:
     """The state of each leaf."""
     pairs: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
     """Of columns whose correlation changes. Each pair is one more column in the statistics."""
+    rarity: float = 1.0
+    """The prior odds of a change at a row are one to this times the rows of its sequence."""
 
     def __repr__(self) -> str:
         return f"ChangePointModel(periods={self.periods}, logged={self.logged})"
@@ -84,6 +87,7 @@ class ChangePointModel:
     def check(self) -> None:
         if not all(isinstance(column, Reading) for column in self.columns):
             raise ValueError("a column has no reading")
+        require(self.rarity, positive=True)
         require_indices(self.pairs, len(self.columns), len(self.pairs), 2)
         require(self.state_stats, len(self.state_stats), len(self._priors), 2, WIDTH)
         require(self.leaf_stats, len(self.owners), len(self._priors), 2, WIDTH)
@@ -122,7 +126,7 @@ class ChangePointModel:
             if len(self.pairs):
                 news = innovations(terms[self._first_terms])
                 terms = np.array([*terms, *(agreement(news, pair) for pair in self.pairs)])
-            found.append(Sequence(terms, (steps - steps[0]) / self.span, self._priors))
+            found.append(Sequence(terms, (steps - steps[0]) / self.span, self._priors, self.rarity))
         return found
 
     def with_ranks(self, sample: Signals, whole: Signals, gaussian: bool) -> Self:
@@ -202,7 +206,7 @@ class ChangePointModel:
         chosen = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_MERGED])
         starts, stats = pieces.starts[chosen], pieces.stats[chosen]
         follows = (chosen[:, None] + 1 == chosen) & ~np.isin(starts, signals.bounds)
-        loss = pooling_loss(stats, self._of_pooled)
+        loss = under_restaurant(pooling_loss(stats, self._of_pooled))
         merged = agglomerate(loss, follows | follows.T, heuristics.STATE_ODDS)
         kept = np.isin(np.searchsorted(pieces.starts, pieces.cuts, "right") - 1, chosen)
         tree, firsts = tree_of_segments(merged, starts, pieces.cuts[kept], pieces.gains[kept])

@@ -7,7 +7,7 @@ States and change points predict the next row, and are weighed on its log densit
 import logging
 import math
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from stickbreak.data.rows import Rows
 from stickbreak.engine.tree import Tree
 from stickbreak.families.base import Family
 from stickbreak.models.sequences import heuristics
+from stickbreak.models.sequences.cavi import stays_of
 from stickbreak.models.sequences.change_points import ChangePointModel
 from stickbreak.models.sequences.estimators import HDPHMM
 from stickbreak.models.sequences.exchangeability import by_chance
@@ -189,7 +190,7 @@ class Contest:
 
     def _states_win(self) -> bool:
         (score, model), n = self._best_states, len(self._sample.rows)
-        cuts = self._planned.log_evidence(signals := self._sample.signals)
+        cuts, signals = self._cuts, self._sample.signals
         self.scores |= {"states": float(score / n), "change-points": float(cuts / n)}
         if not self.inputs.numbers.all():  # which only states can use
             return score > cuts - heuristics.CATEGORY_ODDS * n
@@ -217,12 +218,18 @@ class Contest:
 
     def _change_points(self) -> Finding:
         log.info("finding the change points")
-        signals = self.inputs.signals
-        found = Finding(*self._ranked.with_correlations(signals).fitted(signals), self.scores)
+        model, signals = self._ranked, self.inputs.signals
+        found = Finding(*model.with_correlations(signals).fitted(signals), self.scores)
         states = found.tree.groups[found.labelling.leaves]
-        if all(self._ranked.ranked) or not (_count_changes(found) and by_chance(signals, states)):
+        expected = len(np.setdiff1d(stays_of(states)[0], signals.bounds))
+        if states.any() and by_chance(signals, states):
+            expected = 1
+            if not all(model.ranked):
+                model = self._planned.with_ranks(self._judged, signals, gaussian=False)
+        if len(signals.lengths) > expected > 0:  # the prior has expected a change in each
+            model = replace(model, rarity=len(signals.lengths) / expected)
+        if model is self._ranked:
             return found
-        model = self._planned.with_ranks(self._judged, signals, gaussian=False)
         return Finding(*model.with_correlations(signals).fitted(signals), self.scores)
 
     def _states(self) -> Finding:
@@ -249,6 +256,10 @@ class Contest:
     def _ranked(self) -> ChangePointModel:
         return self._planned.with_ranks(self._judged, self.inputs.signals, gaussian=True)
 
+    @cached_property
+    def _cuts(self) -> float:
+        return self._planned.log_evidence(self._sample.signals)
+
     def _fitted(self, inputs: Inputs, **settings: Any) -> HDPHMM:
         model = copy(self.blank).set_params(**settings)
         with offers():  # half a contest is no model to keep
@@ -263,4 +274,5 @@ class Contest:
         yardstick = self._planned.without_seasons(signals := self._sample.signals).yardstick(
             signals
         )
-        return best_states(fitted, yardstick, signals, can_regress(self.family))
+        goal = self._cuts - heuristics.COVARIANCE_ODDS * signals.values.size
+        return best_states(fitted, yardstick, signals, can_regress(self.family), goal)

@@ -25,6 +25,8 @@ class Sequence(NamedTuple):
     """(columns, 3, rows), as `Column.terms` has them."""
     times: Array
     priors: Array
+    rarity: float = 1.0
+    """By which the odds of a change are divided."""
 
     def sums(self, grid: Array) -> Array:
         return segment_evidence.running_sums(self.terms, self.times, grid)
@@ -43,7 +45,7 @@ class Sequence(NamedTuple):
         n = len(self.times)
 
         def log_odds(grid: Array) -> Array:
-            return np.full(len(grid), -math.log(n))
+            return np.full(len(grid), -math.log(n * self.rarity))
 
         grid = even_grid(n, _CELLS if n > _EXACT_ROWS else _ROUGH_CELLS if rough else _EXACT_ROWS)
         if n > _BLOCK_ROWS:  # short segments would be lost in the cells of so many rows

@@ -35,9 +35,14 @@ def by_chance(signals: Signals, labels: Array) -> bool:
 
 
 def has_short_memory(signals: Signals) -> bool:
-    """Whether some column depends on its past, and is not smooth."""
+    """Whether some column clearly follows its last value, and is not smooth."""
     rng = np.random.default_rng(0)
-    return any(is_rough(y) and dependent(normal_scores(y, rng)) for y in _columns(signals))
+    for y in filter(is_rough, _columns(signals)):
+        scores = normal_scores(y[~np.isnan(y)], rng)
+        least = max(heuristics.LEAST_MEMORY, heuristics.WHITE_DEVIATIONS / math.sqrt(len(scores)))
+        if scores[1:] @ scores[:-1] > least * (scores @ scores):
+            return True
+    return False
 
 
 def is_rough(y: Array) -> bool:

@@ -147,5 +147,6 @@ WHITE_LAGS, WHITE_DEVIATIONS = 30, 4.0  # so many autocorrelations within these 
 COVARIANCE_ODDS = 0.02  # nats a row for each further column that correlations may add, at most
 LAG_ODDS = 0.015  # nats a value that a lag must gain
 STAY = 15.0  # rows, for which the prior expects a state to last
+LEAST_MEMORY = 0.15  # the autocorrelation from which one state may hide several brief ones
 VISITS_A_STATE = 3.0, 1.9  # for states to win: in general, and among plateaus
 LEAST_PERSISTENCE = 0.3  # Cohen's kappa between one step's state and the next

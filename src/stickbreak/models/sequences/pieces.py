@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaln
 
 from stickbreak.engine.tree import Links, Tree, parts
 from stickbreak.numerics.arrays import Array
@@ -38,6 +39,16 @@ def pooling_loss(stats: Array, log_evidence: Callable[[Array], Array]) -> Loss:
         return np.asarray(alone + alone[k] - log_evidence(sums + sums[k]))
 
     return loss
+
+
+def under_restaurant(loss: Loss) -> Loss:
+    """Less what a Chinese restaurant process gains, or many like things would sort by chance."""
+
+    def found(groups: Array, k: int) -> Array:
+        sizes = np.maximum(np.bincount(groups, minlength=len(groups)), 1)
+        return np.asarray(loss(groups, k) + betaln(sizes, sizes[k]))
+
+    return found
 
 
 def agglomerate(loss: Loss, apart: Array, enough: float) -> tuple[Array, Links, Links]:

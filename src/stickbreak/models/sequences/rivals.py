@@ -23,14 +23,21 @@ SETTINGS = "order", "power", "expected_duration", "emission"
 
 
 def best_states(
-    fitted: Callable[..., HDPHMM], yardstick: Callable[[Array], float], signals: Signals, lags: bool
+    fitted: Callable[..., HDPHMM],
+    yardstick: Callable[[Array], float],
+    signals: Signals,
+    lags: bool,
+    goal: float,
 ) -> tuple[float, HDPHMM]:
-    """The score and the model, of those that are `fitted` to the `signals` with some settings."""
+    """The score and the model, of those that are `fitted` to the `signals` with some settings.
+
+    Pieces of one shape are fitted as one state only if that may reach the `goal`.
+    """
     best = fitted()
     score = yardstick(best.labels_)
     if (brief := _briefer(best, fitted, signals)) and (own := yardstick(brief.labels_)) > score:
         score, best = own, brief
-    if best.n_states_ > 2 and yardstick(_with_nearest_joined(best)) > score:  # pieces of one shape
+    if best.n_states_ > 2 and yardstick(_with_nearest_joined(best)) > max(score, goal):
         mixed = fitted(emission="mixture", expected_duration=best.expected_duration)
         if 1 < mixed.n_states_ < best.n_states_ and (own := yardstick(mixed.labels_)) > score:
             score, best = own, mixed
