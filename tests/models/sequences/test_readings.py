@@ -130,6 +130,15 @@ def test_one_jump_in_a_gaussian_walk_is_a_change_and_no_heavy_tail():
         assert model.change_points_ == pytest.approx([300], abs=2)
 
 
+def test_a_few_spells_off_a_pile_are_segments_and_no_autoregression():
+    y = 3.0 * (np.abs(T - 104.5) < 5) + 7.0 * (np.abs(T - 302) < 3)
+    assert fitted(y).change_points_.tolist() == [100, 110, 300, 305]
+
+
+def test_stairs_are_no_heavy_tailed_walk():
+    assert fitted(np.repeat([1, 2, 1, 3, 1, 2], 12)).change_points_.tolist() == [12, 24, 36, 48, 60]
+
+
 def test_many_short_sequences_do_not_each_expect_a_change():
     y = np.random.default_rng(0).standard_t(4, (3000, 2))
     y[1215:1230] += 8

@@ -46,12 +46,11 @@ class Forecast(NamedTuple):
     states: Array
 
 
-def made_possible(forecast: Forecast, past: Array) -> Forecast:
-    """Not below 0 in columns that stopped there, with whole bounds in those of whole numbers."""
+def made_possible(values: Array, past: Array, quantiles: bool = True) -> Array:
+    """Not below 0 in columns that stopped there. The `quantiles` of whole numbers are whole."""
     least = np.where((past == 0).any(axis=0) & ~(past < 0).any(axis=0), 0.0, -np.inf)
-    mean, *bounds = np.maximum(forecast[:3], least)
-    low, high = np.where((past % 1 > 0).any(axis=0), bounds, np.rint(bounds))
-    return Forecast(mean, np.minimum(low, mean), np.maximum(high, mean), forecast.states)
+    whole = quantiles & ~(past % 1 > 0).any(axis=0)
+    return np.asarray(np.maximum(np.where(whole, np.rint(values), values), least))
 
 
 def check_forecast(steps: int, level: float, n_paths: int, width: int) -> Any:
@@ -297,10 +296,11 @@ class SequenceModel(ClusterMixin, Tabular):
         futures = self._design.restore(futures.reshape(n_paths * steps, -1)).reshape(
             n_paths, steps, -1
         )
-        low, high = np.quantile(futures, bounds, axis=0)
+        past = self._design.restore(rows.read(slice(None))[0])
+        low, high = made_possible(np.quantile(futures, bounds, axis=0), past)
         chances = (labels[..., None] == np.arange(len(predictor))).mean(axis=0)
-        found = Forecast(futures.mean(axis=0), low, high, chances)
-        return made_possible(found, self._design.restore(rows.read(slice(None))[0]))
+        mean = made_possible(futures.mean(axis=0), past, quantiles=False)
+        return Forecast(mean, low, high, chances)
 
 
 def segments_of(labels: Array, lengths: Array) -> dict[str, Array]:

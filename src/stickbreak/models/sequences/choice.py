@@ -155,12 +155,11 @@ class Contest:
 
     def _best(self) -> Finding:
         log.info("weighing the kinds of model")
-        signals = self._judged
-        self.scores["windows"], period = shape_skill(signals, self.inputs.rows.pool)
+        self.scores["windows"], period = shape_skill(self._judged, self.inputs.rows.pool)
         if self.scores["windows"] > heuristics.LEAST_SKILL:
             # Levels that last a fixed time repeat too, and so do autoregressions that oscillate.
             found = self._windows()
-            doubts = (_count_changes(found) < len(self.inputs.lengths)) + has_plateaus(signals)
+            doubts = (_count_changes(found) < len(self.inputs.lengths)) + has_plateaus(self._judged)
             sure = self.scores["windows"] > heuristics.SURE_SKILL
             if sure or not doubts or (doubts == 1 and not self._explained()):
                 return found
@@ -196,7 +195,7 @@ class Contest:
             return score > cuts - heuristics.CATEGORY_ODDS * n
         values = Components.of(signals.values, heuristics.MOST_SIGNALS)(signals.values)
         odds = regularity(model.segments_) + correlation_gain(values, model.labels_)
-        visits = heuristics.VISITS_A_STATE[has_plateaus(self._sample.signals)]
+        visits = heuristics.VISITS_A_STATE[has_plateaus(signals)]
         wins = score + odds > cuts and recurs(model, visits)
         if not wins or by_chance(signals, model.labels_):
             return False
@@ -271,8 +270,7 @@ class Contest:
         fitted = partial(self._fitted, self._sample)
         if not self.inputs.numbers.any():
             return 0.0, fitted()
-        yardstick = self._planned.without_seasons(signals := self._sample.signals).yardstick(
-            signals
-        )
+        signals = self._sample.signals
+        yardstick = self._planned.without_seasons(signals).yardstick(signals)
         goal = self._cuts - heuristics.COVARIANCE_ODDS * signals.values.size
         return best_states(fitted, yardstick, signals, can_regress(self.family), goal)

@@ -28,7 +28,7 @@ def by_chance(signals: Signals, labels: Array) -> bool:
             return False
     gain = sum(_gain(scores, labels) for scores in channels)
     for a, b in combinations(channels, 2):  # a change in correlation
-        if dependent(scores := normal_scores(a * b, rng)):
+        if _dependent(scores := normal_scores(a * b, rng)):
             return False
         gain += _gain(scores, labels)
     return gain <= _cost(labels, signals.bounds)
@@ -65,10 +65,10 @@ def normal_scores(y: Array, rng: np.random.Generator) -> Array:
 
 def is_white(scores: Array) -> bool:
     """Whether neither the scores nor their sizes depend on earlier ones."""
-    return not (dependent(scores) or dependent(np.abs(scores)))
+    return not (_dependent(scores) or _dependent(np.abs(scores)))
 
 
-def dependent(y: Array) -> bool:
+def _dependent(y: Array) -> bool:
     """Whether an autocorrelation is beyond chance, alone or summed with those at shorter lags."""
     n = len(y := y[~np.isnan(y)])
     if n < 4:

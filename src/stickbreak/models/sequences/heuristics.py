@@ -111,6 +111,7 @@ STATE_ODDS = 2.0  # nats that two segments may lose in sharing a state
 LEAST_RANKED = 12  # values
 ROUGH = 0.1  # the least by which the autocorrelation of the ranks falls short of 1
 PILE = 0.25  # the share of rows at one value that gives a column a hurdle
+LEAST_CROSSINGS = 12  # onto that value or off it, from which its spells may be autoregression
 KNOT_GAP, KNOT_COST = 0.6, 1.0  # of the warp to normal scores: in deviations, and in nats
 JUMPS = 0.01  # the share of innovations that may be changes, and so say nothing of the noise
 SHAPE_NATS = 5.0  # that the skewness and kurtosis of the others must be worth

@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.columns import Column, terms_of
 from stickbreak.models.sequences.ranked_columns import FilteredColumn, RankedColumn
+from stickbreak.models.sequences.segment_evidence import LAG, SECOND_LAG
 from stickbreak.models.sequences.signals import Signals, least_gap
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import require, serializable
@@ -27,12 +29,15 @@ class HurdleColumn:
     """Its centre is the share of rows off the pile."""
     amounts: Amounts | None
     """None if they are all alike."""
+    spells: bool = True
+    """Whether rows may follow those before. A few spells off the pile are segments instead."""
 
     @classmethod
     def of(cls, y: Array, pile: float, frequencies: Array, amounts: Amounts | None) -> Self:
-        share = float(np.mean(y[~np.isnan(y)] != pile))
+        share = float(np.mean(off := y[~np.isnan(y)] != pile))
         binary = Column(0.0, frequencies, share, math.sqrt(share * (1 - share)), 1.0, 0.0)
-        return cls(pile, least_gap(y), binary, amounts)
+        spells = bool(np.count_nonzero(np.diff(off)) >= heuristics.LEAST_CROSSINGS)
+        return cls(pile, least_gap(y), binary, amounts, spells)
 
     def check(self) -> None:
         require(self.pile)
@@ -51,6 +56,8 @@ class HurdleColumn:
     @property
     def priors(self) -> list[list[float]]:
         binary = [*self.binary.priors[0][:-1], self.binary.centre]
+        if not self.spells:
+            binary[LAG] = binary[SECOND_LAG] = 1e9
         return [*(self.amounts.priors if self.amounts else []), binary]
 
     @property

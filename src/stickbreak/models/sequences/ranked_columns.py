@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.columns import Column, terms_of
 from stickbreak.models.sequences.exchangeability import is_white, normal_scores
+from stickbreak.models.sequences.segment_evidence import LAGS
 from stickbreak.models.sequences.signals import Signals, least_gap, shape_nats, without_spikes
 from stickbreak.numerics.arrays import Array
 from stickbreak.persistence.archive import require, serializable
@@ -129,16 +130,17 @@ class Innovations:
     def of_all(self, y: Array, signals: Signals) -> Array:
         return np.concatenate([self(*own) for own in signals.sequences(y)])
 
-    def are_noise(self, y: Array, signals: Signals, segments: Array) -> bool:
+    def are_noise(self, y: Array, signals: Signals, segments: Array, cut: Array) -> bool:
         """Whether they are white within the `segments`, and other than Gaussian of one spread.
 
-        Jumps and bursts that are few, or that come together, are changes.
+        Jumps say nothing of that: the largest few, and those at which the plain reading is `cut`.
         """
-        news = self.of_all(y, signals)
-        news, segments = news[~np.isnan(news)], segments[~np.isnan(news)]
+        seen = ~np.isnan(news := self.of_all(y, signals))
+        news, segments, inner = news[seen], segments[seen], (cut == np.roll(cut, LAGS))[seen]
         news -= _means(news, segments)
         news /= _means(np.abs(news), segments) + 1e-300
-        bulk = news[np.argsort(np.abs(news))[: int(len(news) * (1 - heuristics.JUMPS))]]
+        bulk = news[inner] if inner.any() else news
+        bulk = bulk[np.argsort(np.abs(bulk))[: round(len(bulk) * (1 - heuristics.JUMPS))]]
         unusual = self.spread[1] or shape_nats(bulk) > heuristics.SHAPE_NATS
         return bool(unusual) and is_white(normal_scores(news, np.random.default_rng(0)))
 

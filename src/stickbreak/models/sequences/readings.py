@@ -77,23 +77,19 @@ class Readings:
         if plain.least:  # which may only have been making up for skewed noise
             bases.append(Column.of(without_spikes(y), signals, False, plain.frequencies))
         for base in bases:
-            for segments, lags in product(self._segmentations(base), (0, LAGS)):
+            cut = self._try(base)[1]
+            for segments, lags in product([0 * cut, cut][: 1 + cut.any()], (0, LAGS)):
                 innovations = Innovations.of(y, signals, base, lags, segments)
-                if innovations.are_noise(y, signals, segments):
+                if innovations.are_noise(y, signals, segments, cut):
                     yield FilteredColumn.of(y, signals, innovations)
 
-    def _segmentations(self, plain: Column) -> list[Array]:
-        """All the rows as one segment, and then as this reading cuts them, if it does."""
-        segments = self._try(plain)[1]
-        return [0 * segments, segments][: 1 + segments.any()]
-
     def _hurdles(self) -> Iterator[HurdleColumn]:
-        values, counts = np.unique(self.y[~np.isnan(self.y)], return_counts=True)
-        if not (
-            self._varies and counts.max() >= heuristics.PILE * counts.sum() and is_rough(self.y)
-        ):
+        if not (self._varies and is_rough(self.y)):
             return
+        values, counts = np.unique(seen := self.y[~np.isnan(self.y)], return_counts=True)
         pile, amounts = float(values[counts.argmax()]), None
+        if counts.max() < heuristics.PILE * len(seen):
+            return
         if len(values) > 2:
             rest = replace(self, y=off_pile(self.y, pile))
             plain = rest.plain(positive=not (rest.y <= 0).any())

@@ -232,10 +232,11 @@ class Segmenter(ClusterMixin, Levels, Tabular):
             assert isinstance(column, Column)
             paths[:, :, j] = futures(column, y, recent.steps, first, steps, n_paths, rng)
         paths = self._design.restore(paths.reshape(n_paths * steps, -1)).reshape(n_paths, steps, -1)
-        low, middle, high = np.quantile(paths, [bounds[0], 0.5, bounds[1]], axis=0)
-        states = np.eye(self.n_states_)[np.full(steps, last["state"][-1])]
         past = self._design.restore(inputs.rows.read(slice(None))[0])
-        return made_possible(Forecast(middle, low, high, states), past)
+        quantiles = np.quantile(paths, [bounds[0], 0.5, bounds[1]], axis=0)
+        low, middle, high = made_possible(quantiles, past)
+        states = np.eye(self.n_states_)[np.full(steps, last["state"][-1])]
+        return Forecast(middle, low, high, states)
 
     def stability(self, X: Any, n_refits: int = FOLDS, *, lengths: Any = None) -> Stability:
         """What survives refits of the same kind, each with a random 20% of the rows made gaps.
