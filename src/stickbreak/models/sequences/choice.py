@@ -199,15 +199,18 @@ class Contest:
         wins = score + odds > cuts and recurs(model, visits)
         if not wins or by_chance(signals, model.labels_):
             return False
-        ranked = self._ranked.without_hurdles(self._planned)
-        if not any(ranked.ranked):
+        return self._explained() or self._ahead_by_ranks(odds)
+
+    def _ahead_by_ranks(self, odds: float) -> bool:
+        """States may have won only by making up for noise that is not Gaussian."""
+        (score, model), signals, plain = self._best_states, self._sample.signals, self._planned
+        whole = self._sample is self.inputs
+        ranked = self._ranked if whole else plain.with_ranks(signals, signals, gaussian=True)
+        if not any((ranked := ranked.without_hurdles(plain)).ranked):
             return True
-        # States may have won only by making up for noise that is not Gaussian.
-        cost = sum(
-            a.cost - b.cost for a, b in zip(ranked.columns, self._planned.columns, strict=True)
-        )
+        cost = sum(a.cost - b.cost for a, b in zip(ranked.columns, plain.columns, strict=True))
         score = max(score, ranked.yardstick(signals)(model.labels_) - cost)
-        cuts = max(cuts, ranked.log_evidence(signals) - cost)
+        cuts, n = max(self._cuts, ranked.log_evidence(signals) - cost), len(signals)
         self.scores |= {"states": float(score / n), "change-points": float(cuts / n)}
         return score + odds > cuts
 

@@ -37,7 +37,12 @@ def best_states(
     score = yardstick(best.labels_)
     if (brief := _briefer(best, fitted, signals)) and (own := yardstick(brief.labels_)) > score:
         score, best = own, brief
-    if best.n_states_ > 2 and yardstick(_with_nearest_joined(best)) > max(score, goal):
+    untempered = best.power_ == 1  # a lower power has allowed for shapes already
+    if (
+        untempered
+        and best.n_states_ > 2
+        and yardstick(_with_nearest_joined(best)) > max(score, goal)
+    ):
         mixed = fitted(emission="mixture", expected_duration=best.expected_duration)
         if 1 < mixed.n_states_ < best.n_states_ and (own := yardstick(mixed.labels_)) > score:
             score, best = own, mixed
