@@ -74,8 +74,7 @@ class HurdleColumn:
 
     def terms(self, y: Array, steps: Array) -> Array:
         """As `Column.terms`: of the amounts, and then of the binary column, which has no spikes."""
-        off = np.where(np.isnan(y), np.nan, y != self.pile)
-        rest, waves = self.binary.parted(off, steps)
+        rest, waves = self.binary.parted(indicator(y, self.pile), steps)
         found = [self.amounts.terms(off_pile(y, self.pile), steps)[0]] if self.amounts else []
         return np.array([*found, terms_of(rest, waves, steps)])
 
@@ -88,6 +87,11 @@ class HurdleColumn:
             found += self.amounts.log_jacobian(rest, weights[0], signals)
             seen -= np.count_nonzero(~np.isnan(rest))
         return float(found - seen * math.log(self.step))
+
+
+def indicator(y: Array, pile: float) -> Array:
+    """1 off the pile, and 0 on it. Gaps stay."""
+    return np.where(np.isnan(y), np.nan, y != pile)
 
 
 def off_pile(y: Array, pile: float) -> Array:

@@ -35,12 +35,13 @@ class RankedColumn:
     @classmethod
     def of(cls, y: Array, signals: Signals, frequencies: Array) -> Self:
         """`y` is the column of `signals`, and has two values or more."""
-        seen = _spread(y, step := least_gap(y))[~np.isnan(y)]
+        untied = _spread(y, step := least_gap(y))
+        seen = untied[~np.isnan(y)]
         reach = -ndtri(0.5 / len(seen))
         scores = np.linspace(-reach, reach, math.ceil(2 * reach / heuristics.KNOT_GAP) + 1)
         values, firsts = np.unique(np.quantile(seen, ndtr(scores), method="hazen"), True)
         knots = np.array([values, scores[firsts]])
-        own = without_spikes(_warped(_spread(y, step), knots)[0])
+        own = without_spikes(_warped(untied, knots)[0])
         return cls(knots, step, Column.of(own, signals, False, frequencies))
 
     def check(self) -> None:

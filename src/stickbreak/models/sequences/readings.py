@@ -12,7 +12,7 @@ from stickbreak.models.sequences import heuristics
 from stickbreak.models.sequences.columns import Column
 from stickbreak.models.sequences.cutting import Sequence
 from stickbreak.models.sequences.exchangeability import is_rough
-from stickbreak.models.sequences.hurdles import Amounts, HurdleColumn, off_pile
+from stickbreak.models.sequences.hurdles import Amounts, HurdleColumn, indicator, off_pile
 from stickbreak.models.sequences.ranked_columns import FilteredColumn, Innovations, RankedColumn
 from stickbreak.models.sequences.segment_evidence import LAGS
 from stickbreak.models.sequences.signals import (
@@ -94,7 +94,7 @@ class Readings:
             rest = replace(self, y=off_pile(self.y, pile))
             plain = rest.plain(positive=not (rest.y <= 0).any())
             amounts = rest._best([plain, *rest._ranked(plain)])
-        for frequencies in self._seasons(np.where(np.isnan(self.y), np.nan, self.y != pile)):
+        for frequencies in self._seasons(indicator(self.y, pile)):
             yield HurdleColumn.of(self.y, pile, frequencies, amounts)
 
     def _best(self, rivals: list[_R]) -> _R:

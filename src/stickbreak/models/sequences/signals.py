@@ -78,7 +78,7 @@ def least_gap(y: Array) -> float:
 def resolution(y: Array) -> float:
     """The least difference between two values, such as 1 for counts. It is 0 if most are unlike."""
     distinct = np.unique(y[~np.isnan(y)])
-    return float(np.diff(distinct).min()) if 1 < len(distinct) <= len(y) // 4 else 0.0
+    return least_gap(distinct) if len(distinct) <= len(y) // 4 else 0.0
 
 
 def shape_nats(y: Array) -> float:
